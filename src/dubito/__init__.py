@@ -1,0 +1,51 @@
+"""Fast neural-network ensembles with honest uncertainty, tested under shift."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dubito.errors import DubitoError
+
+if TYPE_CHECKING:
+    from dubito import methods, metrics, nets, shifts
+    from dubito.core.prediction import Prediction
+    from dubito.data.named import load_dataset
+    from dubito.estimators import Classifier, Regressor, load
+    from dubito.study.evaluation import evaluate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Classifier",
+    "DubitoError",
+    "Prediction",
+    "Regressor",
+    "evaluate",
+    "load",
+    "load_dataset",
+    "methods",
+    "metrics",
+    "nets",
+    "shifts",
+]
+
+# Names are imported on first use, so that `dubito --help` does not wait for torch.
+_HOMES = {
+    "Classifier": "estimators",
+    "Regressor": "estimators",
+    "load": "estimators",
+    "Prediction": "core.prediction",
+    "evaluate": "study.evaluation",
+    "load_dataset": "data.named",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dubito.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"dubito.{name}")
+    raise AttributeError(f"module 'dubito' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,87 @@
+"""Reading what users pass for arrays and targets, without importing torch."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dubito.errors import DubitoError, listed
+
+
+def to_numpy(values: Any, name: str) -> np.ndarray:
+    """An array from a list, array, tensor or pandas object, without a copy where possible."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
+        return values.numpy()
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [to_numpy(value, name) for value in values]
+    if np.ma.is_masked(values):
+        raise DubitoError(f"{name} has masked values. Fill them in, or drop those rows.")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise DubitoError(
+            f"The rows of {name} differ in length. Pad or trim them to one shape."
+        ) from error
+
+
+def to_floats(values: Any, name: str) -> np.ndarray:
+    """A float64 array, or an error that says what in `values` is not a real number."""
+    array = to_numpy(values, name)
+    if array.dtype.kind == "c":
+        raise DubitoError(f"Complex data not supported: make {name} real.")
+    if array.dtype == object:
+        array = np.where(pd.isna(array), np.nan, array)
+    try:
+        return array.astype(np.float64, copy=False)
+    except ValueError as error:
+        raise DubitoError(f"{name} must hold numbers ({error}). Convert it first.") from error
+
+
+def check_finite(array: np.ndarray, name: str, start: int = 0, columns: Any = None) -> None:
+    """Refuse NaN and infinity, naming the first; `start` is the row that `array` begins at."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return
+    place = tuple(np.argwhere(~np.isfinite(array))[0])
+    where = f"row {start + place[0]}"
+    if array.ndim == 2:
+        where += f", column {listed([place[1] if columns is None else columns[place[1]]])}"
+    what = "NaN" if np.isnan(array[place]) else "infinity"
+    raise DubitoError(f"{name} contains {what} ({where}). Fill in such values or drop those rows.")
+
+
+def to_column(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
+    """Targets as (rows,). A single column is flattened, with a `warning` if one is given."""
+    array = to_numpy(y, "y")
+    if isinstance(y, list | tuple) and array.dtype.kind == "U":
+        # NumPy would turn [1, "a"] into text, and a missing value into "nan".
+        mixed = np.array(y, dtype=object)
+        array = array if all(isinstance(label, str) for label in mixed.flat) else mixed
+    if array.ndim == 2 and array.shape[1] == 1:
+        if warning:
+            message = "A column-vector y was passed when a 1d array was expected; it is flattened."
+            warnings.warn(message, warning, stacklevel=4)
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise DubitoError(
+            f"y should be a 1d array with one target a row; got shape {array.shape}. "
+            "For one-hot labels pass y.argmax(1); for several targets fit one model each."
+        )
+    return array
+
+
+def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The position of each label among `classes`."""
+    indices = pd.Index(classes, dtype=object).get_indexer(pd.Index(y, dtype=object))
+    if (indices < 0).any() and "b" in (classes.dtype.kind, y.dtype.kind):
+        # pandas keeps True apart from 1.
+        places = {label: place for place, label in enumerate(classes.tolist())}
+        indices = np.array([places.get(label, -1) for label in y.tolist()])
+    if (indices < 0).any():
+        raise DubitoError(
+            f"y holds {listed(pd.unique(y[indices < 0]))}, but the classes are {listed(classes)}. "
+            "Use the same labels, or leave those rows out."
+        )
+    return indices.astype(np.int64, copy=False)

@@ -1,0 +1,228 @@
+"""Categorical and Gaussian: every difference between classification and regression."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.core.arrays import check_finite, class_indices, to_floats
+from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.core.records import Record
+from dubito.errors import DubitoError, listed
+
+VARIANCE_FLOOR = 1e-6
+
+
+class Likelihood(Record, ABC):
+    """How a network's outputs describe a target. Outputs are (members, rows, width)."""
+
+    task: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def of(cls, y: np.ndarray) -> Self:
+        """The likelihood that suits these training targets."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many outputs a built-in network needs."""
+
+    @abstractmethod
+    def encode(self, y: np.ndarray) -> Tensor:
+        """Targets as `nll` takes them."""
+
+    @abstractmethod
+    def read(self, returned: Any) -> Tensor:
+        """What one module returned, as (rows, width); an error if it cannot be that."""
+
+    @abstractmethod
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """(members, rows): the negative log likelihood of encoded targets of that shape."""
+
+    @abstractmethod
+    def predict(self, outputs: Tensor, weights: Tensor | None = None) -> Prediction:
+        """The mixture of these members, in the target's own labels or units."""
+
+    @abstractmethod
+    def votes(self, outputs: Tensor) -> Tensor:
+        """(members, rows): each member's answer."""
+
+    @abstractmethod
+    def disagreement(self, votes: Tensor) -> Tensor:
+        """(members,): how far each member's answers are from the others', on average."""
+
+    def strata(self, y: Tensor) -> Tensor:
+        """(rows,): groups that a validation split keeps in proportion."""
+        return torch.zeros(len(y), dtype=torch.int64)
+
+    def unscaled(self) -> Likelihood:
+        """The same, for a network whose outputs are already in the target's units."""
+        return self
+
+    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Likelihood:
+        """The same, with anything that the network leaves out estimated from (outputs, y)."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(Likelihood, kind="categorical"):
+    """Outputs are logits, in the order of `classes`."""
+
+    classes: np.ndarray
+
+    task = "classification"
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> Self:
+        check_finite(y, "y")
+        if pd.isna(y).any():
+            raise DubitoError(
+                f"y has a missing label (row {pd.isna(y).argmax()}). Drop the rows without one."
+            )
+        if y.dtype.kind == "c" or (y.dtype.kind == "f" and (y != y.round()).any()):
+            raise DubitoError(
+                "Unknown label type: y holds continuous values. To predict a number use "
+                "Regressor; if these are classes, turn them into text."
+            )
+        try:
+            classes = np.unique(y)
+        except TypeError:
+            labels = sorted(pd.unique(y), key=lambda label: (type(label).__name__, str(label)))
+            classes = np.fromiter(labels, dtype=object)
+        if len(classes) < 2:
+            raise DubitoError(
+                f"y holds only one class ({listed(classes)}). Add rows of another class."
+            )
+        return cls(classes)
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
+
+    def encode(self, y: np.ndarray) -> Tensor:
+        return torch.from_numpy(class_indices(self.classes, y))
+
+    def read(self, returned: Any) -> Tensor:
+        if isinstance(returned, Tensor):
+            if returned.shape[1:] == (self.width,):
+                return returned
+            if self.width == 2 and returned.shape[1:] in ((), (1,)):
+                return F.pad(returned.reshape(-1, 1), (1, 0))
+        raise DubitoError(
+            f"The network returned {_describe(returned)}, but y has {self.width} classes. "
+            f"Make it return logits of shape (rows, {self.width})."
+        )
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        # With classes on the middle axis, softmax is vectorised over rows however few they are.
+        return F.cross_entropy(outputs.mT, y, reduction="none")
+
+    def predict(self, outputs: Tensor, weights: Tensor | None = None) -> ClassPrediction:
+        return Prediction.from_logits(outputs, weights=weights, classes=self.classes)
+
+    def votes(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(-1)
+
+    def disagreement(self, votes: Tensor) -> Tensor:
+        differing = torch.stack([(votes != own).sum() for own in votes])
+        return differing / (votes.numel() - votes.shape[1])
+
+    def strata(self, y: Tensor) -> Tensor:
+        return y
+
+
+@dataclass(frozen=True)
+class Gaussian(Likelihood, kind="gaussian"):
+    """Outputs are a mean and a raw variance, for the target less `centre` over `scale`.
+
+    A network that returns only a mean trains on squared error, and `noise` is its variance.
+    """
+
+    centre: float = 0.0
+    scale: float = 1.0
+    noise: float = 1.0
+
+    task = "regression"
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> Self:
+        y = to_floats(y, "y")
+        check_finite(y, "y")
+        return cls(float(y.mean()), float(y.std()) if np.ptp(y) else 1.0)
+
+    @property
+    def width(self) -> int:
+        return 2
+
+    def encode(self, y: np.ndarray) -> Tensor:
+        return torch.from_numpy((to_floats(y, "y") - self.centre) / self.scale).float()
+
+    def read(self, returned: Any) -> Tensor:
+        if isinstance(returned, Tensor) and returned.shape[1:] in ((1,), (2,)):
+            return returned
+        parts = returned if isinstance(returned, tuple | list) else [returned]
+        if len(parts) in (1, 2) and all(
+            isinstance(part, Tensor) and part.shape[1:] in ((), (1,)) for part in parts
+        ):
+            return torch.stack([part.reshape(-1) for part in parts], -1)
+        raise DubitoError(
+            f"The network returned {_describe(returned)}. For regression make it return a mean, "
+            "(rows,), or a mean and a raw variance, as a pair or as (rows, 2)."
+        )
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, in encoded units."""
+        mean, *raw = outputs.unbind(-1)
+        if not raw:
+            return mean, torch.full_like(mean, self.noise)
+        return mean, F.softplus(raw[0]) + VARIANCE_FLOOR
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        mean, variance = self.moments(outputs)
+        error = mean - y
+        return 0.5 * (torch.addcdiv(variance.log(), error * error, variance) + _LOG_TAU)
+
+    def predict(self, outputs: Tensor, weights: Tensor | None = None) -> GaussianPrediction:
+        mean, variance = self.moments(outputs.double())
+        return Prediction.from_gaussians(
+            mean * self.scale + self.centre, variance * self.scale**2, weights=weights
+        )
+
+    def votes(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0]
+
+    def disagreement(self, votes: Tensor) -> Tensor:
+        return (votes - votes.mean(0)).square().mean(1)
+
+    def unscaled(self) -> Gaussian:
+        return replace(self, centre=0.0, scale=1.0)
+
+    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Gaussian:
+        squared, rows = 0.0, 0
+        for outputs, y in held_out:
+            if outputs.shape[-1] == 2:
+                return self
+            squared += float((outputs[..., 0].mean(0) - y).double().square().sum())
+            rows += len(y)
+        return replace(self, noise=squared / rows + VARIANCE_FLOOR)
+
+
+_LOG_TAU = math.log(math.tau)
+
+
+def _describe(returned: Any) -> str:
+    if isinstance(returned, Tensor):
+        return f"shape {tuple(returned.shape)}"
+    if isinstance(returned, tuple | list):
+        return f"a {type(returned).__name__} of {len(returned)}"
+    return f"a {type(returned).__name__}"

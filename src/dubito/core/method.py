@@ -1,0 +1,37 @@
+"""The interface of a method."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import fields, replace
+
+from dubito.core.expression import Named
+from dubito.core.fitted import Fitted
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.errors import DubitoError
+
+
+class Method(Named, ABC):
+    """A frozen dataclass that edits the plan, calls its `base` method, and edits the result.
+
+    A plan may already hold several members; the method then applies to each. A setting that
+    cannot work is refused in `__post_init__`, or in `fit` before the base is called.
+    """
+
+    def __post_init__(self) -> None:
+        if "base" in self.__dataclass_fields__ and not isinstance(vars(self)["base"], Method):
+            raise DubitoError(
+                f"{self.name} wraps another method, but got {vars(self)['base']!r}. "
+                "Give a method first, and settings by name."
+            )
+
+    @abstractmethod
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        """Train."""
+
+    def resolve(self, plan: Plan, data: Data) -> Method:
+        """The same method with every automatic choice made."""
+        inner = {field.name: getattr(self, field.name) for field in fields(self)}
+        changes = {k: v.resolve(plan, data) for k, v in inner.items() if isinstance(v, Method)}
+        return replace(self, **changes)

@@ -1,0 +1,145 @@
+"""A frozen description of one training run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.architecture import Architecture
+from dubito.core.likelihood import Likelihood
+from dubito.core.schedules import Schedule, constant
+from dubito.core.seeds import derive
+from dubito.errors import check_choice, check_count, check_flag, check_number
+
+
+class Clock(NamedTuple):
+    """Where a run stands: `step` of its `steps` are done, and this is `epoch`, counted from 0."""
+
+    step: int
+    steps: int
+    epoch: int
+
+    @property
+    def progress(self) -> float:
+        return self.step / self.steps
+
+
+class Step(NamedTuple):
+    """One batch, as a loss or a penalty sees it. Tensors begin (members, rows).
+
+    The members are those that this process trains in lock-step, which may be only some of them.
+    """
+
+    x: Tensor
+    y: Tensor
+    outputs: Tensor
+    clock: Clock
+    likelihood: Likelihood
+    forward: Callable[[Tensor], Tensor]
+    """Runs these members on other inputs."""
+    everyone: Callable[[Tensor], Tensor]
+    """For a penalty: extends a tensor over these members to all members of the plan."""
+
+
+def likelihood_loss(step: Step) -> Tensor:
+    """The negative log likelihood."""
+    return step.likelihood.nll(step.outputs, step.y)
+
+
+class Collector(Protocol):
+    """Watches one member's weights. It keeps its state in `memory`, which is checkpointed."""
+
+    def __call__(self, memory: dict[str, Tensor], module: nn.Module, clock: Clock) -> None:
+        """Called after every step."""
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The update rule. `momentum` is for SGD; `clip` caps each member's gradient norm."""
+
+    name: str = "adam"
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+    momentum: float = 0.9
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("optimizer", self.name, ["adam", "adamw", "sgd"])
+        check_number("lr", self.lr, ends="()")
+        check_number("weight_decay", self.weight_decay)
+        check_number("momentum", self.momentum, 0, 1)
+        if self.clip is not None:
+            check_number("clip", self.clip, ends="()")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how a plan runs. Only mixed precision changes a result by more than rounding."""
+
+    execution: str = "auto"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    mixed_precision: bool = False
+    n_jobs: int = 1
+    verbose: bool = False
+    checkpoint: Path | None = None
+    runs: Iterator[int] = field(default_factory=itertools.count, compare=False, repr=False)
+    """Numbers the runs of one fit, so that each has a checkpoint file of its own."""
+
+    def __post_init__(self) -> None:
+        check_choice("execution", self.execution, ["auto", "stacked", "loop"])
+        check_flag("mixed_precision", self.mixed_precision)
+        check_count("n_jobs", self.n_jobs)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to train and how. Methods edit it with `dataclasses.replace`."""
+
+    architecture: Architecture
+    likelihood: Likelihood
+    seeds: tuple[int, ...]
+    """One for each member. It fixes the member's weights, shuffles and dropout masks."""
+    epochs: int
+    batch_size: int
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = constant
+    patience: int | None = None
+    """Epochs without a better validation loss before a member stops and keeps its best weights."""
+    row_weights: Tensor | None = None
+    """(members, training rows): factors on the loss."""
+    loss: Callable[[Step], Tensor] = likelihood_loss
+    """Gives (members, rows)."""
+    penalty: Callable[[Step], Tensor] | None = None
+    """Couples the members, which then share each batch. Its sum is added to their losses."""
+    collectors: tuple[Collector, ...] = ()
+    runtime: Runtime = field(default_factory=Runtime)
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_count("batch_size", self.batch_size)
+        if self.patience is not None:
+            check_count("patience", self.patience)
+
+    def spawn(self, members: int) -> Plan:
+        """The plan with each of its members replaced by that many new ones."""
+        seeds = tuple(derive(seed, "member", i) for seed in self.seeds for i in range(members))
+        weights = self.row_weights
+        if weights is not None:
+            weights = weights.repeat_interleave(members, 0)
+        return replace(self, seeds=seeds, row_weights=weights)
+
+    def batch_sizes(self, rows: int) -> list[int]:
+        """One epoch's batches. A last row left alone joins the one before, for batch norm."""
+        full, rest = divmod(rows, self.batch_size)
+        sizes = [int(self.batch_size)] * full
+        if rest == 1 and sizes:
+            sizes[-1] += 1
+        elif rest:
+            sizes.append(int(rest))
+        return sizes

@@ -1,0 +1,112 @@
+"""Frozen dataclasses that turn into JSON plus tensors, and back, without running code."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.errors import DubitoError
+
+_KINDS: dict[str, type[Record]] = {}
+
+UNSTORED = {"stored": False}
+"""Field metadata for what must stay out of a file, such as a user's code."""
+
+
+class Record:
+    """A dataclass whose fields are JSON values, tensors, arrays or other records.
+
+    The `kind` given in the class statement and the field names are part of the file format: a
+    new field needs a default, and neither may be renamed.
+    """
+
+    kind: ClassVar[str]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            cls.kind = kind
+            _KINDS[kind] = cls
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
+        """Rebuild from the stored fields. `supplied` holds what the user handed to `load`."""
+        return cls(**stored)
+
+
+def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
+    """Split a value into a JSON tree and the tensors that it refers to."""
+    tensors: dict[str, Tensor] = {}
+    keys: dict[int, str] = {}
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Record):
+            names = [field.name for field in fields(item) if field.metadata != UNSTORED]
+            return {"kind": item.kind, "fields": {n: visit(getattr(item, n)) for n in names}}
+        if isinstance(item, Tensor):
+            # A tensor that several members share is stored once.
+            if id(item) not in keys:
+                keys[id(item)] = key = str(len(tensors))
+                tensors[key] = item.detach().cpu().clone(memory_format=torch.contiguous_format)
+            return {"tensor": keys[id(item)]}
+        if isinstance(item, np.ndarray):
+            plain = item.astype(np.int64) if item.dtype.kind in "mM" else item
+            return {"array": visit(plain.tolist()), "dtype": item.dtype.str}
+        if isinstance(item, np.generic):
+            return visit(item.item())
+        if isinstance(item, list | tuple):
+            return [visit(part) for part in item]
+        if isinstance(item, dict):
+            return {"items": {key: visit(part) for key, part in item.items()}}
+        if isinstance(item, float) and not math.isfinite(item):
+            return {"float": str(item)}
+        if isinstance(item, datetime.date):
+            return {"datetime" if isinstance(item, datetime.datetime) else "date": item.isoformat()}
+        if item is None or isinstance(item, bool | int | float | str):
+            return item
+        raise DubitoError(
+            f"A {type(item).__name__} ({item!r}) cannot be stored without running code on load. "
+            "Use text, numbers, booleans or dates for labels and column names."
+        )
+
+    return visit(value), tensors
+
+
+def unflatten(tree: Any, tensors: Mapping[str, Tensor], supplied: Mapping[str, Any]) -> Any:
+    """The reverse of `flatten`. Lists come back as tuples."""
+
+    def visit(item: Any) -> Any:
+        match item:
+            case list():
+                return tuple(visit(part) for part in item)
+            case {"kind": kind, "fields": dict(stored)}:
+                if kind not in _KINDS:
+                    raise DubitoError(
+                        f"The file holds a {kind!r}, which this dubito does not know. "
+                        "Upgrade dubito."
+                    )
+                return _KINDS[kind].restore({k: visit(v) for k, v in stored.items()}, supplied)
+            case {"tensor": key}:
+                return tensors[key]
+            case {"array": values, "dtype": dtype}:
+                return np.array(visit(values), dtype=dtype)
+            case {"items": dict(items)}:
+                return {key: visit(part) for key, part in items.items()}
+            case {"float": text}:
+                return float(text)
+            case {"datetime": text}:
+                return datetime.datetime.fromisoformat(text)
+            case {"date": text}:
+                return datetime.date.fromisoformat(text)
+            case dict():
+                raise KeyError(f"unknown entry {sorted(item)}")
+        return item
+
+    return visit(tree)

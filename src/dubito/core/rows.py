@@ -1,0 +1,108 @@
+"""Encoded training rows, as the loop and the methods see them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dubito.core.archive import digest
+from dubito.core.seeds import generator
+
+
+class Batch(NamedTuple):
+    """One batch for each of several shuffles; every tensor begins (shuffles, rows)."""
+
+    x: Tensor
+    y: Tensor
+    index: Tensor  # type: ignore[assignment]
+
+
+class Rows(ABC):
+    """Inputs with their targets `y`. The targets are in memory; the inputs need not be."""
+
+    y: Tensor
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @abstractmethod
+    def take(self, index: Tensor) -> Rows:
+        """The rows at these ascending positions."""
+
+    @abstractmethod
+    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every row once, as (x, y), in order."""
+
+    @abstractmethod
+    def batches(self, seeds: Sequence[int], sizes: Sequence[int]) -> Iterator[Batch]:
+        """One epoch in batches of these sizes, shuffled once for each seed."""
+
+    def head(self, size: int) -> Tensor:
+        """The first inputs, to try a network on."""
+        return next(self.chunks(size))[0]
+
+    def fingerprint(self) -> str:
+        """A hash that changes when any value does."""
+        return digest(tensor for chunk in self.chunks(1024) for tensor in chunk)
+
+    def to(self, device: torch.device) -> Rows:
+        """The rows on that device, if they fit there."""
+        return self
+
+
+def shuffles(seeds: Sequence[int], rows: int) -> Tensor:
+    """(seeds, rows): a permutation for each seed."""
+    return torch.stack([torch.randperm(rows, generator=generator(seed)) for seed in seeds])
+
+
+@dataclass(frozen=True, eq=False)
+class TensorRows(Rows):
+    """Rows held in memory. Batches are indexed straight from one tensor."""
+
+    x: Tensor
+    y: Tensor
+
+    def take(self, index: Tensor) -> TensorRows:
+        return TensorRows(self.x[index], self.y[index])
+
+    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for start in range(0, len(self), size):
+            yield self.x[start : start + size], self.y[start : start + size]
+
+    def batches(self, seeds: Sequence[int], sizes: Sequence[int]) -> Iterator[Batch]:
+        shape = (len(seeds), -1, *self.x.shape[1:])
+        for index in shuffles(seeds, len(self)).to(self.x.device).split(list(sizes), 1):
+            x = self.x.index_select(0, index.reshape(-1)).view(shape)
+            yield Batch(x, self.y.take(index), index)
+
+    def to(self, device: torch.device) -> TensorRows:
+        if device.type == "cuda" and self.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:
+            return self
+        return TensorRows(self.x.to(device), self.y.to(device))
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows to train on, and those held out for stopping and calibration."""
+
+    train: Rows
+    validation: Rows | None = None
+
+
+def hold_out(rows: Rows, strata: Tensor, share: float, seed: int) -> Data:
+    """Hold out `share` of the rows, evenly over the strata. Each stratum keeps a row to train."""
+    order = shuffles([seed], len(rows))[0]
+    order = order[strata[order].argsort(stable=True)]
+    # One row from each stretch of 1/share rows, never the first of its stratum.
+    spare = order[1:][strata[order][1:] == strata[order][:-1]]
+    count = min(round(share * len(rows)), len(spare))
+    if count == 0:
+        return Data(rows)
+    held = torch.zeros(len(rows), dtype=torch.bool)
+    held[spare[(2 * torch.arange(count) + 1) * len(spare) // (2 * count)]] = True
+    return Data(rows.take((~held).nonzero()[:, 0]), rows.take(held.nonzero()[:, 0]))

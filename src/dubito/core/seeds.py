@@ -1,0 +1,36 @@
+"""Every random stream is named by a seed and a purpose, so that none depends on another."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def derive(*parts: int | str) -> int:
+    """A 63-bit seed from a seed and a purpose, such as `derive(seed, "shuffle", epoch)`."""
+    text = "/".join(map(str, parts))
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") >> 1
+
+
+def generator(*parts: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator of its own for that seed and purpose."""
+    return torch.Generator(device).manual_seed(derive(*parts))
+
+
+@contextmanager
+def seeded(*parts: int | str) -> Iterator[None]:
+    """Seed the global generators that users' code draws from, and restore them afterwards."""
+    seed = derive(*parts)
+    before = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(before[0])
+        np.random.set_state(before[1])
+        random.setstate(before[2])

@@ -1,0 +1,183 @@
+"""How a model reads its inputs: learned from the training rows, and stored with the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from dubito.core.arrays import check_finite, to_floats
+from dubito.core.records import Record
+from dubito.data.images import as_images
+from dubito.errors import DubitoError, listed
+
+# Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
+_BRIGHTEST = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs(Record):
+    """Turns chunks of X into the tensors that the network gets."""
+
+    shape: tuple[int, ...]
+    """The shape of one encoded row."""
+    dtype: str = "float32"
+
+    def learn(self, chunks: Iterable[Any]) -> Self:
+        """Check every training row, and take any statistics from them."""
+        start = 0
+        for chunk in chunks:
+            start += len(self.encode(chunk, start))
+        return self
+
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        """Encode rows that begin at row `start` of X."""
+        raise NotImplementedError
+
+    def _check_width(self, shape: tuple[int, ...], owner: str) -> None:
+        if shape[1:] != self.shape:
+            got = f"{shape[1]} features" if len(shape) == 2 else f"shape {shape}"
+            raise DubitoError(
+                f"X has {got}, but {owner} is expecting {self.shape[0]} features as input. "
+                "Give the columns that it was trained on."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Inputs, kind="table"):
+    """Numeric columns, standardised, and matched by name where they have names."""
+
+    columns: tuple[str, ...] | None = None
+    mean: Tensor | None = None
+    scale: Tensor | None = None
+
+    def learn(self, chunks: Iterable[Any]) -> Self:
+        scaler, start = StandardScaler(), 0
+        for chunk in chunks:
+            scaler.partial_fit(self._numbers(chunk, start, "the model"))
+            start += len(chunk)
+        return replace(self, mean=torch.tensor(scaler.mean_), scale=torch.tensor(scaler.scale_))
+
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        assert self.mean is not None
+        assert self.scale is not None
+        # In float64, or a column of timestamps would lose its differences.
+        scaled = self._numbers(chunk, start, owner) - self.mean.numpy()
+        scaled /= self.scale.numpy()
+        return torch.from_numpy(scaled).to(getattr(torch, self.dtype)).contiguous()
+
+    def _numbers(self, chunk: Any, start: int, owner: str) -> np.ndarray:
+        if isinstance(chunk, pd.DataFrame):
+            chunk = _numeric(chunk if self.columns is None else _select(chunk, self.columns))
+        self._check_width(chunk.shape, owner)
+        numbers = to_floats(chunk, "X")
+        check_finite(numbers, "X", start, self.columns)
+        return numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Images(Inputs, kind="images"):
+    """Images for a built-in network, which standardises with these statistics of the channels."""
+
+    mean: Tensor | None = None
+    scale: Tensor | None = None
+    unit: bool | None = None
+    """Whether the training pixels were on a scale of 1."""
+
+    def learn(self, chunks: Iterable[Any]) -> Self:
+        sums, rows, peak = torch.zeros(2, self.shape[0], dtype=torch.float64), 0, 0.0
+        for chunk in chunks:
+            x = self.encode(chunk, rows).double()
+            sums += torch.stack([x.mean((2, 3)).sum(0), x.square().mean((2, 3)).sum(0)])
+            rows, peak = rows + len(x), max(peak, float(x.max()))
+        mean, square = sums / rows
+        scale = (square - mean**2).clamp(min=0).sqrt()
+        return replace(self, mean=mean, scale=scale.where(scale > 1e-6, 1), unit=peak < _BRIGHTEST)
+
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        images = as_images(chunk)
+        if images.shape[1:] != self.shape:
+            raise DubitoError(
+                f"X holds images of shape {images.shape[1:]}, but {owner} was trained on "
+                f"{self.shape} (channels, height, width). Resize them first."
+            )
+        check_finite(images, "X", start)
+        if self.unit and images.max() > 5 * _BRIGHTEST:
+            raise DubitoError(
+                f"X has pixels up to {images.max():g}, but {owner} was trained on a scale of 1. "
+                "Divide by 255, or pass uint8."
+            )
+        if self.unit is False and chunk.dtype == np.uint8:
+            raise DubitoError(
+                f"uint8 images are scaled to [0, 1], but {owner} was trained on larger values. "
+                "Pass floats on the training images' scale."
+            )
+        return torch.from_numpy(images)
+
+
+@dataclass(frozen=True, eq=False)
+class AsGiven(Inputs, kind="as-given"):
+    """Tensors for a user's module. Only their type changes, and images of bytes become floats."""
+
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        x, dtype = _tensor(chunk), getattr(torch, self.dtype)
+        # Sequences and images may vary in size if the module allows it.
+        if len(self.shape) == 1 and dtype.is_floating_point:
+            self._check_width(tuple(x.shape), owner)
+        if x.is_floating_point():
+            check_finite(x.numpy(), "X", start)
+            if not dtype.is_floating_point and (x != x.round()).any():
+                raise DubitoError(f"X has fractions, but {owner} was trained on whole numbers.")
+        return x.to(dtype if dtype.is_floating_point or dtype == x.dtype else torch.int64)
+
+
+def recognise(chunk: Any, own_dtype: Callable[[Tensor], torch.dtype] | None) -> Inputs:
+    """How to read data like this chunk. `own_dtype` says what a user's module takes."""
+    if isinstance(chunk, pd.DataFrame):
+        named = all(isinstance(name, str) for name in chunk.columns)
+        dtype = own_dtype(torch.zeros(2, chunk.shape[1])) if own_dtype else torch.float32
+        return Table(chunk.shape[1:], _name(dtype), tuple(chunk.columns) if named else None)
+    if own_dtype:
+        x = _tensor(chunk[:8])
+        return AsGiven(tuple(x.shape[1:]), _name(own_dtype(x)))
+    return Table(chunk.shape[1:]) if chunk.ndim == 2 else Images(as_images(chunk[:1]).shape[1:])
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _tensor(chunk: Any) -> Tensor:
+    array = _numeric(chunk) if isinstance(chunk, pd.DataFrame) else chunk
+    if array.dtype == np.uint8 and array.ndim in (3, 4):
+        array = as_images(array)[:, 0] if array.ndim == 3 else as_images(array)
+    elif array.dtype.kind not in "fiub":
+        array = to_floats(array, "X")
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def _select(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
+    if missing := [name for name in columns if name not in frame.columns]:
+        raise DubitoError(
+            f"X lacks the column {listed(missing)}. Add it; order and extra columns do not matter."
+        )
+    chosen = frame[list(columns)]
+    if twice := chosen.columns[chosen.columns.duplicated()].unique().tolist():
+        raise DubitoError(f"X has more than one column named {listed(twice)}. Rename them.")
+    return chosen
+
+
+def _numeric(frame: pd.DataFrame) -> np.ndarray:
+    frame = frame.infer_objects()
+    if other := [name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"]:
+        raise DubitoError(
+            f"X's column {listed(other)} is not numeric. Encode it, for instance with "
+            "pandas.get_dummies, or drop it."
+        )
+    return frame.to_numpy(np.float64, na_value=np.nan)

@@ -1,0 +1,166 @@
+"""Whatever a user passes as X, readable a chunk at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch.utils import data
+
+from dubito.core.arrays import to_column, to_numpy
+from dubito.core.seeds import derive, seeded
+from dubito.errors import DubitoError
+
+Chunk = tuple[Any, np.ndarray | None]
+"""Inputs as an array or a DataFrame, and their targets if the source has any."""
+
+_CHUNK_VALUES = 2**21
+_STREAM_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """An array or a DataFrame, with the targets if they came with it."""
+
+    x: Any
+    y: np.ndarray | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.x)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Every row once, in order."""
+        size = min(max(_CHUNK_VALUES // math.prod(self.x.shape[1:]), 1), 2**16)
+        rows = getattr(self.x, "iloc", self.x)
+        for start in range(0, self.rows, size):
+            part = slice(start, start + size)
+            yield rows[part], None if self.y is None else self.y[part]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A torch Dataset. It is read again every epoch, so it may be large or transform at random."""
+
+    dataset: Any
+    workers: int = 0
+    collate: Any = data.default_collate
+
+    @property
+    def indexed(self) -> bool:
+        return not isinstance(self.dataset, data.IterableDataset)
+
+    @property
+    def rows(self) -> int | None:
+        return len(self.dataset) if self.indexed else None
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Every row once, in order, with the same random draws each time."""
+        if self.rows is not None:
+            groups = torch.arange(self.rows).split(_STREAM_ROWS)
+            yield from self.fetch((derive(i), group.tolist()) for i, group in enumerate(groups))
+            return
+        loader = self._loader(self.dataset, batch_size=_STREAM_ROWS, collate_fn=self.collate)
+        with seeded("start"):
+            batches = iter(loader)
+        for number in itertools.count():
+            with seeded(number):
+                batch = next(batches, None)
+            if batch is None:
+                if number == 0:
+                    raise DubitoError("The dataset gave no rows. Make it restart for each pass.")
+                return
+            yield _split(batch)
+
+    def fetch(self, requests: Iterable[tuple[int, list[int]]]) -> Iterator[Chunk]:
+        """The rows at each list of positions; its seed decides their random transforms."""
+        batches = _Batches(self.dataset, self.collate)
+        return map(_split, self._loader(batches, batch_size=None, sampler=requests))
+
+    def _loader(self, dataset: Any, **options: Any) -> Iterable[Any]:
+        # With no generator of its own, a DataLoader draws from the global one.
+        dice = torch.Generator()
+        return data.DataLoader(dataset, num_workers=self.workers, generator=dice, **options)
+
+
+def open_source(X: Any) -> Held | Stream:
+    """Recognise an array, tensor, list, DataFrame, sparse matrix, Dataset or DataLoader."""
+    if isinstance(X, data.DataLoader):
+        plain = isinstance(X.sampler, data.SequentialSampler | data.RandomSampler)
+        iterable = isinstance(X.dataset, data.IterableDataset)
+        if X.batch_size is None or not (iterable or (plain and len(X.sampler) == len(X.dataset))):  # type: ignore[arg-type]
+            raise DubitoError(
+                "dubito draws its own batches, so it cannot follow this DataLoader's sampler. "
+                "Pass the dataset, or a Subset of it."
+            )
+        if X.collate_fn is data.default_collate and _tensors(X.dataset):
+            return open_source(X.dataset)
+        return _checked(Stream(X.dataset, X.num_workers, X.collate_fn))
+    if isinstance(X, data.Dataset):
+        tensors = _tensors(X)
+        return _held(*_split(tensors)) if tensors else _checked(Stream(X))
+    if sparse.issparse(X):
+        if math.prod(X.shape) > 2**28:
+            raise DubitoError(
+                f"X is a sparse matrix of shape {X.shape}, too large to make dense. "
+                "Reduce its columns first, for instance with TruncatedSVD."
+            )
+        X = X.toarray()
+    return _held(X if isinstance(X, pd.DataFrame) else to_numpy(X, "X"))
+
+
+def _checked(stream: Stream) -> Stream:
+    if stream.indexed and not (isinstance(stream.dataset, Sized) and len(stream.dataset)):
+        raise DubitoError("The dataset is empty or has no __len__. Give it rows and a length.")
+    return stream
+
+
+def _held(x: Any, y: np.ndarray | None = None) -> Held:
+    if x.ndim < 2:
+        raise DubitoError(
+            f"X must have an axis for rows and one for columns; got shape {x.shape}. Reshape your "
+            "data: X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+    if 0 in x.shape:
+        what = "feature(s)" if len(x) else "row(s)"
+        raise DubitoError(f"X has 0 {what} (shape={x.shape}) while a minimum of 1 is required.")
+    return Held(x, y)
+
+
+def _tensors(dataset: Any) -> list[torch.Tensor]:
+    """The tensors behind a dataset that is nothing but tensors, which need no DataLoader."""
+    if type(dataset) is data.Subset:
+        return [tensor[torch.as_tensor(dataset.indices)] for tensor in _tensors(dataset.dataset)]
+    return list(dataset.tensors) if type(dataset) is data.TensorDataset else []
+
+
+def _split(batch: Any) -> Chunk:
+    parts = batch if isinstance(batch, list | tuple) else [batch]
+    if len(parts) > 2 or not isinstance(parts[0], torch.Tensor | np.ndarray):
+        raise DubitoError("Each item of a dataset must be (x, y), or x alone, with x a tensor.")
+    return to_numpy(parts[0], "X"), to_column(parts[1]) if len(parts) == 2 else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Batches(data.Dataset[Any]):
+    dataset: Any
+    collate: Any
+
+    def __getitem__(self, request: tuple[int, list[int]]) -> Any:
+        seed, positions = request
+        with seeded(seed):
+            items = [self.dataset[position] for position in positions]
+            try:
+                return self.collate(items)
+            except (TypeError, RuntimeError) as error:
+                raise DubitoError(
+                    f"The dataset's items cannot form a batch ({error}). "
+                    "Make it return tensors or arrays of one shape."
+                ) from error

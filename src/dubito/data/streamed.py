@@ -1,0 +1,115 @@
+"""Training rows that stay in a torch Dataset and are read as they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dubito.core.likelihood import Likelihood
+from dubito.core.rows import Batch, Rows, TensorRows, shuffles
+from dubito.core.seeds import derive
+from dubito.data.inputs import Inputs
+from dubito.data.sources import Stream
+from dubito.errors import DubitoError
+
+_WINDOW_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedRows(Rows):
+    """A dataset that can be indexed: each member gets a full shuffle of its own."""
+
+    stream: Stream
+    inputs: Inputs
+    positions: Tensor
+    y: Tensor
+
+    def take(self, index: Tensor) -> IndexedRows:
+        return replace(self, positions=self.positions[index], y=self.y[index])
+
+    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        groups = self.positions.split(size)
+        read = self.stream.fetch((int(group[0]), group.tolist()) for group in groups)
+        for (x, _), y in zip(read, self.y.split(size), strict=True):
+            yield self.inputs.encode(x), y
+
+    def batches(self, seeds: Sequence[int], sizes: Sequence[int]) -> Iterator[Batch]:
+        indices = shuffles(seeds, len(self)).split(list(sizes), 1)
+        read = self.stream.fetch(
+            (derive(seed, step), self.positions[own].tolist())
+            for step, index in enumerate(indices)
+            for seed, own in zip(seeds, index, strict=True)
+        )
+        for index in indices:
+            parts = [self.inputs.encode(next(read)[0]) for _ in seeds]
+            if any(part.shape != parts[0].shape for part in parts):
+                raise DubitoError(
+                    "The members' batches differ in shape. Pad the rows to one length, "
+                    "or use execution='loop'."
+                )
+            yield Batch(torch.stack(parts), self.y[index], index)
+
+
+@dataclass(frozen=True, eq=False)
+class IteratedRows(Rows):
+    """A dataset that can only be read in order: members shuffle within a window of it."""
+
+    stream: Stream
+    inputs: Inputs
+    likelihood: Likelihood
+    kept: Tensor
+    """One flag for each row of the dataset."""
+    y: Tensor
+
+    def take(self, index: Tensor) -> IteratedRows:
+        kept = torch.zeros_like(self.kept).index_fill_(0, self.kept.nonzero()[index, 0], True)
+        return replace(self, kept=kept, y=self.y[index])
+
+    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for window in self._windows([len(part) for part in self.y.split(size)]):
+            yield window.x, window.y
+
+    def batches(self, seeds: Sequence[int], sizes: Sequence[int]) -> Iterator[Batch]:
+        span = max(1, _WINDOW_BYTES // (self.head(1).nbytes * sizes[0]))
+        groups = [sizes[start : start + span] for start in range(0, len(sizes), span)]
+        start = 0
+        for window, group in zip(self._windows([*map(sum, groups)]), groups, strict=True):
+            for x, y, index in window.batches([derive(seed, start) for seed in seeds], group):
+                yield Batch(x, y, index + start)
+            start += len(window)
+
+    def _windows(self, sizes: Sequence[int]) -> Iterator[TensorRows]:
+        parts, start = self._read(), 0
+        held: list[tuple[Tensor, Tensor]] = []
+        for size in sizes:
+            count = sum(len(y) for _, y in held)
+            while count < size:
+                if (part := next(parts, None)) is None:
+                    raise _unsteady()
+                held.append(part)
+                count += len(part[1])
+            x, y = map(torch.cat, zip(*held, strict=True))
+            # Rows are held out by position, so another order would leak them into training.
+            if len(self) < len(self.kept) and not torch.equal(y[:size], self.y[start:][:size]):
+                raise _unsteady()
+            yield TensorRows(x[:size], y[:size])
+            held, start = [(x[size:], y[size:])], start + size
+
+    def _read(self) -> Iterator[tuple[Tensor, Tensor]]:
+        start = 0
+        for x, y in self.stream.chunks():
+            kept = self.kept[start : start + len(x)]
+            if y is None or len(kept) < len(x):
+                raise _unsteady()
+            yield self.inputs.encode(x, start)[kept], self.likelihood.encode(y)[kept]
+            start += len(x)
+
+
+def _unsteady() -> DubitoError:
+    return DubitoError(
+        "An IterableDataset must give the same (x, y) rows in the same order on every pass; "
+        "dubito shuffles them itself. With validation=0 the order may vary."
+    )

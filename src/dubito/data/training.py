@@ -1,0 +1,60 @@
+"""From `fit`'s X and y to encoded rows."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import DataConversionWarning
+from torch import Tensor
+
+from dubito.core.arrays import to_column
+from dubito.core.likelihood import Likelihood
+from dubito.core.rows import Rows, TensorRows
+from dubito.data.inputs import Inputs, recognise
+from dubito.data.sources import Held, Stream
+from dubito.data.streamed import IndexedRows, IteratedRows
+from dubito.errors import DubitoError
+
+
+def scan(
+    source: Held | Stream, y: Any, own_dtype: Callable[[Tensor], torch.dtype] | None
+) -> tuple[Inputs, np.ndarray]:
+    """One pass over the training data: how to read its inputs, and all of its targets."""
+    chunks = source.chunks()
+    first = next(chunks)
+    if y is None and first[1] is None:
+        raise DubitoError(
+            "fit requires y to be passed, but the target y is None. "
+            "Give y, or a dataset of (x, y) pairs."
+        )
+    targets, rows = [], 0
+
+    def inputs_only() -> Iterator[Any]:
+        nonlocal rows
+        for x, own_y in itertools.chain([first], chunks):
+            targets.append(own_y)
+            rows += len(x)
+            yield x
+
+    inputs = recognise(first[0], own_dtype).learn(inputs_only())
+    column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
+    if len(column) != rows:
+        raise DubitoError(f"X has {rows} rows but y has {len(column)}. Give one target a row.")
+    return inputs, column
+
+
+def encode(source: Held | Stream, inputs: Inputs, likelihood: Likelihood, y: np.ndarray) -> Rows:
+    """The rows as the loop reads them."""
+    targets = likelihood.encode(y)
+    if isinstance(source, Stream):
+        if source.indexed:
+            return IndexedRows(source, inputs, torch.arange(len(y)), targets)
+        everything = torch.ones(len(y), dtype=torch.bool)
+        return IteratedRows(source, inputs, likelihood, everything, targets)
+    x, start = torch.empty(len(y), *inputs.shape, dtype=getattr(torch, inputs.dtype)), 0
+    for chunk, _ in source.chunks():
+        x[start : start + len(chunk)] = inputs.encode(chunk, start)
+        start += len(chunk)
+    return TensorRows(x, targets)

@@ -1,0 +1,1 @@
+"""The one training loop, and the ways to run members: stacked, looped, or over processes."""

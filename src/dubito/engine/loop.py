@@ -1,0 +1,130 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dubito.core.fitted import Run
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.engine import heap
+from dubito.engine.checkpoint import Checkpoint
+from dubito.engine.member import Member
+from dubito.engine.networks import Networks, share_equal
+from dubito.engine.path import SAMPLE_ROWS, choose_path
+from dubito.engine.progress import Bar
+from dubito.engine.ranks import Ranks
+from dubito.engine.team import Team, form_teams
+from dubito.engine.workers import processes
+from dubito.errors import DubitoError
+
+
+def train(plan: Plan, data: Data) -> Networks:
+    """Train one network for each of the plan's seeds."""
+    runtime = plan.runtime
+    if runtime.checkpoint is not None:
+        file = runtime.checkpoint / f"run-{next(runtime.runs)}.checkpoint"
+        plan = replace(plan, runtime=replace(runtime, checkpoint=file))
+    with processes(_run, plan, data) as ranks:
+        networks = _run(plan, data, ranks)
+    held_out = data.validation or data.train
+    outputs = ((networks.outputs(x.to(runtime.device)), y) for x, y in held_out.chunks(1024))
+    return replace(networks, likelihood=plan.likelihood.completed(outputs))
+
+
+def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
+    """Train this process's share of the members; every process gets all of the result."""
+    count, device = len(plan.seeds), plan.runtime.device
+    members = [_recruit(plan, index) for index in ranks.share_of(count)]
+    sample = data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(device)
+    path = choose_path(
+        [member.module for member in members],
+        plan.likelihood.read,
+        sample,
+        plan.runtime.execution,
+        min(plan.batch_size, len(data.train)),
+        training=True,
+    )
+    checkpoint = Checkpoint(plan, data, members, ranks)
+    done = checkpoint.resume()
+    rows, held_out = data.train.to(device), data.validation and data.validation.to(device)
+    stopped = ranks.gather([member.stopped for member in members], count)
+    active: list[Member] = []
+    teams: list[Team] = []
+    steps = len(plan.batch_sizes(len(rows))) * len(members)
+    with heap.retained(), torch.enable_grad(), Bar(plan, steps, ranks.rank == 0) as bar:
+        while done < plan.epochs and not all(stopped):
+            # A member that has stopped still shapes the others' penalty, so it goes on stepping.
+            running = [member for member in members if plan.penalty or not member.stopped]
+            if running != active:
+                active, teams = running, form_teams(running, path, plan, ranks)
+            bar.begin(done, members)
+            for team in teams:
+                team.train(rows, done, bar.tick)
+                if held_out:
+                    team.validate(held_out, path.chunk)
+            done += 1
+            stopped = _review(plan, members, ranks, done, validated=bool(held_out))
+            checkpoint.offer(done, last=done == plan.epochs or all(stopped))
+    ends = ranks.gather([(m.weights(), m.memory, m.curves) for m in members], count)
+    weights, memories, curves = zip(*ends, strict=True)
+    for index, tensors in enumerate(weights):
+        if any(tensor.isnan().any() for tensor in tensors.values()):
+            raise _diverged(plan, index, done, "weights are NaN")
+    reason = path.reason + (f"; {ranks.size} processes share the members" if ranks.size > 1 else "")
+    return Networks(
+        plan.architecture,
+        plan.likelihood,
+        plan.seeds,
+        share_equal(weights),
+        Run(path.name, reason, _table(curves)),
+        stackable=bool(path.traces),
+        collected=share_equal(memories),
+    )
+
+
+def _recruit(plan: Plan, index: int) -> Member:
+    seed, device = plan.seeds[index], plan.runtime.device
+    module = plan.architecture.build(seed).to(device)
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise DubitoError("The network has no parameters to train. Unfreeze some of them.")
+    return Member(index, seed, module, torch.Generator(device))
+
+
+def _review(
+    plan: Plan, members: Sequence[Member], ranks: Ranks, epoch: int, validated: bool
+) -> list[bool]:
+    """End an epoch: raise if any member diverged, and say which of all the members have stopped."""
+    count = len(plan.seeds)
+    news = [(m.has_diverged(), m.curves["loss"][-1], m.votes) for m in members]
+    diverged, losses, votes = zip(*ranks.gather(news, count), strict=True)
+    if any(diverged):
+        index = diverged.index(True)
+        raise _diverged(plan, index, epoch, f"loss is {losses[index]:.3g}")
+    if validated and count > 1:
+        disagreement = plan.likelihood.disagreement(torch.stack(votes)).tolist()
+        for member in members:
+            member.log("disagreement", disagreement[member.index])
+    if validated and plan.patience is not None:
+        for member in members:
+            member.judge(plan.patience)
+    return ranks.gather([member.stopped for member in members], count)
+
+
+def _diverged(plan: Plan, index: int, epoch: int, sign: str) -> DubitoError:
+    return DubitoError(
+        f"Training diverged: in epoch {epoch}, member {index}'s {sign}. Lower the learning rate "
+        f"(lr is {plan.optimizer.lr:g}), set clip=1.0, or scale the inputs."
+    )
+
+
+def _table(curves: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+    epochs = max(len(each["loss"]) for each in curves)
+    return {
+        name: torch.tensor([[*c[name], *[math.nan] * (epochs - len(c[name]))] for c in curves])
+        for name in curves[0]
+    }

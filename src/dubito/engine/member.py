@@ -1,0 +1,81 @@
+"""One member's state during training."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dubito.engine.runner import copy_tensors, set_tensors
+
+
+@dataclass(eq=False)
+class Member:
+    """Everything that belongs to one member, whichever stack or process it trains in.
+
+    Shuffles and dropout masks follow from the seed and the epoch, so between epochs there is no
+    other random state to keep.
+    """
+
+    index: int
+    seed: int
+    module: nn.Module
+    generator: torch.Generator
+    moments: dict[str, Tensor] = field(default_factory=dict)
+    """The optimiser's state."""
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    """The collectors' state."""
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    first_loss: float | None = None
+    votes: Tensor | None = None
+    """Its latest answers on the validation rows."""
+    best: dict[str, Tensor] | None = None
+    best_loss: float = math.inf
+    waited: int = 0
+    stopped: bool = False
+
+    def log(self, curve: str, value: float) -> None:
+        """Add an epoch to a curve."""
+        if not self.stopped:
+            self.curves.setdefault(curve, []).append(value)
+
+    def judge(self, patience: int) -> None:
+        """Keep the best weights so far, and stop after `patience` epochs without better ones."""
+        if self.stopped:
+            return
+        loss = self.curves["validation_loss"][-1]
+        if loss < self.best_loss:
+            self.best, self.best_loss, self.waited = copy_tensors(self.module), loss, 0
+        else:
+            self.waited += 1
+            self.stopped = self.waited >= patience
+
+    def has_diverged(self) -> bool:
+        """Whether the last epoch's loss is not finite, or has grown a millionfold."""
+        limit = 1e6 * max(1.0, abs(self.first_loss or 0.0))
+        return not self.stopped and not abs(self.curves["loss"][-1]) < limit
+
+    def weights(self) -> dict[str, Tensor]:
+        """The best weights where it stops early, else the last."""
+        return self.best or copy_tensors(self.module)
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint needs. Frozen parameters follow from the seed."""
+        frozen = {name for name, p in self.module.named_parameters() if not p.requires_grad}
+        state = {name: getattr(self, name) for name in _STORED}
+        for key, tensors in (("weights", copy_tensors(self.module)), ("best", self.best or {})):
+            state[key] = {name: t for name, t in tensors.items() if name not in frozen}
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The reverse of `state`."""
+        vars(self).update({name: state[name] for name in _STORED})
+        self.curves = {name: list(values) for name, values in self.curves.items()}
+        self.memory = {name: t.to(self.generator.device) for name, t in self.memory.items()}
+        fresh = copy_tensors(self.module)
+        self.best = fresh | state["best"] if state["best"] else None
+        set_tensors(self.module, fresh | state["weights"])
+
+
+_STORED = ("moments", "memory", "curves", "first_loss", "votes", "best_loss", "waited", "stopped")

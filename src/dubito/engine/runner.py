@@ -1,0 +1,102 @@
+"""Running members on a batch: the interface, and the plain loop that is the reference."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from dubito.engine.devices import drawing_from
+
+Read = Callable[[Any], Tensor]
+"""Turns what a module returned into (rows, width)."""
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """Every parameter and buffer by name, tied ones once."""
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+def copy_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """A copy of `tensors_of` that training will not change. Frozen parameters are not copied."""
+    return {name: _own(tensor, tensor) for name, tensor in tensors_of(module).items()}
+
+
+def set_tensors(module: nn.Module, values: Mapping[str, Tensor]) -> None:
+    """The reverse of `copy_tensors`."""
+    for name, tensor in tensors_of(module).items():
+        tensor.data = _own(tensor, values[name].to(tensor.device))
+
+
+def is_frozen(tensor: Tensor) -> bool:
+    """Whether this is a parameter that training leaves alone."""
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
+def _own(tensor: Tensor, value: Tensor) -> Tensor:
+    if is_frozen(tensor):
+        return value.detach()
+    return value.detach().clone(memory_format=torch.contiguous_format)
+
+
+class Leaf(NamedTuple):
+    """A tensor for the optimiser, holding parameter `name` for some of a runner's members."""
+
+    name: str
+    tensor: Tensor
+    members: range
+    stacked: bool
+
+    def each(self, like: Tensor) -> Sequence[Tensor]:
+        """Each member's view of a tensor that is laid out as this one."""
+        return like.unbind(0) if self.stacked else [like]
+
+
+class Runner(Protocol):
+    """Maps inputs (members, rows, ...) to outputs (members, rows, width)."""
+
+    members: int
+    leaves: list[Leaf]
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor: ...
+
+
+class Plain:
+    """One member, run by calling its module."""
+
+    members = 1
+
+    def __init__(self, module: nn.Module, read: Read, generator: torch.Generator) -> None:
+        self.module, self.read, self.generator = module, read, generator
+        self.training: bool | None = None
+        self.leaves = [
+            Leaf(name, parameter, range(1), stacked=False)
+            for name, parameter in module.named_parameters()
+            if parameter.requires_grad
+        ]
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor:
+        if training != self.training:
+            self.module.train(training)
+            self.training = training
+        with drawing_from(self.generator):
+            # A forward may write to its input, which the user or other members share.
+            return self.read(self.module(x[0].clone()))[None]
+
+
+class Chain:
+    """Several runners, one after another, as one."""
+
+    def __init__(self, runners: Sequence[Runner]) -> None:
+        self.runners = runners
+        self.members = 0
+        self.leaves: list[Leaf] = []
+        for runner in runners:
+            span = range(self.members, self.members + runner.members)
+            self.leaves += [leaf._replace(members=span) for leaf in runner.leaves]
+            self.members = span.stop
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor:
+        parts = x.split([runner.members for runner in self.runners])
+        pairs = zip(self.runners, parts, strict=True)
+        return torch.cat([runner(part, training) for runner, part in pairs])

@@ -1,0 +1,1 @@
+"""Running several copies of an unmodified module as one batched computation."""

@@ -1,0 +1,66 @@
+"""What a rule returns, and the two layouts that a stacked tensor can have.
+
+"Stacked" is (members, rows, ...). "Folded" is (rows, members × channels, ...), channels last,
+which is what a grouped convolution takes; a run of convolutions, norms, activations and pools
+stays folded throughout.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dubito.engine.stacking.trace import Op, Value
+
+
+class Kernel(NamedTuple):
+    """One call for all members. `run` gets the `folded` inputs, then the `stacked` ones.
+
+    Its results are folded if any input is.
+    """
+
+    run: Callable[..., Any]
+    stacked: Sequence[Value] = ()
+    folded: Sequence[Value] = ()
+
+
+class Site(NamedTuple):
+    """An op, and what a rule may know about its surroundings."""
+
+    op: Op
+    generators: Sequence[torch.Generator]
+    folded: set[int]
+    """The slots that are folded at present."""
+
+    @property
+    def members(self) -> int:
+        return len(self.generators)
+
+    def arguments(self, *names: str, **defaults: Any) -> list[Any]:
+        """The op's arguments in this order, however they were passed."""
+        order = [*names, *defaults]
+        given = {**defaults, **dict(zip(order, self.op.args, strict=False)), **self.op.kwargs}
+        return [given.get(name) for name in order]
+
+
+Rule = Callable[[Site], Kernel | None]
+"""Gives None for a case that it leaves to `torch.vmap`."""
+
+
+def fold(x: Tensor) -> Tensor:
+    """From stacked to folded."""
+    if x.ndim != 5:
+        return x.transpose(0, 1).flatten(1, 2)
+    folded = x.permute(1, 3, 4, 0, 2).flatten(3).permute(0, 3, 1, 2)
+    return folded.to(memory_format=torch.channels_last)
+
+
+def unfold(x: Tensor, members: int) -> Tensor:
+    """From folded to stacked, always as a view."""
+    return x.unflatten(1, (members, -1)).transpose(0, 1)
+
+
+def present(*values: Value | None) -> list[Value]:
+    """The optional arguments that were given."""
+    return [value for value in values if value is not None]

@@ -1,0 +1,120 @@
+"""A trace, rewritten to run all members at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dubito.engine.devices import drawing_from
+from dubito.engine.stacking import layers, tensors
+from dubito.engine.stacking.kernels import Kernel, Site, fold, unfold
+from dubito.engine.stacking.trace import Op, Trace, Unstackable, Value, found
+
+_RULES = {**tensors.RULES, **layers.RULES}
+
+# No batched form exists, so these calls alone run member by member.
+_ONE_BY_ONE = frozenset(
+    "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell embedding_bag "
+    "multi_head_attention_forward scaled_dot_product_attention".split()
+)
+_NEEDS_STRIDES = frozenset({"as_strided", "as_strided_", "set_", "resize_"})
+
+
+class _Step(NamedTuple):
+    run: Callable[..., Any]
+    inputs: list[int]
+    results: list[int]
+    spent: list[int]
+
+
+class Program:
+    """Maps stacked inputs to stacked outputs, for batches of the traced shape."""
+
+    def __init__(
+        self,
+        traces: Sequence[Trace],
+        state: Mapping[str, Tensor],
+        generators: Sequence[torch.Generator],
+    ) -> None:
+        """`traces` has each member's trace, or only the first if that read no constants."""
+        trace = traces[0]
+        self._members, self._copies_input = len(generators), trace.writes_input
+        self._start: list[Any] = [None] * trace.slots
+        for slot, name in trace.state.items():
+            self._start[slot] = state[name]
+        for slot in trace.constants:
+            self._start[slot] = torch.stack([each.constants[slot] for each in traces])
+        self._steps: list[_Step] = []
+        self._folded: set[int] = set()
+        for op in trace.ops:
+            self._add(op, _kernel(Site(op, generators, self._folded)))
+        self._output = self._slot(trace.output, folded=False)
+        # Letting go of each tensor after its last use keeps prediction's memory flat.
+        needed = {self._output}
+        for step in reversed(self._steps):
+            step.spent.extend({*step.inputs, *step.results} - needed)
+            needed.update(step.inputs)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        values = self._start.copy()
+        values[0] = x.clone() if self._copies_input else x
+        for run, inputs, results, spent in self._steps:
+            result = run(*[values[slot] for slot in inputs])
+            if isinstance(result, Tensor):
+                values[results[0]] = result
+            else:
+                for slot, part in zip(results, found(result, Tensor), strict=True):
+                    values[slot] = part
+            for slot in spent:
+                values[slot] = None
+        return values[self._output]
+
+    def _add(self, op: Op, kernel: Kernel) -> None:
+        inputs = [self._slot(value, folded=True) for value in kernel.folded]
+        inputs += [self._slot(value, folded=False) for value in kernel.stacked]
+        results = [value.slot for value in op.results]
+        self._steps.append(_Step(kernel.run, inputs, results, []))
+        if kernel.folded:
+            self._folded.update(results)
+
+    def _slot(self, value: Value, folded: bool) -> int:
+        """A slot with the value in that layout. It is converted at each use: it may be written."""
+        if (value.slot in self._folded) == folded:
+            return value.slot
+        convert = fold if folded else partial(unfold, members=self._members)
+        self._start.append(None)
+        self._steps.append(_Step(convert, [value.slot], [len(self._start) - 1], []))
+        return len(self._start) - 1
+
+
+def _kernel(site: Site) -> Kernel:
+    op = site.op
+    if op.name in _NEEDS_STRIDES:
+        raise Unstackable(f"{op.name} depends on the layout in memory")
+    rule = _RULES.get(op.name)
+    if rule and (kernel := rule(site)):
+        return kernel
+    if op.random or op.name in _ONE_BY_ONE or not op.inputs:
+        return Kernel(partial(_one_by_one, op, site.generators), op.inputs)
+    return Kernel(partial(_mapped, op.name, torch.vmap(partial(_listed, op))), op.inputs)
+
+
+def _listed(op: Op, *tensors: Tensor) -> list[Tensor]:
+    return found(op.call(*tensors), Tensor)
+
+
+def _mapped(name: str, mapped: Callable[..., Any], *tensors: Tensor) -> Any:
+    try:
+        return mapped(*tensors)
+    except RuntimeError as error:
+        raise Unstackable(f"{name} has no batched form here") from error
+
+
+def _one_by_one(op: Op, generators: Sequence[torch.Generator], *tensors: Tensor) -> list[Tensor]:
+    results = []
+    for member, generator in enumerate(generators):
+        with drawing_from(generator):
+            results.append(_listed(op, *(tensor[member] for tensor in tensors)))
+    return [torch.stack(parts) for parts in zip(*results, strict=True)]

@@ -1,0 +1,142 @@
+"""Several modules of one architecture, run as one."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dubito.engine.devices import drawing_from
+from dubito.engine.runner import Leaf, Read, is_frozen, tensors_of
+from dubito.engine.stacking.program import Program
+from dubito.engine.stacking.trace import Trace, Unstackable, trace
+
+
+class Stack:
+    """A runner whose tensors have a leading axis for the members.
+
+    The modules' own parameters and buffers become views of those tensors, so each module stays
+    a true, current copy of its member. `survey` must have passed for these modules.
+    """
+
+    def __init__(
+        self,
+        modules: Sequence[nn.Module],
+        read: Read,
+        generators: Sequence[torch.Generator],
+        surveyed: Sequence[Trace],
+    ) -> None:
+        self.modules, self.read, self.generators = modules, read, generators
+        self.members = len(modules)
+        self.state = _stack_state(modules, surveyed)
+        for member, module in enumerate(modules):
+            for name, tensor in tensors_of(module).items():
+                tensor.data = self.state[name].data[member]
+        self.leaves = [
+            Leaf(name, tensor, range(self.members), stacked=True)
+            for name, tensor in self.state.items()
+            if tensor.requires_grad
+        ]
+        self._proven = {op.name for each in surveyed for op in each.ops}
+        self._programs: dict[tuple[object, ...], Callable[[Tensor], Tensor]] = {}
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor:
+        key = (x.shape, training, torch.is_grad_enabled())
+        if key not in self._programs:
+            if len(self._programs) >= 64:
+                self._programs.clear()
+            self._programs[key] = self._compile(x, training)
+        return self._programs[key](x)
+
+    def _compile(self, x: Tensor, training: bool) -> Callable[[Tensor], Tensor]:
+        """A forward may depend on the batch's shape, so each shape is traced anew."""
+
+        def record(member: int) -> Trace:
+            module = self.modules[member].train(training)
+            return trace(module, self.read, x[member], self.generators[member])
+
+        try:
+            traces = [record(0)]
+            if traces[0].constants:
+                traces += map(record, range(1, self.members))
+            if all(op.name in self._proven for op in traces[0].ops):
+                return Program(traces, self.state, self.generators)
+        except Unstackable:
+            pass
+        return lambda x: self._one_by_one(x, training)
+
+    def _one_by_one(self, x: Tensor, training: bool) -> Tensor:
+        """For the rare shape on which the forward does something that the survey did not see."""
+        outputs = []
+        for member, module in enumerate(self.modules):
+            state = {name: tensor[member] for name, tensor in self.state.items()}
+            state |= {name: buffer.clone() for name, buffer in module.named_buffers()}
+            with drawing_from(self.generators[member]):
+                module.train(training)
+                returned = torch.func.functional_call(module, state, x[member].clone())
+            for name, buffer in module.named_buffers():
+                buffer.data.copy_(state[name])
+            outputs.append(self.read(returned))
+        return torch.stack(outputs)
+
+
+def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) -> Trace:
+    """Show on a few rows that the stack gives what the modules give, or raise `Unstackable`."""
+    shapes = [
+        {name: (t.shape, t.dtype, t.requires_grad) for name, t in tensors_of(module).items()}
+        for module in modules
+    ]
+    generators = [torch.Generator(x.device).manual_seed(seed) for seed in range(len(modules))]
+    with torch.set_grad_enabled(training):
+        pairs = zip(modules, generators, strict=True)
+        traces = [trace(module.train(training), read, x, dice) for module, dice in pairs]
+        first = traces[0]
+        if any(shape != shapes[0] for shape in shapes) or any(
+            (each.ops, each.state) != (first.ops, first.state) for each in traces
+        ):
+            raise Unstackable("its members differ in more than their weights")
+        try:
+            with warnings.catch_warnings():
+                # vmap warns where it loops inside, which is still right.
+                warnings.filterwarnings("ignore", ".*batching rule")
+                program = Program(traces, _stack_state(modules, traces[:1]), generators)
+                outputs = program(x.expand(len(modules), *x.shape)).detach()
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise Unstackable(f"its batched form fails ({error})") from error
+    expected = torch.stack([each.result for each in traces])
+    # A GPU's convolutions round to TensorFloat-32 by default.
+    slack = (1e-3 if x.device.type == "cpu" else 2e-2) * float(expected.abs().max())
+    alike = (outputs.shape, outputs.dtype) == (expected.shape, expected.dtype)
+    if not (alike and torch.allclose(outputs, expected, rtol=0, atol=slack)):
+        raise Unstackable("its batched form gives other results")
+    return first
+
+
+def _stack_state(modules: Sequence[nn.Module], traces: Sequence[Trace]) -> dict[str, Tensor]:
+    states = [tensors_of(module) for module in modules]
+    transposed = _linear_weights(traces[0])
+    stacked = {}
+    for name, first in states[0].items():
+        each = [state[name].detach() for state in states]
+        if is_frozen(first) and all(torch.equal(first, other) for other in each):
+            tensor = each[0].expand(len(each), *first.shape)
+        elif name in transposed:
+            tensor = torch.stack([weight.mT for weight in each]).contiguous().mT
+        else:
+            tensor = torch.stack(each).contiguous()
+        stacked[name] = tensor.requires_grad_(first.requires_grad)
+    return stacked
+
+
+def _linear_weights(trace: Trace) -> set[str]:
+    """Weights to lay out as (inputs, outputs), which is how `bmm` gives their gradient.
+
+    A narrow layer multiplies faster as it is, and transposing its small gradient costs little.
+    """
+    linear: set[str] = set()
+    other: set[str] = set()
+    for op in trace.ops:
+        for place, value in enumerate(op.inputs):
+            suits = (op.name, place, len(value.shape)) == ("linear", 1, 2) and value.shape[0] > 16
+            (linear if suits else other).add(trace.state.get(value.slot, ""))
+    return linear - other

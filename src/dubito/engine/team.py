@@ -1,0 +1,102 @@
+"""Members that take their steps together."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dubito.core.plan import Clock, Plan, Step
+from dubito.core.rows import Rows
+from dubito.core.seeds import derive, seeded
+from dubito.engine.member import Member
+from dubito.engine.optimizer import Updater
+from dubito.engine.path import Path
+from dubito.engine.ranks import Ranks
+from dubito.engine.runner import Chain, Runner
+
+
+class Team:
+    """One runner and one optimiser over some members. Their losses add, so none affects another."""
+
+    def __init__(self, members: Sequence[Member], runner: Runner, plan: Plan, ranks: Ranks) -> None:
+        self.members, self.runner, self.plan = members, runner, plan
+        self.device = plan.runtime.device
+        self.updater = Updater(plan.optimizer, runner.leaves, members)
+        self.everyone = partial(ranks.everyone, members=len(plan.seeds))
+        self.row_weights = None
+        if plan.row_weights is not None:
+            self.row_weights = plan.row_weights[[m.index for m in members]].float().to(self.device)
+
+    def train(self, rows: Rows, epoch: int, tick: Callable[[int], None]) -> None:
+        """Take one pass over the rows."""
+        plan, members, device = self.plan, self.members, self.device
+        sizes = plan.batch_sizes(len(rows))
+        # Coupled members must see the same rows.
+        seeds = plan.seeds[:1] if plan.penalty else [member.seed for member in members]
+        batches = rows.batches([derive(seed, "shuffle", epoch) for seed in seeds], sizes)
+        for member in members:
+            member.generator.manual_seed(derive(member.seed, "noise", epoch))
+        # The gradient of each member's mean loss with respect to the loss of one row.
+        shares = {n: torch.full((len(members), n), 1 / n, device=device) for n in set(sizes)}
+        forward = partial(self._forward, training=True)
+        total = torch.zeros(len(members), device=device)
+        with seeded(members[0].seed, "python", epoch):
+            for number, (x, y, index) in enumerate(batches, epoch * len(sizes)):
+                x, y = self._spread(x), self._spread(y)
+                clock = Clock(number, plan.epochs * len(sizes), epoch)
+                step = Step(x, y, forward(x), clock, plan.likelihood, forward, self.everyone)
+                losses = plan.loss(step)
+                if self.row_weights is not None:
+                    losses = losses * self.row_weights.gather(1, self._spread(index))
+                if plan.penalty:
+                    (losses.mean(1).sum() + plan.penalty(step).sum()).backward()
+                else:
+                    losses.backward(shares[y.shape[1]])
+                self.updater.step(plan.schedule(clock.progress))
+                total += losses.detach().sum(1)
+                if number == 0:
+                    for member, loss in zip(members, losses.mean(1).tolist(), strict=True):
+                        member.first_loss = loss
+                for collect in plan.collectors:
+                    for member in members:
+                        if not member.stopped:
+                            collect(member.memory, member.module, clock._replace(step=number + 1))
+                tick(len(members))
+        for member, loss in zip(members, (total / len(rows)).tolist(), strict=True):
+            member.log("loss", loss)
+
+    @torch.no_grad()
+    def validate(self, rows: Rows, chunk: int) -> None:
+        """Score each member on held-out rows."""
+        likelihood, total, votes = self.plan.likelihood, 0.0, []
+        with seeded(self.members[0].seed, "validation"):
+            for x, y in rows.chunks(chunk):
+                outputs = self._forward(self._spread(x[None]), training=False)
+                total += likelihood.nll(outputs, self._spread(y[None])).sum(1)
+                votes.append(likelihood.votes(outputs))
+        losses = (torch.as_tensor(total) / len(rows)).tolist()
+        for member, loss, own in zip(self.members, losses, torch.cat(votes, 1).cpu(), strict=True):
+            member.log("validation_loss", loss)
+            member.votes = own
+
+    def _spread(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.to(self.device)
+        members = len(self.members)
+        return tensor if len(tensor) == members else tensor.expand(members, *tensor.shape[1:])
+
+    def _forward(self, x: Tensor, training: bool) -> Tensor:
+        if not self.plan.runtime.mixed_precision:
+            return self.runner(x, training)
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return self.runner(x, training).float()
+
+
+def form_teams(members: Sequence[Member], path: Path, plan: Plan, ranks: Ranks) -> list[Team]:
+    """A team for each stack, or one team of all if a penalty couples them."""
+    modules, generators = [m.module for m in members], [m.generator for m in members]
+    runners = path.runners(modules, plan.likelihood.read, generators)
+    if plan.penalty and len(runners) > 1:
+        return [Team(members, Chain(runners), plan, ranks)]
+    pairs = zip(path.groups(len(members)), runners, strict=True)
+    return [Team(members[group], runner, plan, ranks) for group, runner in pairs]

@@ -1,0 +1,210 @@
+"""`Classifier` and `Regressor`: the scikit-learn face of dubito."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dubito import methods
+from dubito.core.files import PathLike
+from dubito.core.likelihood import Categorical, Gaussian, Likelihood
+from dubito.core.method import Method
+from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction, join_rows
+from dubito.core.schedules import Schedule
+from dubito.data.sources import Held, Stream, open_source
+from dubito.engine.devices import resolve_device
+from dubito.planning import prepare
+from dubito.store import Model, read_model, write_model
+
+P = TypeVar("P", bound=Prediction)
+
+
+class Estimator(BaseEstimator, Generic[P]):
+    """Neural networks that say how sure they are.
+
+    Parameters
+    ----------
+    net : "auto", "mlp", "lenet5", "resnet20", or a module's class, factory or instance.
+    method : a string such as "ensemble(members=10)", or an object from `dubito.methods`.
+    epochs, batch_size : "auto" sizes them to the data.
+    optimizer : "adam", "adamw" or "sgd", with `lr`, `weight_decay` and, for SGD, `momentum`.
+    schedule : "constant", "cosine", "one-cycle", "step", or a function from the share of the
+        run that is done to a factor on `lr`.
+    clip : the largest gradient norm for each member, or None.
+    validation : the share of rows held out; 0 trains on every row for exactly `epochs`.
+    patience : epochs without a better validation loss before a member stops and keeps its best
+        weights. "auto" is a fifth of the run, and at least 5; None keeps the last weights.
+    pretrained : start every member from `net`'s own weights, to fine-tune them.
+    execution : "auto", "stacked" or "loop".
+    random_state : the seed. None draws a new one.
+    device : "auto", "cpu", "cuda", "cuda:1" or "mps".
+    mixed_precision : train in bfloat16 where that is safe.
+    n_jobs : processes to share the members among; -1 is one a core.
+    checkpoint : a folder. The run is saved there as it goes, and resumes from there.
+    verbose : show a progress bar on standard error.
+
+    Attributes
+    ----------
+    method_ : the method that ran, with "auto" resolved.
+    execution_ : which path ran and why, as "stacked: ..." or "loop: ...".
+    history_ : training curves by name, each (members, epochs).
+    """
+
+    _likelihood: ClassVar[type[Likelihood]]
+
+    def __init__(
+        self,
+        net: Any = "auto",
+        method: str | Method = "auto",
+        *,
+        epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: str = "adam",
+        lr: float = 1e-3,
+        weight_decay: float = 0.0,
+        momentum: float = 0.9,
+        schedule: str | Schedule = "constant",
+        clip: float | None = None,
+        validation: float = 0.1,
+        patience: int | str | None = "auto",
+        pretrained: bool = False,
+        execution: str = "auto",
+        random_state: Any = 0,
+        device: Any = "auto",
+        mixed_precision: bool = False,
+        n_jobs: int | None = 1,
+        checkpoint: PathLike | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.net = net
+        self.method = method
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.schedule = schedule
+        self.clip = clip
+        self.validation = validation
+        self.patience = patience
+        self.pretrained = pretrained
+        self.execution = execution
+        self.random_state = random_state
+        self.device = device
+        self.mixed_precision = mixed_precision
+        self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on an array, tensor or numeric DataFrame with targets `y`, or on a torch Dataset.
+
+        If it fails, the estimator keeps the model that it had.
+        """
+        method = methods.parse(self.method)
+        plan, data, inputs = prepare(self.get_params(deep=False), self._likelihood, X, y)
+        method = method.resolve(plan, data)
+        self._model = Model(inputs, plan.likelihood, str(method), method.fit(plan, data))
+        return self
+
+    def predict_dist(self, X: Any) -> P:
+        """The whole predictive distribution of each row, with its uncertainty."""
+        source = open_source(X)
+        return join_rows(self._predictions(source), source.rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's likeliest class, or its predicted mean."""
+        return np.concatenate([part.point for part in self._predictions(open_source(X))])
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file, atomically. `dubito.load` reads it."""
+        params = self.get_params(deep=False) | {"method": str(self.method)}
+        # Code cannot be stored, and these four belong to the machine and not to the model.
+        local = ("device", "n_jobs", "checkpoint", "verbose")
+        plain = {
+            name: value
+            for name, value in params.items()
+            if name not in local and isinstance(value, str | Real | None)
+        }
+        write_model(path, self._fitted(), plain)
+
+    @property
+    def method_(self) -> str:
+        return self._fitted().method
+
+    @property
+    def execution_(self) -> str:
+        paths = (f"{run.execution}: {run.reason}" for run in self._fitted().fitted.runs())
+        return " / ".join(dict.fromkeys(paths))
+
+    @property
+    def history_(self) -> dict[str, np.ndarray]:
+        curves = next(self._fitted().fitted.runs()).curves
+        return {name: curve.numpy().copy() for name, curve in curves.items()}
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(np.prod(self._fitted().inputs.shape))
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        columns = getattr(self._fitted().inputs, "columns", None)
+        if columns is None:
+            raise AttributeError("The training data had no column names.")
+        return np.array(columns, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self._model
+
+    def _predictions(self, source: Held | Stream) -> Iterator[P]:
+        model, device, start = self._fitted(), resolve_device(self.device), 0
+        for chunk, _ in source.chunks():
+            x = model.inputs.encode(chunk, start, type(self).__name__)
+            yield cast(P, model.fitted.predict(x.to(device)))
+            start += len(x)
+
+
+class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
+    __doc__ = Estimator.__doc__
+    _likelihood = Categorical
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes), in the order of `classes_`."""
+        return np.concatenate([part.probs for part in self._predictions(open_source(X))])
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return cast(Categorical, self._fitted().likelihood).classes
+
+
+class Regressor(RegressorMixin, Estimator[GaussianPrediction]):
+    __doc__ = Estimator.__doc__
+    _likelihood = Gaussian
+
+
+def load(path: PathLike, net: Any = None, *, device: Any = "auto") -> Classifier | Regressor:
+    """Read a model that `save` wrote. No code in the file is run.
+
+    A model of your own module needs that module as `net`: its class, factory or an instance.
+    """
+    model, params = read_model(path, net=net)
+    kind = Classifier if isinstance(model.likelihood, Categorical) else Regressor
+    known = kind().get_params()
+    estimator = kind(**{"net": net} | {k: v for k, v in params.items() if k in known})
+    estimator.device, estimator._model = device, model
+    return estimator

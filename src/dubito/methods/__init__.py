@@ -1,0 +1,39 @@
+"""The methods. Pass one to an estimator as an object, or as a string.
+
+>>> from dubito import methods
+>>> methods.parse("ensemble(single, members=3)")
+Ensemble(base=Single(), members=3)
+"""
+
+from dubito.core import expression
+from dubito.core.method import Method
+from dubito.errors import DubitoError
+from dubito.methods.auto import Auto
+from dubito.methods.ensemble import Ensemble
+from dubito.methods.single import Single
+
+__all__ = ["Auto", "Ensemble", "Single", "names", "parse"]
+
+_LIST: tuple[type[Method], ...] = (
+    Auto,
+    Single,
+    Ensemble,
+)
+
+
+def names() -> list[str]:
+    """The name of every method."""
+    return [method.name for method in _LIST]
+
+
+def parse(method: str | Method) -> Method:
+    """The method that a string describes. The string is parsed, never evaluated."""
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise DubitoError(
+            f"method must be a string such as 'ensemble', or an object such as "
+            f"methods.Ensemble(); got {method!r}."
+        )
+    known = {each.name: each for each in _LIST}
+    return expression.construct(expression.parse(method), "method", known)

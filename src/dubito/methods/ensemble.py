@@ -1,0 +1,37 @@
+"""Deep ensembles.
+
+Members differ in their initial weights and their shuffles. They agree where the data settles the
+answer and differ elsewhere, and the prediction is their mixture: p(y | x) = 1/M · Σ p_m(y | x).
+
+Source: Lakshminarayanan, Pritzel and Blundell 2017.
+"""
+
+from dataclasses import dataclass
+
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.errors import check_count
+from dubito.methods.single import Single
+
+
+@dataclass(frozen=True)
+class Ensemble(Method):
+    """Independent runs of the `base` method, trained together and averaged.
+
+    >>> print(Ensemble(members=10))
+    ensemble(members=10)
+    """
+
+    base: Method = Single()
+    members: int = 5
+
+    name = "ensemble"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("members", self.members)
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        return self.base.fit(plan.spawn(self.members), data)

@@ -1,0 +1,19 @@
+"""One network: the baseline, and the base of every other method."""
+
+from dataclasses import dataclass
+
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.engine.loop import train
+from dubito.engine.networks import Networks
+
+
+@dataclass(frozen=True)
+class Single(Method):
+    """One network, trained plainly. Its epistemic uncertainty is 0."""
+
+    name = "single"
+
+    def fit(self, plan: Plan, data: Data) -> Networks:
+        return train(plan, data)

@@ -1,0 +1,23 @@
+"""Making sure that a metric got the kind of prediction that it scores."""
+
+from typing import Any, TypeVar
+
+from dubito.core.prediction import ClassPrediction, Prediction
+from dubito.errors import DubitoError
+
+P = TypeVar("P", bound=Prediction)
+
+
+def expect(p: Any, kind: type[P]) -> P:
+    """`p`, if it is of that kind and has rows."""
+    if not isinstance(p, Prediction):
+        raise DubitoError(
+            f"A metric takes a Prediction, not a {type(p).__name__}. Say what the numbers are "
+            "with Prediction.from_probs, from_logits or from_gaussians."
+        )
+    if not isinstance(p, kind):
+        task, other = ("classes", "rmse or crps") if kind is ClassPrediction else ("numbers", "ece")
+        raise DubitoError(f"This metric scores predicted {task}. Use nll, or {other}.")
+    if not len(p):
+        raise DubitoError("The prediction has no rows to score. Select at least one.")
+    return p

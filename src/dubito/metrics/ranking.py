@@ -1,0 +1,20 @@
+"""One order over methods, from many scores."""
+
+import pandas as pd
+
+from dubito.errors import DubitoError, listed
+
+_SCORES = ["ece", "nll", "brier"]
+
+
+def mean_rank(results: pd.DataFrame) -> pd.Series:
+    """Each method's mean rank, best (1) first, from a table such as a study's `results.csv`.
+
+    Methods are ranked on their seed-averaged ECE, NLL and Brier score at each shift level.
+    """
+    keys = ["shift", "level", "method"]
+    if missing := [name for name in keys + _SCORES if name not in results]:
+        raise DubitoError(f"The table lacks the column {listed(missing)}. Pass a study's results.")
+    means = results.groupby(keys, dropna=False)[_SCORES].mean().dropna()
+    ranks = means.groupby(level=keys[:2], dropna=False).rank()
+    return ranks.mean(axis=1).groupby(level="method").mean().sort_values().rename("mean_rank")

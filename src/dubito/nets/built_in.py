@@ -1,0 +1,74 @@
+"""Built-in networks by name, sized to the data."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.architecture import Architecture
+from dubito.core.expression import construct, parse, spell
+from dubito.errors import DubitoError
+from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
+
+_FOR_TABLES: dict[str, Callable[..., nn.Module]] = {"mlp": MLP}
+_FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
+    "mlp": ImageMLP,
+    "lenet5": LeNet5,
+    "resnet20": ResNet20,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltIn(Architecture, kind="built-in"):
+    """`net` is a string such as "mlp(hidden=[50])". `mean` and `scale` are an image's channels'.
+
+    Images are standardised inside the network, so shifts and augmentation see plain pixels.
+    """
+
+    net: str
+    shape: tuple[int, ...]
+    outputs: int
+    mean: Tensor | None = None
+    scale: Tensor | None = None
+
+    def create(self) -> nn.Module:
+        call, known = parse(self.net), _FOR_IMAGES if len(self.shape) == 3 else _FOR_TABLES
+        if call.name in _FOR_IMAGES and call.name not in known:
+            raise DubitoError(
+                f"{call.name} takes images, but X is a table of {self.shape[0]} columns. "
+                "Reshape X to (rows, channels, height, width), or use net='mlp'."
+            )
+        sized = {name: partial(net, self.shape, self.outputs) for name, net in known.items()}
+        module = construct(call, "network", sized)
+        if self.mean is None or self.scale is None:
+            return module
+        return nn.Sequential(OrderedDict(scaling=_Standardise(self.mean, self.scale), net=module))
+
+    @property
+    def prediction_dtype(self) -> torch.dtype | None:
+        return torch.float64 if len(self.shape) == 1 else None
+
+
+def pick(net: str, shape: tuple[int, ...]) -> str:
+    """The name in standard spelling, with "auto" replaced by a network that suits the shape."""
+    if net != "auto":
+        return spell(parse(net))
+    if len(shape) == 1 or min(shape[1:]) < 8:
+        return "mlp"
+    return "lenet5" if shape[0] == 1 and max(shape[1:]) <= 32 else "resnet20"
+
+
+class _Standardise(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean.float().view(-1, 1, 1).clone())
+        self.register_buffer("scale", scale.float().view(-1, 1, 1).clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.scale

@@ -1,0 +1,115 @@
+"""From an estimator's settings and the user's data to a plan."""
+
+import math
+import os
+import secrets
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dubito.core.architecture import Architecture
+from dubito.core.likelihood import Likelihood
+from dubito.core.plan import Optimizer, Plan, Runtime
+from dubito.core.rows import Data, hold_out
+from dubito.core.schedules import SCHEDULES, Schedule
+from dubito.core.seeds import derive
+from dubito.data import training
+from dubito.data.inputs import Images, Inputs
+from dubito.data.sources import open_source
+from dubito.engine.devices import check_mixed_precision, resolve_device
+from dubito.engine.ranks import launched
+from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.nets.built_in import BuiltIn, pick
+from dubito.nets.own import Own
+
+Params = dict[str, Any]
+
+
+def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Plan, Data, Inputs]:
+    """Check the settings, read the data, and fill in whatever was left as "auto"."""
+    optimizer = Optimizer(
+        params["optimizer"], *(params[name] for name in ("lr", "weight_decay", "momentum", "clip"))
+    )
+    runtime, schedule, own = _runtime(params), _schedule(params["schedule"]), _own(params)
+    check_number("validation", params["validation"], 0, 1)
+    seed = _seed(params)
+
+    source = open_source(X)
+    inputs, targets = training.scan(source, y, own.input_dtype if own else None)
+    likelihood = kind.of(targets)
+    if params["pretrained"]:
+        likelihood = likelihood.unscaled()
+    rows = training.encode(source, inputs, likelihood, targets)
+    data = hold_out(rows, likelihood.strata(rows.y), params["validation"], derive(seed, "split"))
+
+    architecture: Architecture
+    if own:
+        architecture = own.sized_for(torch.zeros_like(data.train.head(2)))
+    else:
+        scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
+        net = pick(params["net"], inputs.shape)
+        architecture = BuiltIn(net, inputs.shape, likelihood.width, *scaling)
+    batch_size, epochs, patience = _length(params, len(data.train))
+    plan = Plan(architecture, likelihood, (seed,), epochs, batch_size, optimizer, schedule)
+    return replace(plan, patience=patience, runtime=runtime), data, inputs
+
+
+def _length(params: Params, rows: int) -> tuple[int, int, int | None]:
+    """Batch size, epochs and patience. "auto" aims at 3,000 steps, eight or more an epoch."""
+    batch_size, epochs, patience = params["batch_size"], params["epochs"], params["patience"]
+    if batch_size == "auto":
+        batch_size = 2 ** int(math.log2(min(max(rows / 8, 16), 128)))
+    check_count("batch_size", batch_size)
+    if epochs == "auto":
+        epochs = min(max(math.ceil(3000 / math.ceil(rows / batch_size)), 20), 200)
+    check_count("epochs", epochs)
+    return int(batch_size), int(epochs), max(5, epochs // 5) if patience == "auto" else patience
+
+
+def _own(params: Params) -> Own | None:
+    check_flag("pretrained", params["pretrained"])
+    if not isinstance(params["net"], str):
+        return Own.of(params["net"], bool(params["pretrained"]))
+    if params["pretrained"]:
+        raise DubitoError("pretrained=True needs weights to start from. Pass your module as net=.")
+    return None
+
+
+def _schedule(schedule: Any) -> Schedule:
+    if callable(schedule):
+        check_number("schedule(0)", schedule(0.0))
+        return schedule
+    check_choice("schedule", schedule, SCHEDULES)
+    return SCHEDULES[schedule]
+
+
+def _runtime(params: Params) -> Runtime:
+    device, n_jobs, checkpoint = resolve_device(params["device"]), params["n_jobs"], None
+    if params["mixed_precision"]:
+        check_mixed_precision(device)
+    if params["checkpoint"] is not None:
+        if not isinstance(params["checkpoint"], str | os.PathLike):
+            raise DubitoError(f"checkpoint must be a folder's path; got {params['checkpoint']!r}.")
+        checkpoint = Path(params["checkpoint"]).expanduser()
+    n_jobs = {None: 1, -1: torch.get_num_threads()}.get(n_jobs, n_jobs)
+    mixed, verbose = params["mixed_precision"], bool(params["verbose"])
+    return Runtime(params["execution"], device, mixed, n_jobs, verbose, checkpoint)
+
+
+def _seed(params: Params) -> int:
+    state = params["random_state"]
+    if state is None:
+        if params["checkpoint"] is not None:
+            raise DubitoError("A run without a seed cannot be resumed. Set random_state.")
+        with closing(launched()) as ranks:
+            return ranks.exchange(secrets.randbits(63))[0]
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**31 - 1))
+    if isinstance(state, np.random.Generator):
+        return int(state.integers(2**31 - 1))
+    check_count("random_state", state, 0)
+    return int(state)

@@ -1,0 +1,53 @@
+"""The interface of a shift."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dubito.core.expression import Named
+from dubito.data.images import as_images
+from dubito.errors import DubitoError, check_number
+
+
+@dataclass(frozen=True)
+class Shift(Named, ABC):
+    """A change to images, at rising `levels`. Subclass it, with a `name`, for one of your own."""
+
+    levels: Sequence[float] | None = None
+    """None is the shift's usual levels."""
+
+    unit: ClassVar[str] = "level"
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            levels = np.atleast_1d(np.array(self.levels, dtype=object)).tolist()
+            if not levels:
+                raise DubitoError(f"{self.name} has no levels. Give some, or leave levels out.")
+            for level in levels:
+                self.check_level(level)
+            object.__setattr__(self, "levels", tuple(sorted(set(levels))))
+
+    def levels_for(self, shape: tuple[int, ...]) -> Sequence[float]:
+        """The levels to score for images of this (channels, height, width)."""
+        return self.levels or self.usual_levels(shape)
+
+    def apply(self, images: Any, level: float, seed: int = 0) -> np.ndarray:
+        """The shifted images, as floats (rows, channels, height, width)."""
+        self.check_level(level)
+        return self.transform(as_images(images), level, np.random.default_rng(seed))
+
+    def check_level(self, level: Any) -> None:
+        """Refuse a level that this shift does not have."""
+        check_number(f"A level of {self.name}", level, -math.inf)
+
+    def usual_levels(self, shape: tuple[int, ...]) -> Sequence[float]:
+        """The levels to use where none are given."""
+        return range(1, 6)
+
+    @abstractmethod
+    def transform(self, images: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
+        """Shift float images, leaving the given array as it is."""

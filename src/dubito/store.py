@@ -1,0 +1,40 @@
+"""The model file. `docs/formats.md` describes it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dubito
+from dubito.core import archive
+from dubito.core.files import PathLike
+from dubito.core.fitted import Fitted
+from dubito.core.likelihood import Likelihood
+from dubito.core.records import Record
+from dubito.data.inputs import Inputs
+from dubito.errors import DubitoError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Record, kind="model"):
+    """Everything that `fit` learns."""
+
+    inputs: Inputs
+    likelihood: Likelihood
+    method: str
+    """With every automatic choice made."""
+    fitted: Fitted
+
+
+def write_model(path: PathLike, model: Model, params: dict[str, Any]) -> None:
+    """Store a model with its estimator's settings."""
+    content = {"dubito": dubito.__version__, "params": params, "model": model}
+    archive.write(path, "model", FORMAT, content)
+
+
+def read_model(path: PathLike, **supplied: Any) -> tuple[Model, dict[str, Any]]:
+    """The reverse of `write_model`. `supplied` is the user's code, which no file holds."""
+    match archive.read(path, "model", FORMAT, supplied):
+        case {"model": Model() as model, "params": dict(params)}:
+            return model, params
+    raise DubitoError(f"{path} holds no model. Give the path of a model that dubito saved.")
