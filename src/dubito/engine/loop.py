@@ -82,7 +82,7 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
         plan.seeds,
         share_equal(weights),
         Run(path.name, reason, _table(curves)),
-        stackable=bool(path.traces),
+        stackable=path.known is not None,
         collected=share_equal(memories),
     )
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from dubito.core.seeds import seeded
 from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Plain, Read, Runner
-from dubito.engine.stacking.stack import Stack, survey
-from dubito.engine.stacking.trace import Trace, Unstackable, unchanged
+from dubito.engine.stacking.stack import Known, Stack, survey
+from dubito.engine.stacking.trace import Unstackable, unchanged
 from dubito.errors import DubitoError
 
 SAMPLE_ROWS = 8
@@ -33,8 +33,8 @@ class Path:
     """The most members in one stack."""
     chunk: int = 256
     """Rows to predict at a time."""
-    traces: tuple[Trace, ...] = ()
-    """Empty where the modules themselves are called."""
+    known: Known | None = None
+    """None where the modules themselves are called."""
 
     def groups(self, members: int) -> list[slice]:
         """The members, split into stacks of even size."""
@@ -45,10 +45,10 @@ class Path:
         self, modules: Sequence[nn.Module], read: Read, generators: Sequence[torch.Generator]
     ) -> list[Runner]:
         """One runner for each of the `groups`."""
-        if not self.traces:
+        if self.known is None:
             return [Plain(m, read, g) for m, g in zip(modules, generators, strict=True)]
         groups = self.groups(len(modules))
-        return [Stack(modules[group], read, generators[group], self.traces) for group in groups]
+        return [Stack(modules[group], read, generators[group], self.known) for group in groups]
 
 
 def choose_path(
@@ -92,7 +92,8 @@ def choose_path(
     else:
         name, reason = "loop", "activations this large run faster one member at a time"
     chunk = min(max(int(budget / 2 / (row_bytes * group)), 8), 4096)
-    return Path(name, reason, group, 2 ** int(math.log2(chunk)), traces)
+    known = Known({op.name for trace in traces for op in trace.ops})
+    return Path(name, reason, group, 2 ** int(math.log2(chunk)), known)
 
 
 @contextmanager

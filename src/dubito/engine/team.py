@@ -37,8 +37,6 @@ class Team:
         batches = rows.batches([derive(seed, "shuffle", epoch) for seed in seeds], sizes)
         for member in members:
             member.generator.manual_seed(derive(member.seed, "noise", epoch))
-        # The gradient of each member's mean loss with respect to the loss of one row.
-        shares = {n: torch.full((len(members), n), 1 / n, device=device) for n in set(sizes)}
         forward = partial(self._forward, training=True)
         total = torch.zeros(len(members), device=device)
         with seeded(members[0].seed, "python", epoch):
@@ -49,10 +47,10 @@ class Team:
                 losses = plan.loss(step)
                 if self.row_weights is not None:
                     losses = losses * self.row_weights.gather(1, self._spread(index))
+                objective = losses.sum() / y.shape[1]
                 if plan.penalty:
-                    (losses.mean(1).sum() + plan.penalty(step).sum()).backward()
-                else:
-                    losses.backward(shares[y.shape[1]])
+                    objective = objective + plan.penalty(step).sum()
+                objective.backward()
                 self.updater.step(plan.schedule(clock.progress))
                 total += losses.detach().sum(1)
                 if number == 0:

@@ -58,7 +58,10 @@ def fold(x: Tensor) -> Tensor:
 
 def unfold(x: Tensor, members: int) -> Tensor:
     """From folded to stacked, always as a view."""
-    return x.unflatten(1, (members, -1)).transpose(0, 1)
+    if x.ndim != 4:
+        return x.unflatten(1, (members, -1)).transpose(0, 1)
+    # By way of the channels-last order, so that the gradient comes back in that layout too.
+    return x.permute(0, 2, 3, 1).unflatten(3, (members, -1)).permute(3, 0, 4, 1, 2)
 
 
 def present(*values: Value | None) -> list[Value]:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.engine.stacking import products
 from dubito.engine.stacking.kernels import Kernel, Rule, Site, present
-from dubito.engine.stacking.products import batched_linear
 from dubito.engine.stacking.tensors import pointwise
 from dubito.engine.stacking.trace import Unstackable
 
@@ -15,12 +15,11 @@ def linear(site: Site) -> Kernel | None:
     if len(weight.shape) != 2 or (bias and bias.shape != weight.shape[:1]):
         return None
     members, (outputs, inputs) = site.members, weight.shape
-    product = batched_linear(x.shape, outputs, x.dtype, site.generators[0].device)
     if len(x.shape) == 2:
-        return Kernel(product, present(x, weight, bias))
+        return Kernel(products.linear, present(x, weight, bias))
     shape = (members, *x.shape[:-1], outputs)
     return Kernel(
-        lambda x, *weights: product(x.reshape(members, -1, inputs), *weights).view(shape),
+        lambda x, *weights: products.linear(x.reshape(members, -1, inputs), *weights).view(shape),
         present(x, weight, bias),
     )
 

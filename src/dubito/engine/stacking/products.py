@@ -1,18 +1,68 @@
-"""The matrix products of a stacked linear layer."""
+"""The matrix products of a stacked linear layer, each through the quickest route for its size."""
 
-from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+# Below this many inputs, the Python of a custom backward costs more than its layouts save.
+_FEW_INPUTS = 64
+# Multiplications in one member's product, above which a call for each member pays for itself.
+_LARGE_PRODUCT = 4_000_000
 
-def batched_linear(
-    shape: tuple[int, ...], outputs: int, dtype: torch.dtype, device: torch.device
-) -> Callable[..., Tensor]:
-    return _batched
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(members, rows, inputs) through weights (members, outputs, inputs)."""
+    if x.shape[2] >= _FEW_INPUTS and x.is_cpu and not torch.is_autocast_enabled("cpu"):
+        return _Linear.apply(x, weight, bias)
+    return _batched(x, weight, bias)
 
 
-def _batched(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+class _Linear(torch.autograd.Function):
+    """Gives the weights' gradient in their own layout; autograd's is transposed, then copied."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), grad, needs = ctx.saved_tensors, grads[0].contiguous(), ctx.needs_input_grad
+        return (
+            _product(grad, weight.mT) if needs[0] else None,
+            _product(grad.mT, x.mT) if needs[1] else None,
+            grad.sum(1) if needs[2] else None,
+        )
+
+
+def _batched(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return torch.bmm(x, weight.mT)
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    large = x.shape[1] * x.shape[2] * weight.shape[1] >= _LARGE_PRODUCT
+    # oneDNN's call has no gradient, which a second derivative would need.
+    if large and x.dtype == torch.float32 and not torch.is_grad_enabled() and _prefer_onednn():
+        product = torch.ops.mkldnn._linear_pointwise.default
+        biases = [None] * len(x) if bias is None else bias
+        members = zip(x, weight, biases, strict=True)
+        return torch.stack([product(*member, "none", [], "") for member in members])
+    return _batched(x, weight, bias)
+
+
+@cache
+def _prefer_onednn() -> bool:
+    """MKL leaves AVX-512 unused on AMD processors, where oneDNN multiplies twice as fast."""
+    info = Path("/proc/cpuinfo")
+    return (
+        torch.backends.mkl.is_available()
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and info.exists()
+        and "AuthenticAMD" in info.read_text()
+    )

@@ -1,6 +1,8 @@
 """A trace, rewritten to run all members at once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +22,11 @@ _ONE_BY_ONE = frozenset(
     "multi_head_attention_forward scaled_dot_product_attention".split()
 )
 _NEEDS_STRIDES = frozenset({"as_strided", "as_strided_", "set_", "resize_"})
+
+
+# Activations whose gradient needs only their result, and calls whose gradient does not need theirs.
+_IN_PLACE = {"relu": torch.relu_, "tanh": torch.tanh_, "sigmoid": torch.sigmoid_}
+_FRESH = frozenset({"linear", "conv1d", "conv2d", "conv3d", "batch_norm", "add"})
 
 
 class _Step(NamedTuple):
@@ -48,7 +55,7 @@ class Program:
             self._start[slot] = torch.stack([each.constants[slot] for each in traces])
         self._steps: list[_Step] = []
         self._folded: set[int] = set()
-        for op in trace.ops:
+        for op in _reusing_memory(trace):
             self._add(op, _kernel(Site(op, generators, self._folded)))
         self._output = self._slot(trace.output, folded=False)
         # Letting go of each tensor after its last use keeps prediction's memory flat.
@@ -87,6 +94,22 @@ class Program:
         self._start.append(None)
         self._steps.append(_Step(convert, [value.slot], [len(self._start) - 1], []))
         return len(self._start) - 1
+
+
+def _reusing_memory(trace: Trace) -> Iterator[Op]:
+    """The ops, with an activation overwriting its input wherever nothing else can see that."""
+    uses = Counter([trace.output.slot, *(value.slot for op in trace.ops for value in op.inputs)])
+    spare: set[int] = set()
+    for op in trace.ops:
+        first = op.inputs[0] if op.inputs else None
+        owned = first and first.slot in spare and uses[first.slot] == 1
+        # A linear layer over sequences returns a view, and autograd copies to write to one.
+        view = op.name == "linear" and len(op.results[0].shape) != 2
+        if (op.name in _FRESH and not view) or (op.name == "add_" and owned):
+            spare.add(op.results[0].slot)
+        if owned and op.name in _IN_PLACE and op.inputs == [replace(op.results[0], slot=first.slot)]:
+            op = replace(op, func=_IN_PLACE[op.name], args=(first,), kwargs={})
+        yield op
 
 
 def _kernel(site: Site) -> Kernel:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,15 @@ from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Leaf, Read, is_frozen, tensors_of
 from dubito.engine.stacking.program import Program
 from dubito.engine.stacking.trace import Trace, Unstackable, trace
+
+
+@dataclass
+class Known:
+    """What the stacks of one architecture share."""
+
+    calls: set[str]
+    """The calls that a survey has shown to stack."""
+    traces: dict[tuple[object, ...], Trace] = field(default_factory=dict)
 
 
 class Stack:
@@ -24,11 +34,11 @@ class Stack:
         modules: Sequence[nn.Module],
         read: Read,
         generators: Sequence[torch.Generator],
-        surveyed: Sequence[Trace],
+        known: Known,
     ) -> None:
         self.modules, self.read, self.generators = modules, read, generators
         self.members = len(modules)
-        self.state = _stack_state(modules, surveyed)
+        self.state = _stack_state(modules)
         for member, module in enumerate(modules):
             for name, tensor in tensors_of(module).items():
                 tensor.data = self.state[name].data[member]
@@ -37,7 +47,7 @@ class Stack:
             for name, tensor in self.state.items()
             if tensor.requires_grad
         ]
-        self._proven = {op.name for each in surveyed for op in each.ops}
+        self._known = known
         self._programs: dict[tuple[object, ...], Callable[[Tensor], Tensor]] = {}
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
@@ -45,6 +55,7 @@ class Stack:
         if key not in self._programs:
             if len(self._programs) >= 64:
                 self._programs.clear()
+                self._known.traces.clear()
             self._programs[key] = self._compile(x, training)
         return self._programs[key](x)
 
@@ -56,10 +67,10 @@ class Stack:
             return trace(module, self.read, x[member], self.generators[member])
 
         try:
-            traces = [record(0)]
-            if traces[0].constants:
-                traces += map(record, range(1, self.members))
-            if all(op.name in self._proven for op in traces[0].ops):
+            known, key = self._known, (x.shape[1:], training, torch.is_grad_enabled())
+            first = known.traces[key] = known.traces.get(key) or record(0)
+            traces = [*map(record, range(self.members))] if first.constants else [first]
+            if all(op.name in known.calls for op in first.ops):
                 return Program(traces, self.state, self.generators)
         except Unstackable:
             pass
@@ -99,7 +110,7 @@ def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) 
             with warnings.catch_warnings():
                 # vmap warns where it loops inside, which is still right.
                 warnings.filterwarnings("ignore", ".*batching rule")
-                program = Program(traces, _stack_state(modules, traces[:1]), generators)
+                program = Program(traces, _stack_state(modules), generators)
                 outputs = program(x.expand(len(modules), *x.shape)).detach()
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise Unstackable(f"its batched form fails ({error})") from error
@@ -112,31 +123,14 @@ def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) 
     return first
 
 
-def _stack_state(modules: Sequence[nn.Module], traces: Sequence[Trace]) -> dict[str, Tensor]:
+def _stack_state(modules: Sequence[nn.Module]) -> dict[str, Tensor]:
     states = [tensors_of(module) for module in modules]
-    transposed = _linear_weights(traces[0])
     stacked = {}
     for name, first in states[0].items():
         each = [state[name].detach() for state in states]
         if is_frozen(first) and all(torch.equal(first, other) for other in each):
             tensor = each[0].expand(len(each), *first.shape)
-        elif name in transposed:
-            tensor = torch.stack([weight.mT for weight in each]).contiguous().mT
         else:
             tensor = torch.stack(each).contiguous()
         stacked[name] = tensor.requires_grad_(first.requires_grad)
     return stacked
-
-
-def _linear_weights(trace: Trace) -> set[str]:
-    """Weights to lay out as (inputs, outputs), which is how `bmm` gives their gradient.
-
-    A narrow layer multiplies faster as it is, and transposing its small gradient costs little.
-    """
-    linear: set[str] = set()
-    other: set[str] = set()
-    for op in trace.ops:
-        for place, value in enumerate(op.inputs):
-            suits = (op.name, place, len(value.shape)) == ("linear", 1, 2) and value.shape[0] > 16
-            (linear if suits else other).add(trace.state.get(value.slot, ""))
-    return linear - other
