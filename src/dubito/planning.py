@@ -4,7 +4,6 @@ import math
 import os
 import secrets
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from dubito.data.sources import open_source
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.ranks import launched
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
-from dubito.nets.built_in import BuiltIn, pick
+from dubito.nets.built_in import BuiltIn, check_name, pick
 from dubito.nets.own import Own
 
 Params = dict[str, Any]
@@ -31,11 +30,8 @@ Params = dict[str, Any]
 
 def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Plan, Data, Inputs]:
     """Check the settings, read the data, and fill in whatever was left as "auto"."""
-    optimizer = Optimizer(
-        params["optimizer"], *(params[name] for name in ("lr", "weight_decay", "momentum", "clip"))
-    )
-    runtime, schedule, own = _runtime(params), _schedule(params["schedule"]), _own(params)
-    check_number("validation", params["validation"], 0, 1)
+    check_settings(params)
+    own = _own(params)
     seed = _seed(params)
 
     source = open_source(X)
@@ -54,8 +50,36 @@ def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Pla
         net = pick(params["net"], inputs.shape)
         architecture = BuiltIn(net, inputs.shape, likelihood.width, *scaling)
     batch_size, epochs, patience = _length(params, len(data.train))
-    plan = Plan(architecture, likelihood, (seed,), epochs, batch_size, optimizer, schedule)
-    return replace(plan, patience=patience, runtime=runtime), data, inputs
+    plan = Plan(
+        architecture,
+        likelihood,
+        (seed,),
+        epochs,
+        batch_size,
+        _optimizer(params),
+        _schedule(params["schedule"]),
+        patience,
+        runtime=_runtime(params),
+    )
+    return plan, data, inputs
+
+
+def check_settings(params: Params) -> None:
+    """Refuse what is wrong whatever the data, before any is read."""
+    _optimizer(params)
+    _schedule(params["schedule"])
+    _runtime(params)
+    check_number("validation", params["validation"], 0, 1)
+    for name in ("epochs", "batch_size", "patience"):
+        if params[name] != "auto" and (name, params[name]) != ("patience", None):
+            check_count(name, params[name])
+    if isinstance(params["net"], str):
+        check_name(params["net"])
+
+
+def _optimizer(params: Params) -> Optimizer:
+    names = ("optimizer", "lr", "weight_decay", "momentum", "clip")
+    return Optimizer(*(params[name] for name in names))
 
 
 def _length(params: Params, rows: int) -> tuple[int, int, int | None]:
@@ -63,10 +87,8 @@ def _length(params: Params, rows: int) -> tuple[int, int, int | None]:
     batch_size, epochs, patience = params["batch_size"], params["epochs"], params["patience"]
     if batch_size == "auto":
         batch_size = 2 ** int(math.log2(min(max(rows / 8, 16), 128)))
-    check_count("batch_size", batch_size)
     if epochs == "auto":
         epochs = min(max(math.ceil(3000 / math.ceil(rows / batch_size)), 20), 200)
-    check_count("epochs", epochs)
     return int(batch_size), int(epochs), max(5, epochs // 5) if patience == "auto" else patience
 
 
@@ -95,7 +117,7 @@ def _runtime(params: Params) -> Runtime:
         if not isinstance(params["checkpoint"], str | os.PathLike):
             raise DubitoError(f"checkpoint must be a folder's path; got {params['checkpoint']!r}.")
         checkpoint = Path(params["checkpoint"]).expanduser()
-    n_jobs = {None: 1, -1: torch.get_num_threads()}.get(n_jobs, n_jobs)
+    n_jobs = 1 if n_jobs is None else torch.get_num_threads() if n_jobs == -1 else n_jobs
     mixed, verbose = params["mixed_precision"], bool(params["verbose"])
     return Runtime(params["execution"], device, mixed, n_jobs, verbose, checkpoint)
 

@@ -120,12 +120,6 @@ class Plan:
     collectors: tuple[Collector, ...] = ()
     runtime: Runtime = field(default_factory=Runtime)
 
-    def __post_init__(self) -> None:
-        check_count("epochs", self.epochs)
-        check_count("batch_size", self.batch_size)
-        if self.patience is not None:
-            check_count("patience", self.patience)
-
     def spawn(self, members: int) -> Plan:
         """The plan with each of its members replaced by that many new ones."""
         seeds = tuple(derive(seed, "member", i) for seed in self.seeds for i in range(members))

@@ -67,13 +67,13 @@ def choose_path(
         try:
             modes = (True, False) if training else (False,)
             traces = tuple(survey(modules, read, sample, mode) for mode in modes)
-        except Unstackable as reason:
+        except Unstackable as refusal:
             if execution == "stacked":
                 raise DubitoError(
-                    f"The network cannot be stacked: {reason}. "
+                    f"The network cannot be stacked: {refusal}. "
                     "Use execution='auto' to train its members through the loop."
-                ) from reason
-            return Path("loop", str(reason))
+                ) from refusal
+            return Path("loop", str(refusal))
     sizes = [
         math.prod(value.shape) * value.dtype.itemsize
         for op in traces[0].ops

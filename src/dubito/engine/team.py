@@ -67,13 +67,14 @@ class Team:
     @torch.no_grad()
     def validate(self, rows: Rows, chunk: int) -> None:
         """Score each member on held-out rows."""
-        likelihood, total, votes = self.plan.likelihood, 0.0, []
+        likelihood, votes = self.plan.likelihood, []
+        total = torch.zeros(len(self.members), device=self.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y in rows.chunks(chunk):
                 outputs = self._forward(self._spread(x[None]), training=False)
                 total += likelihood.nll(outputs, self._spread(y[None])).sum(1)
                 votes.append(likelihood.votes(outputs))
-        losses = (torch.as_tensor(total) / len(rows)).tolist()
+        losses = (total / len(rows)).tolist()
         for member, loss, own in zip(self.members, losses, torch.cat(votes, 1).cpu(), strict=True):
             member.log("validation_loss", loss)
             member.votes = own

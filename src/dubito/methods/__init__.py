@@ -5,6 +5,9 @@
 Ensemble(base=Single(), members=3)
 """
 
+from dataclasses import fields
+from inspect import getdoc
+
 from dubito.core import expression
 from dubito.core.method import Method
 from dubito.errors import DubitoError
@@ -24,6 +27,16 @@ _LIST: tuple[type[Method], ...] = (
 def names() -> list[str]:
     """The name of every method."""
     return [method.name for method in _LIST]
+
+
+def _summaries() -> list[str]:
+    """Each method with its default options, and the first line of its description."""
+    lines = []
+    for method in _LIST:
+        options = {field.name: field.default for field in fields(method)}
+        call = expression.spell(expression.Call(method.name, (), options))
+        lines.append(f"{call}\n    {str(getdoc(method)).splitlines()[0]}")
+    return lines
 
 
 def parse(method: str | Method) -> Method:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
 from dubito.core.expression import construct, parse, spell
-from dubito.errors import DubitoError
+from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
 
 _FOR_TABLES: dict[str, Callable[..., nn.Module]] = {"mlp": MLP}
@@ -50,6 +50,11 @@ class BuiltIn(Architecture, kind="built-in"):
     @property
     def prediction_dtype(self) -> torch.dtype | None:
         return torch.float64 if len(self.shape) == 1 else None
+
+
+def check_name(net: str) -> None:
+    """Refuse a string that names no network."""
+    check_choice("network", parse(net).name, ["auto", *_FOR_IMAGES])
 
 
 def pick(net: str, shape: tuple[int, ...]) -> str:

@@ -43,7 +43,9 @@ class Rotation(Shift):
             cos, sin = math.cos(math.radians(level)), sign * math.sin(math.radians(level))
             matrix = torch.tensor([[[cos, -sin * aspect, 0], [sin / aspect, cos, 0]]]).float()
             grid = F.affine_grid(matrix, [1, *x.shape[1:]], align_corners=False)
-            x = F.grid_sample(x, grid.expand(len(x), -1, -1, -1), self.interpolation, "zeros", False)
+            x = F.grid_sample(
+                x, grid.expand(len(x), -1, -1, -1), self.interpolation, "zeros", False
+            )
             turned[signs == sign] = (x + self.fill).numpy()
         return turned
 

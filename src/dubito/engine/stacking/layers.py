@@ -135,10 +135,12 @@ def dropout(site: Site) -> Kernel | None:
     if site.generators[0].device.type != "cpu":
         return None
     generators = site.generators
+    like = torch.empty_like(torch.empty_strided(x.shape, x.strides))
+    strides = (like.numel(), *like.stride())
 
     def run(x: Tensor) -> Tensor:
-        # The draws that F.dropout makes on a CPU, so that the masks equal the loop's.
-        noise = torch.empty(x.shape, dtype=x.dtype)
+        # The draws that F.dropout makes on a CPU, in its order, so that masks equal the loop's.
+        noise = torch.empty_strided(x.shape, strides, dtype=x.dtype)
         for mask, generator in zip(noise, generators, strict=True):
             mask.bernoulli_(1 - p, generator=generator)
         noise.div_(1 - p)

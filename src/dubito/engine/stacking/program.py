@@ -101,14 +101,19 @@ def _reusing_memory(trace: Trace) -> Iterator[Op]:
     uses = Counter([trace.output.slot, *(value.slot for op in trace.ops for value in op.inputs)])
     spare: set[int] = set()
     for op in trace.ops:
-        first = op.inputs[0] if op.inputs else None
-        owned = first and first.slot in spare and uses[first.slot] == 1
+        first = op.inputs[:1]
+        owned = any(value.slot in spare and uses[value.slot] == 1 for value in first)
         # A linear layer over sequences returns a view, and autograd copies to write to one.
         view = op.name == "linear" and len(op.results[0].shape) != 2
         if (op.name in _FRESH and not view) or (op.name == "add_" and owned):
             spare.add(op.results[0].slot)
-        if owned and op.name in _IN_PLACE and op.inputs == [replace(op.results[0], slot=first.slot)]:
-            op = replace(op, func=_IN_PLACE[op.name], args=(first,), kwargs={})
+        if (
+            owned
+            and op.name in _IN_PLACE
+            and op.inputs == first
+            and first[0].dtype.is_floating_point
+        ):
+            op = replace(op, func=_IN_PLACE[op.name], args=tuple(first), kwargs={})
         yield op
 
 

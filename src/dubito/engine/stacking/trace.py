@@ -31,6 +31,7 @@ class Value:
     slot: int
     shape: tuple[int, ...]
     dtype: torch.dtype
+    strides: tuple[int, ...] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,8 @@ class _Recorder(TorchFunctionMode):
         self.add(x)
 
     def add(self, tensor: Tensor) -> Value:
-        value = Value(self.trace.slots, tuple(tensor.shape), tensor.dtype)
+        strides = tensor.stride() if tensor.layout == torch.strided else ()
+        value = Value(self.trace.slots, tuple(tensor.shape), tensor.dtype, strides)
         self.trace.slots += 1
         self.values[id(tensor)] = value, tensor
         return value
@@ -237,7 +239,7 @@ def _containers(module: nn.Module) -> list[Any]:
 
 def _python_state(module: nn.Module) -> list[Any]:
     """What a replay could not reproduce: attributes by identity, and Python's generators."""
-    state: list[Any] = [random.getstate(), repr(np.random.get_state()[2:])]
+    state: list[Any] = [random.getstate(), swap(np.random.get_state(), np.ndarray, bytes)]
     for part in module.modules():
         state.append([(name, id(value)) for name, value in vars(part).items()])
         for box in _containers(part):

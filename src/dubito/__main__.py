@@ -1,0 +1,6 @@
+"""`python -m dubito`."""
+
+from dubito.cli import main
+
+if __name__ == "__main__":
+    main()

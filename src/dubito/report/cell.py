@@ -1,0 +1,34 @@
+"""What a report is made from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CLEAN, UNKNOWN = "none", "unknown"
+"""The `shift` of the test data as it is, and of inputs that have no right answer."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model on one version of the test data. `detail` holds what the figures need."""
+
+    method: str
+    seed: int
+    shift: str
+    level: float
+    scores: dict[str, float]
+    detail: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What was run, in words for the reader."""
+
+    title: str
+    task: str
+    units: dict[str, str] = field(default_factory=dict)
+    """For each shift, what its levels count."""
+    methods: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each method, facts about how it was trained."""
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """What a reader must know before trusting the figures."""

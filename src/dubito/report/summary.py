@@ -1,0 +1,99 @@
+"""The top of the report: the finding in a sentence, and a table."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from dubito.report import tables
+from dubito.report.cell import CLEAN, UNKNOWN
+from dubito.report.view import NAMES, Condition, View
+
+_HIGHER_IS_BETTER = ("accuracy", "auroc")
+
+
+class Entry(NamedTuple):
+    value: str
+    spread: str
+    best: bool
+
+
+class Column(NamedTuple):
+    group: str
+    name: str
+    entries: list[Entry]
+
+
+def finding(view: View) -> tuple[str, str]:
+    """The main result in a sentence, and one more that makes it concrete."""
+    shifted = tables.shifted(view.frame)
+    where = "Under shift" if len(shifted) else "On the test data"
+    rows = shifted if len(shifted) else view.frame[view.frame["shift"] == CLEAN]
+    nll = rows.groupby("method", sort=False)["nll"].mean()
+    close = (view.featured or [view.clean])[0]
+    if len(nll) == 1:
+        (method,) = view.methods
+        main = f"On clean test data {_honesty(view, view.clean, method)}."
+        if not view.featured:
+            return main, f"Its negative log likelihood is {nll.iloc[0]:.3g}."
+        return main, f"At {close.title}, {_honesty(view, close, method)}."
+    best = nll.idxmin()
+    # The first method of a study is its baseline.
+    other = view.methods[0] if best != view.methods[0] else nll.drop(best).idxmin()
+    main = (
+        f"{where}, {best} gives the best probabilities: its negative log likelihood is "
+        f"{nll[best]:.3g}, against {nll[other]:.3g} for {other}."
+    )
+    if f"{nll[best]:.3g}" == f"{nll[other]:.3g}":
+        main = (
+            f"{where}, {best} and {other} tie, with a negative log likelihood of {nll[best]:.3g}."
+        )
+    place = f"At {close.title}," if view.featured else "There"
+    return main, f"{place} {_honesty(view, close, other)}; {_honesty(view, close, best)}."
+
+
+def _honesty(view: View, condition: Condition, method: str) -> str:
+    scores = view.means(condition).loc[method]
+    if view.classifies:
+        return (
+            f"{method} is {scores['confidence']:.0%} sure on average and right "
+            f"{scores['accuracy']:.0%} of the time"
+        )
+    return (
+        f"{method} has an RMSE of {scores['rmse']:.3g}, and its 90% intervals hold "
+        f"{scores['coverage']:.0%} of the targets"
+    )
+
+
+def columns(view: View) -> list[Column]:
+    """The main scores of each method: mean and standard deviation over the seeds."""
+    frame = view.frame
+    scores = ["accuracy", "nll", "ece"] if view.classifies else ["rmse", "nll", "crps", "coverage"]
+    groups = [
+        ("Clean", frame[frame["shift"] == CLEAN], scores),
+        ("Shifted, mean of all levels", tables.shifted(frame), scores),
+        ("Unknown", frame[frame["shift"] == UNKNOWN], ["auroc"]),
+    ]
+    return [
+        Column(group, NAMES[score], _entries(view, rows, score))
+        for group, rows, names in groups
+        for score in names
+        if len(rows)
+    ]
+
+
+def _entries(view: View, rows: pd.DataFrame, score: str) -> list[Entry]:
+    seeds = rows.groupby(["method", "seed"])[score].mean().groupby("method")
+    means, spreads = seeds.mean()[view.methods], seeds.std()[view.methods]
+    cost = (means - 0.9).abs() if score == "coverage" else means
+    cost = -cost if score in _HIGHER_IS_BETTER else cost
+    form = ".1%" if score in ("accuracy", "coverage") else ".3f"
+    form = ".4g" if score in ("rmse", "crps") else form
+    best = format(means[cost.idxmin()], form) if len(means) > 1 else None
+    return [
+        Entry(
+            f"{mean:{form}}",
+            "" if pd.isna(spread) else f"± {spread:{form}}",
+            f"{mean:{form}}" == best,
+        )
+        for mean, spread in zip(means, spreads, strict=True)
+    ]

@@ -1,0 +1,44 @@
+"""Cells as tables."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from dubito.report.cell import CLEAN, UNKNOWN, Cell
+
+KEYS = ["method", "seed", "shift", "level"]
+
+
+def tidy(cells: Sequence[Cell]) -> pd.DataFrame:
+    """One row for each method, seed, shift and level, and one column for each score."""
+    return pd.DataFrame([{key: getattr(cell, key) for key in KEYS} | cell.scores for cell in cells])
+
+
+def over_seeds(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each score's mean and standard deviation over the seeds."""
+    groups = frame.drop(columns="seed").groupby(["method", "shift", "level"], sort=False)
+    summary = groups.agg(["mean", "std"])
+    summary.columns = [f"{score}_{statistic}" for score, statistic in summary.columns]
+    summary.insert(0, "seeds", groups.size())
+    return summary.reset_index()
+
+
+def shifted(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows for shifted test data."""
+    return frame[~frame["shift"].isin([CLEAN, UNKNOWN])]
+
+
+def featured(frame: pd.DataFrame) -> list[tuple[str, float]]:
+    """One level of each shift to look at closely: a third of the way up, whatever the scores."""
+    levels = shifted(frame).groupby("shift", sort=False)["level"].unique()
+    return [(shift, sorted(each)[(len(each) - 1) // 3]) for shift, each in levels.items()]
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """CSV in which no text can be taken for a spreadsheet formula."""
+
+    def defuse(value: object) -> object:
+        risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+        return f"'{value}" if risky else value
+
+    return frame.map(defuse).to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,1 @@
+"""Scoring models under shift: one at a time, or a grid of methods and seeds."""

@@ -1,0 +1,92 @@
+"""Scoring fitted models."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from dubito.core.arrays import to_column
+from dubito.core.prediction import Prediction
+from dubito.data.sources import Held, open_source
+from dubito.errors import DubitoError
+from dubito.estimators import Estimator
+from dubito.report.cell import Cell, Setting
+from dubito.shifts import Shift, parse
+from dubito.study.results import Results
+from dubito.study.trials import TestData
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    shifts: str | Shift | Sequence[str | Shift] | None = None,
+    ood: Any = None,
+) -> Results:
+    """Score a fitted estimator on test data, as it is and under `shifts`.
+
+    `model` may be a Pipeline that ends in one, or a dict of several by name, to compare them.
+    `ood` holds inputs that have no right answer, such as images of other classes.
+    """
+    models = dict(model) if isinstance(model, Mapping) else {_final(model).method_: model}
+    if len({is_classifier(_final(each)) for each in models.values()}) != 1:
+        raise DubitoError("Give one or more models, all classifiers or all regressors.")
+    test = _read(X)
+    if y is None and test.y is None:
+        raise DubitoError("evaluate needs the true targets. Give y, or a dataset of (x, y) pairs.")
+    given = shifts if isinstance(shifts, list | tuple) else [] if shifts is None else [shifts]
+    data = TestData(
+        test.x,
+        to_column(test.y if y is None else y),
+        [parse(shift) for shift in given],  # type: ignore[arg-type]
+        None if ood is None else _read(ood).x,
+    )
+    trials = list(data.trials())
+    cells: list[Cell] = []
+    for name, each in models.items():
+        state, score = _final(each).random_state, data.scorer(partial(_predict, each))
+        seed = state if isinstance(state, int) else 0
+        cells += [Cell(str(name), seed, t.label, t.level, **score(t)) for t in trials]
+    setting = Setting(
+        "Evaluation",
+        "classification" if is_classifier(next(iter(models.values()))) else "regression",
+        data.units,
+        {str(name): describe(_final(each)) for name, each in models.items()},
+        {"Test rows": f"{len(data.y):,}"}
+        | ({"Shifts": "; ".join(map(str, data.shifts))} if data.shifts else {}),
+    )
+    return Results(tuple(cells), setting)
+
+
+def describe(estimator: Estimator[Any]) -> dict[str, str]:
+    """How a model was trained."""
+    return {"Method": estimator.method_, "Execution": estimator.execution_}
+
+
+def _final(model: Any) -> Estimator[Any]:
+    final = model[-1] if isinstance(model, Pipeline) else model
+    if not isinstance(final, Estimator):
+        raise DubitoError(
+            f"evaluate takes a fitted Classifier or Regressor; got a {type(final).__name__}. For "
+            "another tool's outputs, use Prediction.from_probs with dubito.metrics."
+        )
+    return final
+
+
+def _predict(model: Any, X: Any) -> Prediction:
+    if isinstance(model, Pipeline) and len(model) > 1:
+        X = model[:-1].transform(X)
+    return _final(model).predict_dist(X)
+
+
+def _read(X: Any) -> Held:
+    """Shifts need all of the rows, so a Dataset is read into memory."""
+    source = open_source(X)
+    if isinstance(source, Held):
+        return source
+    inputs, targets = zip(*source.chunks(), strict=True)
+    return Held(np.concatenate(inputs), None if targets[0] is None else np.concatenate(targets))

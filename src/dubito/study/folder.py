@@ -1,0 +1,60 @@
+"""A study's folder. Each result is filed under a hash of everything that it depends on."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dubito.core.files import PathLike, write_atomically
+from dubito.errors import DubitoError
+from dubito.estimators import Estimator, load
+
+FORMAT = 1
+
+
+def key(*parts: Any) -> str:
+    """A file name that changes when any of the parts does."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+class Folder:
+    """Keeps models and scored cells, so that a rerun does only what is missing."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        version = (self.read("study") or {}).get("format")
+        if version is None:
+            self.write("study", {"format": FORMAT})
+        elif version not in range(1, FORMAT + 1):
+            raise DubitoError(
+                f"{path} is a study folder in format {version}, and this dubito reads up to "
+                f"format {FORMAT}. Upgrade dubito, or choose another folder."
+            )
+
+    def read(self, name: str, *needed: str) -> dict[str, Any] | None:
+        """A stored entry, or None if it is missing or damaged, so that it is made again."""
+        try:
+            entry = json.loads((self.path / f"{name}.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        return entry if isinstance(entry, dict) and entry.keys() >= set(needed) else None
+
+    def write(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
+        """Store an entry, and give it back."""
+        write_atomically(self.path / f"{name}.json", json.dumps(entry))
+        return entry
+
+    def model(
+        self, name: str, device: str, train: Callable[[Path], Estimator[Any]]
+    ) -> Estimator[Any]:
+        """The stored model, or else one from `train`, which is given a folder for checkpoints."""
+        file, checkpoints = self.path / f"{name}.dubito", self.path / f"{name}.checkpoints"
+        try:
+            return load(file, device=device)
+        except (FileNotFoundError, DubitoError):
+            estimator = train(checkpoints)
+        estimator.save(file)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        return estimator

@@ -1,0 +1,69 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import dubito
+from dubito.core.likelihood import Categorical, Gaussian
+from dubito.engine.loop import train
+from dubito.planning import prepare
+
+ENV = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+
+
+class Small(nn.Sequential):
+    def __init__(self, outputs=3):
+        super().__init__(
+            nn.Linear(4, 8, bias=False),
+            nn.BatchNorm1d(8),
+            nn.Tanh(),
+            nn.Dropout(0.2),
+            nn.Linear(8, outputs),
+        )
+
+
+def planned(X, y, members=3, **settings):
+    """A plan and its data, as an estimator with these settings would make them."""
+    kind = Gaussian if y.dtype.kind == "f" else Categorical
+    settings = {"epochs": 3, "batch_size": 32, "validation": 0, "device": "cpu", **settings}
+    plan, data, _ = prepare(dubito.Classifier(**settings).get_params(deep=False), kind, X, y)
+    return plan.spawn(members), data
+
+
+def running(plan, **changes):
+    return replace(plan, runtime=replace(plan.runtime, **changes))
+
+
+def assert_same_weights(first, second, tolerance=1e-5):
+    torch.testing.assert_close(first.weights, second.weights, atol=tolerance, rtol=tolerance)
+
+
+def spread_penalty(step):
+    """Pulls each member towards the others, through the others' gradients too."""
+    outputs = step.everyone(step.outputs)
+    return (outputs - outputs.mean(0)).square().mean((1, 2))
+
+
+def three_kinds_of_run(X, y):
+    """The outputs of independent members, of coupled ones, and of fewer members than ranks."""
+    outputs = {}
+    for name, members, penalty in [
+        ("apart", 3, None),
+        ("tied", 3, spread_penalty),
+        ("one", 1, None),
+    ]:
+        plan, data = planned(X, y, members, net=Small, validation=0.2, patience=1, lr=0.05)
+        trained = train(replace(plan, penalty=penalty), data)
+        outputs[name] = trained.outputs(data.train.x).contiguous()
+    return outputs
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENV, timeout=120, **options)
