@@ -202,11 +202,7 @@ def test_an_index_out_of_range_never_reads_another_members_table():
         model.predict(X + 1)
 
 
-@pytest.mark.parametrize("onednn", [False, True])
-def test_a_large_linear_layer_and_its_derivatives(monkeypatch, onednn):
-    if onednn and not torch.backends.mkldnn.is_available():
-        pytest.skip("torch was built without oneDNN")
-    monkeypatch.setattr(products, "_prefer_onednn", lambda: onednn)
+def test_a_large_linear_layer_and_its_derivatives():
     dice = torch.Generator().manual_seed(0)
     shapes = [(2, 128, 200), (2, 160, 200), (2, 160)]
     tensors = [(torch.randn(shape, generator=dice) / 10).requires_grad_() for shape in shapes]
@@ -218,3 +214,4 @@ def test_a_large_linear_layer_and_its_derivatives(monkeypatch, onednn):
 
     expected = derivatives(lambda x, weight, bias: x @ weight.mT + bias[:, None])
     torch.testing.assert_close(derivatives(products.linear), expected, atol=1e-3, rtol=1e-4)
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"

@@ -38,7 +38,7 @@ def test_the_rule_stacks_small_activations_and_loops_large_ones():
     assert Classifier(epochs=1, device="cpu").fit(X, y).execution_.startswith("stacked")
     settings = {"epochs": 1, "batch_size": 128, "validation": 0, "device": "cpu"}
     large = Classifier("resnet20", "ensemble(members=2)", **settings)
-    padded = np.pad(X, [(0, 0), (0, 0), (2, 3), (2, 3)])
+    padded = np.pad(X, [(0, 0), (0, 0), (2, 2), (2, 2)])
     assert large.fit(padded, y).execution_.startswith("loop: activations this large")
 
 

@@ -20,7 +20,7 @@ SAMPLE_ROWS = 8
 
 # The largest activation that a stack may hold. On a CPU a larger one falls out of the cache,
 # and members run faster one at a time; on a GPU it only bounds memory.
-_CPU_BYTES, _GPU_BYTES = 16 * 2**20, 512 * 2**20
+_CPU_BYTES, _GPU_BYTES = 15 * 2**20, 512 * 2**20
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 # Below this many inputs, the Python of a custom backward costs more than its layouts save.
 _FEW_INPUTS = 64
-# Multiplications in one member's product, above which a call for each member pays for itself.
-_LARGE_PRODUCT = 4_000_000
+# Multiplications in one member's product, from which oneDNN's set-up pays for itself.
+_LARGE_PRODUCT = 2**19
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -46,23 +46,33 @@ def _batched(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     large = x.shape[1] * x.shape[2] * weight.shape[1] >= _LARGE_PRODUCT
-    # oneDNN's call has no gradient, which a second derivative would need.
-    if large and x.dtype == torch.float32 and not torch.is_grad_enabled() and _prefer_onednn():
-        product = torch.ops.mkldnn._linear_pointwise.default
-        biases = [None] * len(x) if bias is None else bias
-        members = zip(x, weight, biases, strict=True)
-        return torch.stack([product(*member, "none", [], "") for member in members])
-    return _batched(x, weight, bias)
+    return (_through_onednn if large and _prefer_onednn() else _batched)(x, weight, bias)
+
+
+def _through_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """torch hands float32 products to oneDNN only when it is allowed to round to bfloat16."""
+    setting: Any = torch.backends.mkldnn.matmul
+    if setting.fp32_precision != "none":
+        return _batched(x, weight, bias)
+    setting.fp32_precision = "bf16"
+    try:
+        return _batched(x, weight, bias)
+    finally:
+        setting.fp32_precision = "none"
 
 
 @cache
 def _prefer_onednn() -> bool:
-    """MKL leaves AVX-512 unused on AMD processors, where oneDNN multiplies twice as fast."""
-    info = Path("/proc/cpuinfo")
+    """MKL leaves AVX-512 unused on AMD processors, where oneDNN multiplies twice as fast.
+
+    oneDNN takes up the permission to round only on matrix units that these lack, and the last
+    line makes sure of it: 1 + 2⁻²⁰ survives in float32 alone.
+    """
+    info, x = Path("/proc/cpuinfo"), torch.full((2, 128, 128), 1 + 2**-20, dtype=torch.float32)
     return (
         torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and info.exists()
         and "AuthenticAMD" in info.read_text()
+        and _through_onednn(x, torch.eye(128, dtype=x.dtype).repeat(2, 1, 1), None).equal(x)
     )
