@@ -112,7 +112,7 @@ def measure(contender: str, name: str) -> dict[str, float]:
     start = time.perf_counter()
     predict = fit(case, x, y)
     fitted, peak = time.perf_counter(), peak_mb()
-    new = case.data(case.rows * case.epochs)[0]
+    new = case.data(case.rows * case.epochs * (1 if len(case.shape) > 1 else 4))[0]
     ready = time.perf_counter()
     predict(new)
     return {"fit": fitted - start, "predict": time.perf_counter() - ready, "peak": peak}

@@ -1,9 +1,10 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from support import assert_same_weights, planned, running
+from support import assert_same_weights, planned, running, spread_penalty
 from torch import nn
 from torch.nn import functional as F
 
@@ -158,12 +159,12 @@ LOOPS = {
 }
 
 
-def both_ways(shape, net, **settings):
+def both_ways(shape, net, penalty=None, **settings):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(50, *shape)) if shape else rng.integers(7, size=(50, 5))
     settings = {"optimizer": "sgd", "lr": 0.05, "weight_decay": 0.01, "epochs": 2, **settings}
     plan, data = planned(X, np.arange(50) % 3, net=net, **settings)
-    before = data.train.x.clone()
+    plan, before = replace(plan, penalty=penalty), data.train.x.clone()
     fast, loop = train(plan, data), train(running(plan, execution="loop"), data)
     assert_same_weights(fast, loop)
     torch.testing.assert_close(fast.outputs(data.train.x), loop.outputs(data.train.x))
@@ -174,6 +175,14 @@ def both_ways(shape, net, **settings):
 @pytest.mark.parametrize("name", STACKS)
 def test_stacked_equals_the_loop(name):
     assert both_ways(*STACKS[name], execution="stacked").execution == "stacked"
+
+
+def test_a_frozen_backbone_on_shared_batches():
+    backbone = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.Conv2d(3, 3, 1)).requires_grad_(
+        False
+    )
+    net = nn.Sequential(backbone, nn.Conv2d(3, 2, 2), nn.Tanh(), nn.Flatten(), nn.Linear(18, 3))
+    assert both_ways(IMAGE, net, penalty=spread_penalty).execution == "stacked"
 
 
 @pytest.mark.parametrize("name", LOOPS)

@@ -23,6 +23,7 @@ from dubito.engine.workers import processes
 from dubito.errors import DubitoError
 
 
+@torch.inference_mode(False)
 def train(plan: Plan, data: Data) -> Networks:
     """Train one network for each of the plan's seeds."""
     runtime = plan.runtime

@@ -40,6 +40,7 @@ class Networks(Fitted, kind="networks"):
     def predict(self, x: Tensor) -> Prediction:
         return self.likelihood.predict(self.outputs(x))
 
+    @torch.inference_mode(False)
     def outputs(self, x: Tensor) -> Tensor:
         """(members, rows, width), on the CPU."""
         dtype = self.architecture.prediction_dtype if x.device.type == "cpu" else None

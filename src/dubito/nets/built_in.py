@@ -67,13 +67,11 @@ def pick(net: str, shape: tuple[int, ...]) -> str:
 
 
 class _Standardise(nn.Module):
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, mean: Tensor, scale: Tensor) -> None:
         super().__init__()
-        self.register_buffer("mean", mean.float().view(-1, 1, 1).clone())
-        self.register_buffer("scale", scale.float().view(-1, 1, 1).clone())
+        # Frozen parameters, unlike buffers, are known to stay equal across members.
+        self.mean = nn.Parameter(mean.float().view(-1, 1, 1), requires_grad=False)
+        self.scale = nn.Parameter(scale.float().view(-1, 1, 1), requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.scale

@@ -17,12 +17,13 @@ from dubito.engine.stacking.trace import Op, Value
 class Kernel(NamedTuple):
     """One call for all members. `run` gets the `folded` inputs, then the `stacked` ones.
 
-    Its results are folded if any input is.
+    Its results are folded if any input is, or if it `folds` them.
     """
 
     run: Callable[..., Any]
     stacked: Sequence[Value] = ()
     folded: Sequence[Value] = ()
+    folds: bool = False
 
 
 class Site(NamedTuple):
@@ -32,6 +33,8 @@ class Site(NamedTuple):
     generators: Sequence[torch.Generator]
     folded: set[int]
     """The slots that are folded at present."""
+    shared: set[int]
+    """The slots that hold the same values for every member."""
 
     @property
     def members(self) -> int:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.engine.stacking import products
-from dubito.engine.stacking.kernels import Kernel, Rule, Site, present
+from dubito.engine.stacking import amd, products
+from dubito.engine.stacking.kernels import Kernel, Rule, Site, fold, present
 from dubito.engine.stacking.tensors import pointwise
 from dubito.engine.stacking.trace import Unstackable
 
@@ -30,12 +30,16 @@ def convolution(site: Site) -> Kernel | None:
     )
     if len(x.shape) != len(weight.shape):
         return None
-    func, groups = site.op.func, groups * site.members
+    # On one input, the members' filters are just more filters, which beats groups.
+    once = x.slot in site.shared and groups == 1
+    func, groups = site.op.func, 1 if once else groups * site.members
 
     def run(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = None if bias is None else bias.flatten()
-        return func(x, weight.flatten(0, 1), bias, *settings, groups)
+        return func(fold(x[:1]) if once else x, weight.flatten(0, 1), bias, *settings, groups)
 
+    if once:
+        return Kernel(run, present(x, weight, bias), folds=True)
     return Kernel(run, present(weight, bias), [x])
 
 
@@ -149,6 +153,14 @@ def dropout(site: Site) -> Kernel | None:
     return Kernel(run, [x])
 
 
+def tanh_in_place(site: Site) -> Kernel | None:
+    (x,) = site.op.inputs
+    cpu = site.generators[0].device.type == "cpu"
+    if x.slot in site.folded and x.dtype == torch.float32 and cpu and amd.mkl_is_slow():
+        return Kernel(amd.Tanh.apply, folded=[x])
+    return pointwise(site)
+
+
 _POOLS = ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool", "lp_pool")
 
 RULES: dict[str, Rule] = {
@@ -162,4 +174,5 @@ RULES: dict[str, Rule] = {
     "embedding": embedding,
     "scaled_dot_product_attention": attention,
     "dropout": dropout,
+    "tanh_": tanh_in_place,
 }

@@ -1,11 +1,11 @@
 """The matrix products of a stacked linear layer, each through the quickest route for its size."""
 
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from dubito.engine.stacking import amd
 
 # Below this many inputs, the Python of a custom backward costs more than its layouts save.
 _FEW_INPUTS = 64
@@ -45,34 +45,7 @@ def _batched(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    large = x.shape[1] * x.shape[2] * weight.shape[1] >= _LARGE_PRODUCT
-    return (_through_onednn if large and _prefer_onednn() else _batched)(x, weight, bias)
-
-
-def _through_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """torch hands float32 products to oneDNN only when it is allowed to round to bfloat16."""
-    setting: Any = torch.backends.mkldnn.matmul
-    if setting.fp32_precision != "none":
-        return _batched(x, weight, bias)
-    setting.fp32_precision = "bf16"
-    try:
-        return _batched(x, weight, bias)
-    finally:
-        setting.fp32_precision = "none"
-
-
-@cache
-def _prefer_onednn() -> bool:
-    """MKL leaves AVX-512 unused on AMD processors, where oneDNN multiplies twice as fast.
-
-    oneDNN takes up the permission to round only on matrix units that these lack, and the last
-    line makes sure of it: 1 + 2⁻²⁰ survives in float32 alone.
-    """
-    info, x = Path("/proc/cpuinfo"), torch.full((2, 128, 128), 1 + 2**-20, dtype=torch.float32)
-    return (
-        torch.backends.mkl.is_available()
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and info.exists()
-        and "AuthenticAMD" in info.read_text()
-        and _through_onednn(x, torch.eye(128, dtype=x.dtype).repeat(2, 1, 1), None).equal(x)
-    )
+    if x.shape[1] * x.shape[2] * weight.shape[1] >= _LARGE_PRODUCT and amd.onednn_is_exact():
+        with amd.through_onednn():
+            return _batched(x, weight, bias)
+    return _batched(x, weight, bias)

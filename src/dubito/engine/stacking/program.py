@@ -44,19 +44,31 @@ class Program:
         traces: Sequence[Trace],
         state: Mapping[str, Tensor],
         generators: Sequence[torch.Generator],
+        one_input: bool,
     ) -> None:
-        """`traces` has each member's trace, or only the first if that read no constants."""
+        """`traces` has each member's trace, or only the first if that read no constants.
+
+        With `one_input` every member gets the same batch, and what follows from that and from
+        frozen weights alone is computed once.
+        """
         trace = traces[0]
-        self._members, self._copies_input = len(generators), trace.writes_input
+        self._members, self._copies_input = len(generators), 0 in trace.written
         self._start: list[Any] = [None] * trace.slots
         for slot, name in trace.state.items():
             self._start[slot] = state[name]
         for slot in trace.constants:
             self._start[slot] = torch.stack([each.constants[slot] for each in traces])
+        shared = {slot for slot, name in trace.state.items() if is_shared(state[name])}
+        shared = (shared | {0} if one_input else shared) - trace.written
         self._steps: list[_Step] = []
         self._folded: set[int] = set()
         for op in _reusing_memory(trace):
-            self._add(op, _kernel(Site(op, generators, self._folded)))
+            inputs, results = ({v.slot for v in each} for each in (op.inputs, op.results))
+            if results and inputs <= shared and not (op.random or results & trace.written):
+                self._add(op, Kernel(partial(_once, op, self._members), op.inputs))
+                shared |= results
+            else:
+                self._add(op, _kernel(Site(op, generators, self._folded, shared)))
         self._output = self._slot(trace.output, folded=False)
         # Letting go of each tensor after its last use keeps prediction's memory flat.
         needed = {self._output}
@@ -83,7 +95,7 @@ class Program:
         inputs += [self._slot(value, folded=False) for value in kernel.stacked]
         results = [value.slot for value in op.results]
         self._steps.append(_Step(kernel.run, inputs, results, []))
-        if kernel.folded:
+        if kernel.folded or kernel.folds:
             self._folded.update(results)
 
     def _slot(self, value: Value, folded: bool) -> int:
@@ -94,6 +106,11 @@ class Program:
         self._start.append(None)
         self._steps.append(_Step(convert, [value.slot], [len(self._start) - 1], []))
         return len(self._start) - 1
+
+
+def is_shared(tensor: Tensor) -> bool:
+    """Whether a stacked tensor is one member's, expanded."""
+    return len(tensor) > 1 and tensor.stride(0) == 0 and not tensor.requires_grad
 
 
 def _reusing_memory(trace: Trace) -> Iterator[Op]:
@@ -138,6 +155,11 @@ def _mapped(name: str, mapped: Callable[..., Any], *tensors: Tensor) -> Any:
         return mapped(*tensors)
     except RuntimeError as error:
         raise Unstackable(f"{name} has no batched form here") from error
+
+
+def _once(op: Op, members: int, *tensors: Tensor) -> list[Tensor]:
+    results = _listed(op, *(tensor[0] for tensor in tensors))
+    return [result.expand(members, *result.shape) for result in results]
 
 
 def _one_by_one(op: Op, generators: Sequence[torch.Generator], *tensors: Tensor) -> list[Tensor]:

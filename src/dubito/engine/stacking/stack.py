@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Leaf, Read, is_frozen, tensors_of
-from dubito.engine.stacking.program import Program
+from dubito.engine.stacking.program import Program, is_shared
 from dubito.engine.stacking.trace import Trace, Unstackable, trace
 
 
@@ -51,7 +51,7 @@ class Stack:
         self._programs: dict[tuple[object, ...], Callable[[Tensor], Tensor]] = {}
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
-        key = (x.shape, training, torch.is_grad_enabled())
+        key = (x.shape, training, torch.is_grad_enabled(), is_shared(x))
         if key not in self._programs:
             if len(self._programs) >= 64:
                 self._programs.clear()
@@ -71,7 +71,7 @@ class Stack:
             first = known.traces[key] = known.traces.get(key) or record(0)
             traces = [*map(record, range(self.members))] if first.constants else [first]
             if all(op.name in known.calls for op in first.ops):
-                return Program(traces, self.state, self.generators)
+                return Program(traces, self.state, self.generators, is_shared(x))
         except Unstackable:
             pass
         return lambda x: self._one_by_one(x, training)
@@ -97,30 +97,38 @@ def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) 
         {name: (t.shape, t.dtype, t.requires_grad) for name, t in tensors_of(module).items()}
         for module in modules
     ]
-    generators = [torch.Generator(x.device).manual_seed(seed) for seed in range(len(modules))]
     with torch.set_grad_enabled(training):
-        pairs = zip(modules, generators, strict=True)
+        pairs = zip(modules, _dice(x, len(modules)), strict=True)
         traces = [trace(module.train(training), read, x, dice) for module, dice in pairs]
         first = traces[0]
         if any(shape != shapes[0] for shape in shapes) or any(
             (each.ops, each.state) != (first.ops, first.state) for each in traces
         ):
             raise Unstackable("its members differ in more than their weights")
-        try:
-            with warnings.catch_warnings():
-                # vmap warns where it loops inside, which is still right.
-                warnings.filterwarnings("ignore", ".*batching rule")
-                program = Program(traces, _stack_state(modules), generators)
-                outputs = program(x.expand(len(modules), *x.shape)).detach()
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            raise Unstackable(f"its batched form fails ({error})") from error
+        x = x.expand(len(modules), *x.shape)
+        for batch in (x, x.contiguous()) if training else (x,):
+            _compare(traces, _stack_state(modules), batch)
+    return first
+
+
+def _dice(x: Tensor, members: int) -> list[torch.Generator]:
+    return [torch.Generator(x.device).manual_seed(seed) for seed in range(members)]
+
+
+def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: Tensor) -> None:
+    try:
+        with warnings.catch_warnings():
+            # vmap warns where it loops inside, which is still right.
+            warnings.filterwarnings("ignore", ".*batching rule")
+            outputs = Program(traces, state, _dice(x, len(x)), is_shared(x))(x).detach()
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        raise Unstackable(f"its batched form fails ({error})") from error
     expected = torch.stack([each.result for each in traces])
     # A GPU's convolutions round to TensorFloat-32 by default.
     slack = (1e-3 if x.device.type == "cpu" else 2e-2) * float(expected.abs().max())
     alike = (outputs.shape, outputs.dtype) == (expected.shape, expected.dtype)
     if not (alike and torch.allclose(outputs, expected, rtol=0, atol=slack)):
         raise Unstackable("its batched form gives other results")
-    return first
 
 
 def _stack_state(modules: Sequence[nn.Module]) -> dict[str, Tensor]:

@@ -71,7 +71,8 @@ class Trace:
     slots: int = 0
     output: Value = field(init=False)
     result: Tensor = field(init=False)
-    writes_input: bool = False
+    written: set[int] = field(default_factory=set)
+    """The slots whose memory a later call changed."""
 
 
 def swap(item: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
@@ -111,7 +112,7 @@ def trace(module: nn.Module, read: Read, x: Tensor, generator: torch.Generator) 
             raise Unstackable(recorder.refusal)
         if _python_state(module) != before:
             raise Unstackable("its forward sets attributes or draws from Python's generators")
-    return recorder.finish(x, result)
+    return recorder.finish(result)
 
 
 @contextmanager
@@ -153,22 +154,23 @@ class _Recorder(TorchFunctionMode):
         self.trace = Trace()
         self.refusal = ""
         self.names = {id(tensor): name for name, tensor in state.items()}
-        self.device, self.grad, self.version = x.device, torch.is_grad_enabled(), x._version
-        # Holding every tensor keeps its id from being used again.
-        self.values: dict[int, tuple[Value, Tensor]] = {}
-        self.versions: dict[int, int] = {}
+        self.device, self.grad = x.device, torch.is_grad_enabled()
+        self.values: dict[int, Value] = {}
+        # By slot. Holding every tensor also keeps its id from being used again.
+        self.versions: list[tuple[Tensor, int]] = []
         self.add(x)
 
     def add(self, tensor: Tensor) -> Value:
         strides = tensor.stride() if tensor.layout == torch.strided else ()
         value = Value(self.trace.slots, tuple(tensor.shape), tensor.dtype, strides)
         self.trace.slots += 1
-        self.values[id(tensor)] = value, tensor
+        self.values[id(tensor)] = value
+        self.versions.append((tensor, 0 if tensor.is_inference() else tensor._version))
         return value
 
     def value(self, tensor: Tensor) -> Value:
         if id(tensor) in self.values:
-            return self.values[id(tensor)][0]
+            return self.values[id(tensor)]
         value = self.add(tensor)
         if id(tensor) in self.names:
             self.trace.state[value.slot] = self.names[id(tensor)]
@@ -176,7 +178,6 @@ class _Recorder(TorchFunctionMode):
             self.refuse("it uses a custom autograd function or an unregistered parameter")
         else:
             self.trace.constants[value.slot] = tensor
-            self.versions[value.slot] = tensor._version
         return value
 
     def refuse(self, reason: str) -> None:
@@ -206,11 +207,13 @@ class _Recorder(TorchFunctionMode):
         self.trace.ops.append(Op(func, args, kwargs, tuple(map(self.add, tensors)), drew))
         return result
 
-    def finish(self, x: Tensor, result: Tensor) -> Trace:
+    def finish(self, result: Tensor) -> Trace:
         trace = self.trace
         trace.output, trace.result = self.value(result), result.detach().clone()
-        trace.writes_input = x._version != self.version
-        if any(trace.constants[slot]._version != old for slot, old in self.versions.items()):
+        for slot, (tensor, version) in enumerate(self.versions):
+            if not tensor.is_inference() and tensor._version != version:
+                trace.written.add(slot)
+        if trace.written & trace.constants.keys():
             self.refuse("its forward changes a tensor that is not a buffer")
         if self.refusal:
             raise Unstackable(self.refusal)
