@@ -14,6 +14,7 @@ from dubito import methods
 from dubito.core.files import PathLike
 from dubito.core.likelihood import Categorical, Gaussian, Likelihood
 from dubito.core.method import Method
+from dubito.core.plan import Augment
 from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction, join_rows
 from dubito.core.schedules import Schedule
 from dubito.data.sources import Held, Stream, open_source
@@ -36,6 +37,8 @@ class Estimator(BaseEstimator, Generic[P]):
     schedule : "constant", "cosine", "one-cycle", "step", or a function from the share of the
         run that is done to a factor on `lr`.
     clip : the largest gradient norm for each member, or None.
+    augment : "crop", "flip" or "crop-flip" for images, or a function from a batch and a
+        torch.Generator to a batch.
     validation : the share of rows held out; 0 trains on every row for exactly `epochs`.
     patience : epochs without a better validation loss before a member stops and keeps its best
         weights. "auto" is a fifth of the run, and at least 5; None keeps the last weights.
@@ -70,6 +73,7 @@ class Estimator(BaseEstimator, Generic[P]):
         momentum: float = 0.9,
         schedule: str | Schedule = "constant",
         clip: float | None = None,
+        augment: str | Augment | None = None,
         validation: float = 0.1,
         patience: int | str | None = "auto",
         pretrained: bool = False,
@@ -91,6 +95,7 @@ class Estimator(BaseEstimator, Generic[P]):
         self.momentum = momentum
         self.schedule = schedule
         self.clip = clip
+        self.augment = augment
         self.validation = validation
         self.patience = patience
         self.pretrained = pretrained
@@ -173,9 +178,11 @@ class Estimator(BaseEstimator, Generic[P]):
 
     def _predictions(self, source: Held | Stream) -> Iterator[P]:
         model, device, start = self._fitted(), resolve_device(self.device), 0
+        # With more members, fewer rows at a time: working memory stays the same.
+        rows = max(2**21 // (model.fitted.members * model.likelihood.width), 1)
         for chunk, _ in source.chunks():
             x = model.inputs.encode(chunk, start, type(self).__name__)
-            yield cast(P, model.fitted.predict(x.to(device)))
+            yield from (cast(P, model.fitted.predict(part.to(device))) for part in x.split(rows))
             start += len(x)
 
 
@@ -197,12 +204,15 @@ class Regressor(RegressorMixin, Estimator[GaussianPrediction]):
     _likelihood = Gaussian
 
 
-def load(path: PathLike, net: Any = None, *, device: Any = "auto") -> Classifier | Regressor:
+def load(
+    path: PathLike, net: Any = None, *, gate: Any = None, device: Any = "auto"
+) -> Classifier | Regressor:
     """Read a model that `save` wrote. No code in the file is run.
 
     A model of your own module needs that module as `net`: its class, factory or an instance.
+    A mixture of experts with a gate of your own needs that as `gate`.
     """
-    model, params = read_model(path, net=net)
+    model, params = read_model(path, net=net, gate=gate)
     kind = Classifier if isinstance(model.likelihood, Categorical) else Regressor
     known = kind().get_params()
     estimator = kind(**{"net": net} | {k: v for k, v in params.items() if k in known})

@@ -15,10 +15,11 @@ from dubito.core.likelihood import Likelihood
 from dubito.core.plan import Optimizer, Plan, Runtime
 from dubito.core.rows import Data, hold_out
 from dubito.core.schedules import SCHEDULES, Schedule
-from dubito.core.seeds import derive
 from dubito.data import training
+from dubito.data.augment import augmentation
 from dubito.data.inputs import Images, Inputs
 from dubito.data.sources import open_source
+from dubito.engine.checkpoint import Shelf
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.ranks import launched
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
@@ -40,7 +41,7 @@ def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Pla
     if params["pretrained"]:
         likelihood = likelihood.unscaled()
     rows = training.encode(source, inputs, likelihood, targets)
-    data = hold_out(rows, likelihood.strata(rows.y), params["validation"], derive(seed, "split"))
+    data = hold_out(rows, likelihood.strata(rows.y), params["validation"], seed)
 
     architecture: Architecture
     if own:
@@ -59,6 +60,7 @@ def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Pla
         _optimizer(params),
         _schedule(params["schedule"]),
         patience,
+        augmentation(params["augment"], inputs.shape),
         runtime=_runtime(params),
     )
     return plan, data, inputs
@@ -69,6 +71,7 @@ def check_settings(params: Params) -> None:
     _optimizer(params)
     _schedule(params["schedule"])
     _runtime(params)
+    augmentation(params["augment"])
     check_number("validation", params["validation"], 0, 1)
     for name in ("epochs", "batch_size", "patience"):
         if params[name] != "auto" and (name, params[name]) != ("patience", None):
@@ -119,7 +122,8 @@ def _runtime(params: Params) -> Runtime:
         checkpoint = Path(params["checkpoint"]).expanduser()
     n_jobs = 1 if n_jobs is None else torch.get_num_threads() if n_jobs == -1 else n_jobs
     mixed, verbose = params["mixed_precision"], bool(params["verbose"])
-    return Runtime(params["execution"], device, mixed, n_jobs, verbose, checkpoint)
+    shelved = isinstance(params["checkpoint"], Shelf)
+    return Runtime(params["execution"], device, mixed, n_jobs, verbose, checkpoint, shelved)
 
 
 def _seed(params: Params) -> int:

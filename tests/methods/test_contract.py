@@ -7,8 +7,20 @@ from sklearn.base import clone
 
 import dubito
 from dubito import Classifier, Regressor, methods
+from dubito.engine.team import Team
 
-CASES = [(name, kind) for name in methods.names() for kind in (Classifier, Regressor)]
+COMPOSED = [
+    "moe(gate_method=laplace)",
+    "moe(top_k=2, schedule=alternating, gate_method=mc-dropout)",
+    "ensemble(moe(schedule=gate-last), members=2)",
+    "mc-dropout(ncl, passes=4)",
+]
+CASES = [
+    (name, kind)
+    for name in methods.names() + COMPOSED
+    for kind in (Classifier, Regressor)
+    if (name, kind) != ("pairwise-ce", Regressor)
+]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1].__name__}")
@@ -38,11 +50,22 @@ def test_chunked_equals_whole_and_predicting_changes_nothing(fitted):
     assert_array_equal(numbers(model, X), whole)
 
 
-def test_a_seed_repeats_and_a_checkpoint_resumes(fitted, tmp_path):
-    model, X, y = fitted
-    for _ in range(2):
-        again = clone(model).set_params(checkpoint=tmp_path).fit(X, y)
-        assert_array_equal(numbers(again, X), numbers(model, X))
+def test_a_seed_repeats_through_an_interruption(fitted, tmp_path, monkeypatch):
+    (model, X, y), epochs, real = fitted, [], Team.train
+
+    def train(team, rows, epoch, tick):
+        epochs.append(epoch)
+        if epochs.count(4) == 1 and epoch == 4:
+            raise KeyboardInterrupt
+        real(team, rows, epoch, tick)
+
+    monkeypatch.setattr(Team, "train", train)
+    again = clone(model).set_params(checkpoint=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        again.fit(X, y)
+    before = len(epochs)
+    assert_array_equal(numbers(again.fit(X, y), X), numbers(model, X))
+    assert epochs[before] > 0
 
 
 def test_it_saves_and_loads(fitted, tmp_path):

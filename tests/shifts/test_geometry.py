@@ -26,9 +26,9 @@ def test_translation_wraps_to_the_left():
 
 
 def test_usual_levels_on_mnist():
-    assert list(shifts.parse("rotation").levels_for((1, 28, 28))) == list(range(15, 181, 15))
-    assert list(shifts.parse("translation").levels_for((1, 28, 28))) == list(range(2, 27, 2))
-    assert shifts.parse("rotation(levels=[60, 30])").levels_for((1, 28, 28)) == (30, 60)
+    assert list(shifts.parse("rotation")[0].levels_for((1, 28, 28))) == list(range(15, 181, 15))
+    assert list(shifts.parse("translation")[0].levels_for((1, 28, 28))) == list(range(2, 27, 2))
+    assert shifts.parse("rotation(levels=[60, 30])")[0].levels_for((1, 28, 28)) == (30, 60)
 
 
 def test_bytes_with_channels_last():

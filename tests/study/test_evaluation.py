@@ -30,7 +30,7 @@ def test_a_report_is_whole_in_itself_and_keeps_text_as_text(models, tmp_path):
     assert not re.search(r"<(b|i|script|link)\b", page)
     assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)"', page))
     headings = ["Reliability", "Under translation", "Uncertainty on known and unknown inputs"]
-    assert re.findall("<h2>(.*)</h2>", page)[:5] == [*headings, "Risk against coverage", "Examples"]
+    assert re.findall("<h2>(.*)</h2>", page)[:4] == [*headings, "Risk against coverage"]
     for figure in re.findall(r'</figcaption><img src="[^,]*,([^"]*)"', page):
         assert {b"#d55e00", b"#0072b2"} <= set(re.findall(rb"#\w{6}", base64.b64decode(figure)))
     nll = results.to_frame().query("level > 0").groupby("method").nll.mean()

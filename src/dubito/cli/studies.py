@@ -21,12 +21,21 @@ def benchmark(
         Path | None,
         Option(metavar="DIR", help="Read data sets from here, and download nothing."),
     ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Train for N epochs.")] = None,
+    seeds: Annotated[int | None, Option(metavar="N", help="Use only the first N seeds.")] = None,
+    rows: Annotated[int | None, Option(metavar="N", help="Train on the first N rows.")] = None,
+    test_rows: Annotated[int | None, Option(metavar="N", help="Test on the first N rows.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Run this method alone; may be repeated.")
+    ] = None,
 ) -> None:
     """Compare methods under shift. A rerun does only what is missing."""
     from dubito.study.grid import run_study
+    from dubito.study.shorten import shorten
     from dubito.study.spec import read_study
 
-    results = run_study(read_study(study), out, data_dir, _say, bars=sys.stderr.isatty())
+    spec = shorten(read_study(study), epochs, seeds, rows, test_rows, only or ())
+    results = run_study(spec, out, data_dir, _say, bars=sys.stderr.isatty())
     print(f"{results}\nReport: {(out.expanduser() / 'report.html').resolve().as_uri()}")
 
 

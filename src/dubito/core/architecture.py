@@ -1,6 +1,7 @@
 """A storable recipe for a network."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -13,15 +14,26 @@ class Architecture(Record, ABC):
     """Builds one member. A method changes the network by wrapping its architecture."""
 
     @abstractmethod
-    def create(self) -> nn.Module:
-        """A new module, with weights drawn from the global generators."""
+    def create(self, seed: int) -> nn.Module:
+        """A new module. The global generators are seeded; `seed` is for building its parts."""
 
     def build(self, seed: int) -> nn.Module:
         """The same module for the same seed."""
         with seeded(seed, "weights"):
-            return self.create()
+            return self.create(seed)
 
     @property
     def prediction_dtype(self) -> torch.dtype | None:
         """A wider type to predict in on a CPU, so that rounding does not vary with the batch."""
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapper(Architecture):
+    """An architecture that edits the modules of another."""
+
+    base: Architecture
+
+    @property
+    def prediction_dtype(self) -> torch.dtype | None:
+        return self.base.prediction_dtype

@@ -18,6 +18,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 _TOKEN = re.compile(rf"""{_NUMBER.pattern}|{_NAME.pattern}|"[^"]*"|'[^']*'|\S""")
 _WORDS = {"true": True, "false": False, "none": None}
 _DEEPEST = 20
+_NESTING = ("base", "_method")
 
 
 class Call(NamedTuple):
@@ -98,11 +99,12 @@ def spell(value: Any) -> str:
     if isinstance(value, str):
         bare = _NAME.fullmatch(value) and value.lower() not in _WORDS
         return value if bare else f'"{value}"'
-    return str(value)
+    # No string can make a user's own object.
+    return str(value) if isinstance(value, Named) else "own"
 
 
 def construct(call: Call, what: str, known: Mapping[str, Callable[..., T]]) -> T:
-    """Call the constructor of that name. An argument named `base` is constructed in turn."""
+    """Call the constructor of that name. `base` and `*_method` are constructed in turn."""
     check_choice(what, call.name, known)
     signature = inspect.signature(known[call.name])
     if not signature.parameters and (call.args or call.options):
@@ -119,7 +121,7 @@ def construct(call: Call, what: str, known: Mapping[str, Callable[..., T]]) -> T
 
     def read(name: str, value: Any) -> Any:
         if isinstance(value, Call):
-            return construct(value, what, known) if name == "base" else spell(value)
+            return construct(value, what, known) if name.endswith(_NESTING) else spell(value)
         return tuple(read(name, part) for part in value) if isinstance(value, tuple) else value
 
     return known[call.name](**{name: read(name, value) for name, value in given.items()})

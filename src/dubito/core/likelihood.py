@@ -23,23 +23,12 @@ VARIANCE_FLOOR = 1e-6
 
 
 class Likelihood(Record, ABC):
-    """How a network's outputs describe a target. Outputs are (members, rows, width)."""
+    """How a network's outputs, (members, rows, width), describe a target.
+
+    The abstract methods are all that training needs; a likelihood that predicts has the rest too.
+    """
 
     task: ClassVar[str]
-
-    @classmethod
-    @abstractmethod
-    def of(cls, y: np.ndarray) -> Self:
-        """The likelihood that suits these training targets."""
-
-    @property
-    @abstractmethod
-    def width(self) -> int:
-        """How many outputs a built-in network needs."""
-
-    @abstractmethod
-    def encode(self, y: np.ndarray) -> Tensor:
-        """Targets as `nll` takes them."""
 
     @abstractmethod
     def read(self, returned: Any) -> Tensor:
@@ -50,16 +39,30 @@ class Likelihood(Record, ABC):
         """(members, rows): the negative log likelihood of encoded targets of that shape."""
 
     @abstractmethod
-    def predict(self, outputs: Tensor, weights: Tensor | None = None) -> Prediction:
-        """The mixture of these members, in the target's own labels or units."""
-
-    @abstractmethod
     def votes(self, outputs: Tensor) -> Tensor:
-        """(members, rows): each member's answer."""
+        """(members, ..., rows): each member's answers."""
 
     @abstractmethod
     def disagreement(self, votes: Tensor) -> Tensor:
         """(members,): how far each member's answers are from the others', on average."""
+
+    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Likelihood:
+        """The same, with anything that the network leaves out estimated from (outputs, y)."""
+        return self
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> Self:
+        """The likelihood that suits these training targets."""
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """How many outputs a built-in network needs."""
+        raise NotImplementedError
+
+    def encode(self, y: np.ndarray) -> Tensor:
+        """Targets as `nll` takes them."""
+        raise NotImplementedError
 
     def strata(self, y: Tensor) -> Tensor:
         """(rows,): groups that a validation split keeps in proportion."""
@@ -69,9 +72,21 @@ class Likelihood(Record, ABC):
         """The same, for a network whose outputs are already in the target's units."""
         return self
 
-    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Likelihood:
-        """The same, with anything that the network leaves out estimated from (outputs, y)."""
-        return self
+    def predict(self, outputs: Tensor, weights: Tensor | None = None) -> Prediction:
+        """The mixture of these members, in the target's own labels or units."""
+        raise NotImplementedError
+
+    def blurred(self, outputs: Tensor, variances: Tensor) -> Prediction:
+        """As `predict`, for outputs that are themselves normal with these variances."""
+        raise NotImplementedError
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        """(..., size): the expected target, as class probabilities or as a mean."""
+        raise NotImplementedError
+
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """d and u, shaped as the outputs: diag(d) − u·uᵀ is the Hessian of `nll` in the mean."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,12 +145,23 @@ class Categorical(Likelihood, kind="categorical"):
     def predict(self, outputs: Tensor, weights: Tensor | None = None) -> ClassPrediction:
         return Prediction.from_logits(outputs, weights=weights, classes=self.classes)
 
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(-1)
+
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        probs = outputs.softmax(-1)
+        return probs, probs
+
+    def blurred(self, outputs: Tensor, variances: Tensor) -> ClassPrediction:
+        """The probit approximation."""
+        return self.predict(outputs / (1 + math.pi / 8 * variances).sqrt())
+
     def votes(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(-1)
 
     def disagreement(self, votes: Tensor) -> Tensor:
         differing = torch.stack([(votes != own).sum() for own in votes])
-        return differing / (votes.numel() - votes.shape[1])
+        return differing / max(votes.numel() - votes.shape[1], 1)
 
     def strata(self, y: Tensor) -> Tensor:
         return y
@@ -197,6 +223,17 @@ class Gaussian(Likelihood, kind="gaussian"):
         return Prediction.from_gaussians(
             mean * self.scale + self.centre, variance * self.scale**2, weights=weights
         )
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs[..., :1]
+
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        precision = 1 / self.moments(outputs)[1][..., None]
+        return F.pad(precision, (0, outputs.shape[-1] - 1)), torch.zeros_like(outputs)
+
+    def blurred(self, outputs: Tensor, variances: Tensor) -> GaussianPrediction:
+        p, doubts = self.predict(outputs), variances[..., 0].double().numpy() * self.scale**2
+        return replace(p, member_variances=p.member_variances + doubts, _doubts=doubts)
 
     def votes(self, outputs: Tensor) -> Tensor:
         return outputs[..., 0]

@@ -30,6 +30,11 @@ class Method(Named, ABC):
     def fit(self, plan: Plan, data: Data) -> Fitted:
         """Train."""
 
+    @property
+    def gives_networks(self) -> bool:
+        """Whether `fit` returns plain `Networks`, which other methods can build on."""
+        return False
+
     def resolve(self, plan: Plan, data: Data) -> Method:
         """The same method with every automatic choice made."""
         inner = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -17,6 +17,9 @@ from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import derive
 from dubito.errors import check_choice, check_count, check_flag, check_number
 
+Augment = Callable[[Tensor, torch.Generator], Tensor]
+"""Changes one batch of training inputs at random."""
+
 
 class Clock(NamedTuple):
     """Where a run stands: `step` of its `steps` are done, and this is `epoch`, counted from 0."""
@@ -88,6 +91,8 @@ class Runtime:
     n_jobs: int = 1
     verbose: bool = False
     checkpoint: Path | None = None
+    shelved: bool = False
+    """File checkpoints by content, so that fits which train alike share their runs."""
     runs: Iterator[int] = field(default_factory=itertools.count, compare=False, repr=False)
     """Numbers the runs of one fit, so that each has a checkpoint file of its own."""
 
@@ -111,6 +116,7 @@ class Plan:
     schedule: Schedule = constant
     patience: int | None = None
     """Epochs without a better validation loss before a member stops and keeps its best weights."""
+    augment: Augment | None = None
     row_weights: Tensor | None = None
     """(members, training rows): factors on the loss."""
     loss: Callable[[Step], Tensor] = likelihood_loss

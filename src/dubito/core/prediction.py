@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
@@ -125,7 +125,11 @@ class Prediction(ABC):
         return f"<{type(self).__name__}: {len(self)} rows, {self.members} members>"
 
     def _map(self, edit: Callable[[np.ndarray], np.ndarray]) -> Self:
-        return replace(self, **{name: edit(getattr(self, name)) for name in self._per_member})
+        return replace(self, **{name: edit(array) for name, array in self._arrays().items()})
+
+    def _arrays(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in self._per_member}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     def _mix(self, values: Iterable[np.ndarray]) -> np.ndarray:
         """The weighted mean over members, one at a time to keep working memory small."""
@@ -202,8 +206,10 @@ class GaussianPrediction(Prediction):
     """(members, rows)."""
     member_variances: np.ndarray
     """(members, rows)."""
+    _doubts: np.ndarray | None = None
+    """The part of each variance that is doubt about that member's own mean."""
 
-    _per_member = ("weights", "member_means", "member_variances")
+    _per_member = ("weights", "member_means", "member_variances", "_doubts")
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -221,11 +227,13 @@ class GaussianPrediction(Prediction):
 
     @cached_property
     def aleatoric(self) -> np.ndarray:
-        return self._mix(self.member_variances)
+        doubts = 0 if self._doubts is None else self._doubts
+        return self._mix(self.member_variances - doubts)
 
     @cached_property
     def epistemic(self) -> np.ndarray:
-        return self._mix((mean - self.mean) ** 2 for mean in self.member_means)
+        spread = self._mix((mean - self.mean) ** 2 for mean in self.member_means)
+        return spread if self._doubts is None else spread + self._mix(self._doubts)
 
     def member_log_prob(self, y: Any) -> np.ndarray:
         squared = (self._targets(y) - self.member_means) ** 2 / self.member_variances
@@ -280,11 +288,18 @@ def join_rows(parts: Iterable[P], rows: int | None = None) -> P:
             return part
         if whole is None:
             whole = part._map(lambda array: np.empty((len(array), rows, *array.shape[2:])))
-        for name in part._per_member:
-            getattr(whole, name)[:, start : start + len(part)] = getattr(part, name)
+        for name, array in part._arrays().items():
+            getattr(whole, name)[:, start : start + len(part)] = array
         start += len(part)
     assert whole is not None
     return whole
+
+
+def join_members(parts: Sequence[P]) -> P:
+    """The equal mixture of like predictions for the same rows."""
+    arrays = {n: np.concatenate([getattr(p, n) for p in parts]) for n in parts[0]._arrays()}
+    arrays["weights"] /= len(parts)
+    return replace(parts[0], **arrays)
 
 
 def _with_members(values: Any, name: str, shapes: str, axes: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dubito.core.archive import digest
-from dubito.core.seeds import generator
+from dubito.core.seeds import derive, generator
 
 
 class Batch(NamedTuple):
@@ -94,15 +94,21 @@ class Data:
     validation: Rows | None = None
 
 
-def hold_out(rows: Rows, strata: Tensor, share: float, seed: int) -> Data:
-    """Hold out `share` of the rows, evenly over the strata. Each stratum keeps a row to train."""
-    order = shuffles([seed], len(rows))[0]
+def held_out(strata: Tensor, share: float, seed: int) -> Tensor:
+    """Flag `share` of the rows, evenly over the strata. Each stratum keeps a row to train on."""
+    order = shuffles([derive(seed, "split")], len(strata))[0]
     order = order[strata[order].argsort(stable=True)]
     # One row from each stretch of 1/share rows, never the first of its stratum.
     spare = order[1:][strata[order][1:] == strata[order][:-1]]
-    count = min(round(share * len(rows)), len(spare))
-    if count == 0:
+    count = min(round(share * len(strata)), len(spare))
+    held = torch.zeros(len(strata), dtype=torch.bool)
+    held[spare[(2 * torch.arange(count) + 1) * len(spare) // max(2 * count, 1)]] = True
+    return held
+
+
+def hold_out(rows: Rows, strata: Tensor, share: float, seed: int) -> Data:
+    """Split off the rows that `held_out` flags."""
+    held = held_out(strata, share, seed)
+    if not held.any():
         return Data(rows)
-    held = torch.zeros(len(rows), dtype=torch.bool)
-    held[spare[(2 * torch.arange(count) + 1) * len(spare) // (2 * count)]] = True
     return Data(rows.take((~held).nonzero()[:, 0]), rows.take(held.nonzero()[:, 0]))

@@ -33,8 +33,8 @@ def search(dataset: str, names: Sequence[str], data_dir: PathLike | None) -> lis
         plain = dataset.replace("-", "")
         alike = [sub for sub in sorted(root.iterdir()) if _plain(sub.name) == plain]
         folders = [*alike, *(sub / "raw" for sub in alike), *folders]
-        # MNIST's and Fashion-MNIST's files have the same names, so a bare folder must say which.
-        if _plain(root.resolve().name) == plain:
+        # Files such as train.npz could be any data set's, unless their folder says whose.
+        if _plain(root.resolve().name) == plain or _plain(names[0]).startswith(plain):
             folders.insert(0, root)
     for folder in folders:
         spellings = [[folder / name, folder / name.removesuffix(".gz")] for name in names]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dubito.core.files import PathLike
+from dubito.data.cifar import CIFARS, read_cifar
 from dubito.data.idx import read_idx
 from dubito.data.locate import locate
 from dubito.errors import check_choice
@@ -23,7 +24,7 @@ class Dataset(NamedTuple):
 
 
 def load_dataset(name: str, data_dir: PathLike | None = None) -> Dataset:
-    """Load "digits", which is bundled, or "mnist" or "fashion-mnist".
+    """Load "digits", which is bundled, or "mnist", "fashion-mnist", "cifar10" or "cifar100".
 
     Files are read from `data_dir/name`. With no `data_dir` they are downloaded once to a cache.
 
@@ -100,7 +101,12 @@ def _idx(name: str, data_dir: PathLike | None) -> Dataset:
     return Dataset(X[:, None], y.astype(np.int64), X_test[:, None], y_test.astype(np.int64))
 
 
+def _cifar(name: str, data_dir: PathLike | None) -> Dataset:
+    return Dataset(*read_cifar(name, data_dir))
+
+
 LOADERS: dict[str, Callable[[PathLike | None], Dataset]] = {
     "digits": _digits,
     **{name: partial(_idx, name) for name in _IDX},
+    **{name: partial(_cifar, name) for name in CIFARS},
 }

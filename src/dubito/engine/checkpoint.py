@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -18,14 +19,27 @@ from dubito.errors import DubitoError
 FORMAT = 1
 
 
+@dataclass(frozen=True)
+class Shelf:
+    """A checkpoint folder that many fits share; see `Runtime.shelved`."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
 class Checkpoint:
     """The file of one run. Only the first process touches it, so ranks need share no disk."""
 
     def __init__(self, plan: Plan, data: Data, members: Sequence[Member], ranks: Ranks) -> None:
         self.path, self.members, self.ranks = plan.runtime.checkpoint, members, ranks
         self.count = len(plan.seeds)
-        self.next_write = 0.0
+        self.next_write, self.start = 0.0, time.monotonic()
+        self.earlier_seconds = 0.0
         self.identity = _identity(plan, data) if self.path or ranks.size > 1 else {}
+        if self.path and plan.runtime.shelved:
+            self.path /= f"{archive.digest([], str(self.identity))[:24]}.checkpoint"
         for rank, theirs in enumerate(ranks.exchange(self.identity)):
             if differing := _differences(self.identity, theirs):
                 raise DubitoError(
@@ -52,6 +66,7 @@ class Checkpoint:
             )
         for member in self.members:
             member.restore(stored["members"][member.index])
+        self.earlier_seconds = stored["seconds"]
         return stored["epochs"]
 
     def offer(self, epochs: int, last: bool) -> None:
@@ -62,6 +77,7 @@ class Checkpoint:
         states = self.ranks.gather([m.state() for m in self.members if epochs], self.count)
         if self.ranks.rank == 0:
             content = {"identity": self.identity, "epochs": epochs, "members": states}
+            content["seconds"] = self.earlier_seconds + start - self.start
             archive.write(self.path, "checkpoint", FORMAT, content)
         if epochs:
             self.next_write = start + 20 * (time.monotonic() - start)
@@ -88,7 +104,7 @@ def _identity(plan: Plan, data: Data) -> dict[str, str]:
         "schedule": [round(plan.schedule(i / 1000), 9) for i in range(1000)],
         "mixed_precision": plan.runtime.mixed_precision,
         "method": (plan.loss, plan.penalty, plan.collectors, plan.row_weights),
-        **{name: getattr(plan, name) for name in ("epochs", "batch_size", "patience")},
+        **{name: getattr(plan, name) for name in ("epochs", "batch_size", "patience", "augment")},
         **{name.replace("name", "optimizer"): v for name, v in asdict(plan.optimizer).items()},
     }
     return {name: archive.digest([], _describe(value)) for name, value in settings.items()}
@@ -105,6 +121,8 @@ def _describe(value: Any) -> str:
         return archive.digest([value])
     if isinstance(value, tuple | list):
         return f"[{','.join(map(_describe, value))}]"
+    if isinstance(value, dict):
+        return _describe(list(value.items()))
     if is_dataclass(value):
         named = [(f.name, getattr(value, f.name)) for f in fields(value) if not f.metadata]
         return type(value).__name__ + _describe(named)

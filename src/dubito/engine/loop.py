@@ -27,7 +27,7 @@ from dubito.errors import DubitoError
 def train(plan: Plan, data: Data) -> Networks:
     """Train one network for each of the plan's seeds."""
     runtime = plan.runtime
-    if runtime.checkpoint is not None:
+    if runtime.checkpoint is not None and not runtime.shelved:
         file = runtime.checkpoint / f"run-{next(runtime.runs)}.checkpoint"
         plan = replace(plan, runtime=replace(runtime, checkpoint=file))
     with processes(_run, plan, data) as ranks:
@@ -82,8 +82,8 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
         plan.likelihood,
         plan.seeds,
         share_equal(weights),
-        Run(path.name, reason, _table(curves)),
-        stackable=path.known is not None,
+        Run(path.name, reason, _table(curves), checkpoint.earlier_seconds),
+        stackable=plan.runtime.execution != "loop",
         collected=share_equal(memories),
     )
 
@@ -106,7 +106,7 @@ def _review(
     if any(diverged):
         index = diverged.index(True)
         raise _diverged(plan, index, epoch, f"loss is {losses[index]:.3g}")
-    if validated and count > 1:
+    if validated:
         disagreement = plan.likelihood.disagreement(torch.stack(votes)).tolist()
         for member in members:
             member.log("disagreement", disagreement[member.index])

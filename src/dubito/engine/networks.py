@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -37,18 +36,25 @@ class Networks(Fitted, kind="networks"):
     collected: tuple[dict[str, Tensor], ...] = field(default=(), metadata=UNSTORED)
     """Each member's collector memory, for the method that asked for it."""
 
+    @property
+    def members(self) -> int:
+        return len(self.seeds)
+
+    def member(self, index: int) -> Networks:
+        """One of the members alone."""
+        return replace(self, seeds=(self.seeds[index],), weights=(self.weights[index],))
+
     def predict(self, x: Tensor) -> Prediction:
         return self.likelihood.predict(self.outputs(x))
 
     @torch.inference_mode(False)
     def outputs(self, x: Tensor) -> Tensor:
         """(members, rows, width), on the CPU."""
-        dtype = self.architecture.prediction_dtype if x.device.type == "cpu" else None
-        x = x if dtype is None else x.to(dtype)
-        if x.device not in self._predictors:
-            self._predictors[x.device] = _Predictor(self, x[:SAMPLE_ROWS], dtype)
+        x = self.widened(x)
+        if x.device not in self.cache:
+            self.cache[x.device] = _Predictor(self, x[:SAMPLE_ROWS])
         with explained(x):
-            outputs = self._predictors[x.device](x)
+            outputs = self.cache[x.device](x)
         if not outputs.amax(-1).isfinite().all():
             raise DubitoError(
                 "The network's output is NaN or infinite for some rows. Check them for values "
@@ -56,33 +62,42 @@ class Networks(Fitted, kind="networks"):
             )
         return outputs
 
-    def module(self, index: int) -> nn.Module:
-        """A new module that holds one member's weights, in evaluation mode."""
-        module = self.architecture.build(self.seeds[index])
-        stored, built = self.weights[index], tensors_of(module)
-        wrong = sorted(stored.keys() ^ built.keys()) or [
-            name for name, tensor in module.named_parameters() if tensor.shape != stored[name].shape
-        ]
-        if wrong:
-            raise DubitoError(
-                f"The network does not match the saved weights at {listed(wrong)}. "
-                "Pass the same net= that the model was trained with."
-            )
-        set_tensors(module, stored)
-        return module.eval()
+    def widened(self, x: Tensor) -> Tensor:
+        """Inputs in the type that `modules` on their device take."""
+        return x.to(dtype=self._dtype(x.device))
+
+    def modules(self, device: torch.device) -> list[nn.Module]:
+        """New modules that hold the members' weights, in evaluation mode, to predict with."""
+        dtype, modules = self._dtype(device), []
+        distinct = {id(t): t for weights in self.weights for t in weights.values()}
+        moved = {
+            k: t.to(device, dtype if t.is_floating_point() else None) for k, t in distinct.items()
+        }
+        for seed, stored in zip(self.seeds, self.weights, strict=True):
+            module = self.architecture.build(seed).to(device, dtype)
+            wrong = sorted(stored.keys() ^ tensors_of(module).keys()) or [
+                name
+                for name, tensor in module.named_parameters()
+                if tensor.shape != stored[name].shape
+            ]
+            if wrong:
+                raise DubitoError(
+                    f"The network does not match the saved weights at {listed(wrong)}. "
+                    "Pass the same net= that the model was trained with."
+                )
+            set_tensors(module, {name: moved[id(tensor)] for name, tensor in stored.items()})
+            modules.append(module.eval())
+        return modules
+
+    def _dtype(self, device: torch.device) -> torch.dtype | None:
+        return self.architecture.prediction_dtype if device.type == "cpu" else None
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
         networks = cls(**stored)
-        networks.module(0)  # A wrong net= fails here, not at the first prediction.
+        # A wrong net= fails here, not at the first prediction.
+        networks.member(0).modules(torch.device("cpu"))
         return networks
-
-    @cached_property
-    def _predictors(self) -> dict[torch.device, _Predictor]:
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictors"}
 
 
 def share_equal(members: Sequence[Mapping[str, Tensor]]) -> tuple[dict[str, Tensor], ...]:
@@ -98,9 +113,9 @@ def share_equal(members: Sequence[Mapping[str, Tensor]]) -> tuple[dict[str, Tens
 class _Predictor:
     """The members on one device, ready to run."""
 
-    def __init__(self, networks: Networks, sample: Tensor, dtype: torch.dtype | None) -> None:
+    def __init__(self, networks: Networks, sample: Tensor) -> None:
         self.seeds, read = networks.seeds, networks.likelihood.read
-        modules = [networks.module(i).to(sample.device, dtype) for i in range(len(self.seeds))]
+        modules = networks.modules(sample.device)
         # A fixed number of rows makes the path the same whatever is predicted first.
         sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
         self.generators = [torch.Generator(sample.device) for _ in modules]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -42,13 +42,25 @@ class Path:
         return [slice(i * members // count, (i + 1) * members // count) for i in range(count)]
 
     def runners(
-        self, modules: Sequence[nn.Module], read: Read, generators: Sequence[torch.Generator]
+        self,
+        modules: Sequence[nn.Module],
+        read: Read,
+        generators: Sequence[torch.Generator],
+        stack: type[Stack] = Stack,
     ) -> list[Runner]:
         """One runner for each of the `groups`."""
         if self.known is None:
             return [Plain(m, read, g) for m, g in zip(modules, generators, strict=True)]
         groups = self.groups(len(modules))
-        return [Stack(modules[group], read, generators[group], self.known) for group in groups]
+        return [stack(modules[group], read, generators[group], self.known) for group in groups]
+
+
+class Composite(nn.Module):
+    """A module that stacks its own parts, and so is simply called."""
+
+    def path(self, sample: Tensor, training: bool) -> Path:
+        """How its main parts run."""
+        raise NotImplementedError
 
 
 def choose_path(
@@ -62,6 +74,8 @@ def choose_path(
     """Stack where that is possible and no slower, or where `execution` demands it."""
     with seeded(0):
         _try_out(modules[0], read, sample, training)
+        if isinstance(modules[0], Composite):
+            return replace(modules[0].path(sample, training), group=1, known=None)
         if execution == "loop":
             return Path("loop", "as asked")
         try:

@@ -67,8 +67,7 @@ class Plain:
     members = 1
 
     def __init__(self, module: nn.Module, read: Read, generator: torch.Generator) -> None:
-        self.module, self.read, self.generator = module, read, generator
-        self.training: bool | None = None
+        self.module, self.read, self.generator = module.train(module.training), read, generator
         self.leaves = [
             Leaf(name, parameter, range(1), stacked=False)
             for name, parameter in module.named_parameters()
@@ -76,9 +75,8 @@ class Plain:
         ]
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
-        if training != self.training:
+        if training != self.module.training:
             self.module.train(training)
-            self.training = training
         with drawing_from(self.generator):
             # A forward may write to its input, which the user or other members share.
             return self.read(self.module(x[0].clone()))[None]

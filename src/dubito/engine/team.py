@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dubito.core.plan import Clock, Plan, Step
 from dubito.core.rows import Rows
-from dubito.core.seeds import derive, seeded
+from dubito.core.seeds import derive, generator, seeded
 from dubito.engine.member import Member
 from dubito.engine.optimizer import Updater
 from dubito.engine.path import Path
@@ -35,12 +35,15 @@ class Team:
         # Coupled members must see the same rows.
         seeds = plan.seeds[:1] if plan.penalty else [member.seed for member in members]
         batches = rows.batches([derive(seed, "shuffle", epoch) for seed in seeds], sizes)
+        dice = [generator(seed, "augment", epoch, device=device) for seed in seeds]
         for member in members:
             member.generator.manual_seed(derive(member.seed, "noise", epoch))
         forward = partial(self._forward, training=True)
         total = torch.zeros(len(members), device=device)
         with seeded(members[0].seed, "python", epoch):
             for number, (x, y, index) in enumerate(batches, epoch * len(sizes)):
+                if plan.augment:
+                    x = torch.stack([*map(plan.augment, x.to(device), dice)])
                 x, y = self._spread(x), self._spread(y)
                 clock = Clock(number, plan.epochs * len(sizes), epoch)
                 step = Step(x, y, forward(x), clock, plan.likelihood, forward, self.everyone)
@@ -75,7 +78,7 @@ class Team:
                 total += likelihood.nll(outputs, self._spread(y[None])).sum(1)
                 votes.append(likelihood.votes(outputs))
         losses = (total / len(rows)).tolist()
-        for member, loss, own in zip(self.members, losses, torch.cat(votes, 1).cpu(), strict=True):
+        for member, loss, own in zip(self.members, losses, torch.cat(votes, -1).cpu(), strict=True):
             member.log("validation_loss", loss)
             member.votes = own
 

@@ -13,14 +13,35 @@ from dubito.core.method import Method
 from dubito.errors import DubitoError
 from dubito.methods.auto import Auto
 from dubito.methods.ensemble import Ensemble
+from dubito.methods.laplace import Laplace
+from dubito.methods.mc_dropout import MCDropout
+from dubito.methods.moe import MoE
+from dubito.methods.ncl import NCL
+from dubito.methods.pairwise_ce import PairwiseCE
 from dubito.methods.single import Single
 
-__all__ = ["Auto", "Ensemble", "Single", "names", "parse"]
+__all__ = [
+    "NCL",
+    "Auto",
+    "Ensemble",
+    "Laplace",
+    "MCDropout",
+    "MoE",
+    "PairwiseCE",
+    "Single",
+    "names",
+    "parse",
+]
 
 _LIST: tuple[type[Method], ...] = (
     Auto,
     Single,
     Ensemble,
+    NCL,
+    PairwiseCE,
+    MoE,
+    MCDropout,
+    Laplace,
 )
 
 

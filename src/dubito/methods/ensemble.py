@@ -33,5 +33,9 @@ class Ensemble(Method):
         super().__post_init__()
         check_count("members", self.members)
 
+    @property
+    def gives_networks(self) -> bool:
+        return self.base.gives_networks
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.base.fit(plan.spawn(self.members), data)

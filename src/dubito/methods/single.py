@@ -15,5 +15,9 @@ class Single(Method):
 
     name = "single"
 
+    @property
+    def gives_networks(self) -> bool:
+        return True
+
     def fit(self, plan: Plan, data: Data) -> Networks:
         return train(plan, data)

@@ -15,6 +15,7 @@ def mean_rank(results: pd.DataFrame) -> pd.Series:
     keys = ["shift", "level", "method"]
     if missing := [name for name in keys + _SCORES if name not in results]:
         raise DubitoError(f"The table lacks the column {listed(missing)}. Pass a study's results.")
-    means = results.groupby(keys, dropna=False)[_SCORES].mean().dropna()
+    tests = results[results["shift"] != "validation"]
+    means = tests.groupby(keys, dropna=False)[_SCORES].mean().dropna()
     ranks = means.groupby(level=keys[:2], dropna=False).rank()
     return ranks.mean(axis=1).groupby(level="method").mean().sort_values().rename("mean_rank")

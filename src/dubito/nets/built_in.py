@@ -12,6 +12,7 @@ from dubito.core.architecture import Architecture
 from dubito.core.expression import construct, parse, spell
 from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
+from dubito.nets.gates import ConvGate, MLPGate
 
 _FOR_TABLES: dict[str, Callable[..., nn.Module]] = {"mlp": MLP}
 _FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
@@ -19,6 +20,8 @@ _FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
     "lenet5": LeNet5,
     "resnet20": ResNet20,
 }
+
+_GATES: dict[str, Callable[..., nn.Module]] = {"mlp-gate": MLPGate, "conv-gate": ConvGate}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,9 @@ class BuiltIn(Architecture, kind="built-in"):
     mean: Tensor | None = None
     scale: Tensor | None = None
 
-    def create(self) -> nn.Module:
+    def create(self, seed: int) -> nn.Module:
         call, known = parse(self.net), _FOR_IMAGES if len(self.shape) == 3 else _FOR_TABLES
+        known = known | _GATES
         if call.name in _FOR_IMAGES and call.name not in known:
             raise DubitoError(
                 f"{call.name} takes images, but X is a table of {self.shape[0]} columns. "

@@ -30,6 +30,8 @@ class Own(Architecture, kind="own"):
     pretrained: bool = False
     sample: Tensor | None = None
     """Zeros in the shape of a batch, which lazy layers need to size themselves."""
+    role: str = "net"
+    """The argument of `load` that supplies the code."""
 
     @classmethod
     def of(cls, net: Any, pretrained: bool = False) -> Self:
@@ -45,20 +47,21 @@ class Own(Architecture, kind="own"):
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
-        if supplied.get("net") is None:
+        role = stored.get("role", "net")
+        if supplied.get(role) is None:
             raise DubitoError(
                 f"This model was trained with your own module ({stored['label']}), and a model "
-                "file holds no code. Load it with dubito.load(path, net=...), giving the same "
+                f"file holds no code. Load it with dubito.load(path, {role}=...), giving the same "
                 "class, factory or instance."
             )
-        return cls(**stored, source=cls.of(supplied["net"]).source)
+        return cls(**stored, source=cls.of(supplied[role]).source)
 
     def sized_for(self, sample: Tensor) -> Own:
         """The same, with a batch to size its lazy layers on if it has any."""
         lazy = any(map(is_lazy, self.build(0).parameters()))
         return replace(self, sample=sample) if lazy else self
 
-    def create(self) -> nn.Module:
+    def create(self, seed: int) -> nn.Module:
         if not isinstance(self.source, nn.Module):
             # Copied, because a factory may hand every member the same pretrained layers.
             module = _copy(_call(self.source)).cpu()

@@ -5,6 +5,8 @@ from typing import Any
 
 CLEAN, UNKNOWN = "none", "unknown"
 """The `shift` of the test data as it is, and of inputs that have no right answer."""
+VALIDATION = "validation"
+"""The `shift` of the training rows that were held out, on which a sweep selects."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,16 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """One method at several settings. `points` gives each variant's values, by its label."""
+
+    family: str
+    points: dict[str, dict[str, Any]]
+    select: str | None
+    chosen: str | None
+
+
+@dataclass(frozen=True)
 class Setting:
     """What was run, in words for the reader."""
 
@@ -32,3 +44,6 @@ class Setting:
     facts: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """What a reader must know before trusting the figures."""
+    curves: dict[str, list[dict[str, list[float]]]] = field(default_factory=dict)
+    """For each method, each seed's training curves."""
+    sweeps: tuple[Sweep, ...] = ()

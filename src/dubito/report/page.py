@@ -7,11 +7,21 @@ from typing import Any
 import jinja2
 
 import dubito
-from dubito.report import plot, sections, summary
+from dubito.report import diversity, families, plot, sections, summary
 from dubito.report.cell import Cell, Setting
 from dubito.report.view import View
 
-_SECTIONS = (sections.calibration, sections.against_shift, sections.uncertainty, sections.risk)
+_SECTIONS = (
+    sections.calibration,
+    sections.against_shift,
+    families.corruptions,
+    sections.uncertainty,
+    sections.risk,
+    families.sweeps,
+    diversity.members,
+    diversity.training,
+    diversity.load,
+)
 
 
 def render(cells: Sequence[Cell], setting: Setting) -> str:

@@ -1,4 +1,4 @@
-"""Small figures as SVG. Legends are HTML, so a user's text never goes through matplotlib."""
+"""Small figures as SVG. Legends are HTML, so that they wrap on a narrow screen."""
 
 import base64
 import io
@@ -64,6 +64,7 @@ def curves(
     ylabel: str,
     markers: bool = True,
     diagonal: bool = False,
+    ticks: Sequence[str] = (),
     **limits: Any,
 ) -> str:
     """A panel of curves, as a data URL."""
@@ -71,10 +72,57 @@ def curves(
         if diagonal:
             axes.plot([0, 1], [0, 1], color="#777777", linestyle=":", linewidth=1)
             limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), **limits}
+        elif ticks:
+            axes.set_xticks(range(len(ticks)), ticks, rotation=30 * (len("".join(ticks)) > 30))
+            axes.margins(x=0.12)
         elif all(np.all(np.mod(line.x, 1) == 0) for line in lines):
             axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 3, 5, 10]))
         draw(axes, lines, markers)
         axes.set(**limits)
+        if axes.get_yscale() == "log":
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
+        return url(axes)
+
+
+def boxes(groups: Sequence[Sequence[Any]], ticks: Sequence[str], xlabel: str, ylabel: str) -> str:
+    """Box plots; `groups` has each method's values at each tick."""
+    with panel(xlabel, ylabel, (7 if len(groups) > 2 else 3.4, 2.6)) as axes:
+        width = 0.8 / len(groups)
+        for method, values in enumerate(groups):
+            look = style(method)
+            line = {"color": look["color"], "linewidth": 1}
+            places = np.arange(len(ticks)) - 0.4 + width * (method + 0.5)
+            axes.boxplot(
+                values,
+                positions=places,
+                widths=0.75 * width,
+                whis=(0, 100),
+                showcaps=False,
+                patch_artist=True,
+                boxprops={"facecolor": (look["color"], 0.3), "edgecolor": look["color"]},
+                whiskerprops=line,
+                medianprops=line,
+            )
+            axes.plot(places, [*map(np.median, values)], **{**look, "linestyle": ""})
+        axes.set_xticks(range(len(ticks)), ticks)
+        axes.grid(False, axis="x")
+        return url(axes)
+
+
+def heatmap(shares: Any, columns: Sequence[str], xlabel: str, ylabel: str) -> str:
+    """A table of shares from 0 to 1, darker for more."""
+    with panel(xlabel, ylabel) as axes:
+        mesh = axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.figure.colorbar(mesh)
+        for axis, labels in ((axes.xaxis, columns), (axes.yaxis, [*map(str, range(len(shares)))])):
+            shown = range(0, len(labels), -(-len(labels) // 12))
+            axis.set_ticks(
+                [place + 0.5 for place in shown], [labels[place][:10] for place in shown]
+            )
+        axes.tick_params("x", rotation=60 * (max(map(len, columns)) > 2))
+        axes.invert_yaxis()
+        axes.grid(False)
         return url(axes)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dubito.report import plot, tables
+from dubito.report import plot
 from dubito.report.cell import CLEAN, Cell
 from dubito.report.plot import Line
 from dubito.report.view import NAMES, Panel, Section, View
@@ -58,7 +58,7 @@ def against_shift(view: View) -> Iterator[Section]:
     else:
         scores = ["rmse", "nll", "coverage", "width"]
         guide = "As the error grows, honest intervals widen, so their coverage stays near 90%."
-    for shift in tables.shifted(view.frame)["shift"].unique():
+    for shift in view.shifts:
         label = f"Shift ({view.setting.units[shift]})"
         panels = []
         for score in scores:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from dubito.metrics import mean_rank
 from dubito.report import tables
 from dubito.report.cell import CLEAN, UNKNOWN
 from dubito.report.view import NAMES, Condition, View
@@ -35,7 +36,7 @@ def finding(view: View) -> tuple[str, str]:
         main = f"On clean test data {_honesty(view, view.clean, method)}."
         if not view.featured:
             return main, f"Its negative log likelihood is {nll.iloc[0]:.3g}."
-        return main, f"At {close.title}, {_honesty(view, close, method)}."
+        return main, f"Under {close.title}, {_honesty(view, close, method)}."
     best = nll.idxmin()
     # The first method of a study is its baseline.
     other = view.methods[0] if best != view.methods[0] else nll.drop(best).idxmin()
@@ -47,7 +48,7 @@ def finding(view: View) -> tuple[str, str]:
         main = (
             f"{where}, {best} and {other} tie, with a negative log likelihood of {nll[best]:.3g}."
         )
-    place = f"At {close.title}," if view.featured else "There"
+    place = f"With {close.title}," if view.featured else "There"
     return main, f"{place} {_honesty(view, close, other)}; {_honesty(view, close, best)}."
 
 
@@ -73,12 +74,17 @@ def columns(view: View) -> list[Column]:
         ("Shifted, mean of all levels", tables.shifted(frame), scores),
         ("Unknown", frame[frame["shift"] == UNKNOWN], ["auroc"]),
     ]
-    return [
+    found = [
         Column(group, NAMES[score], _entries(view, rows, score))
         for group, rows, names in groups
         for score in names
         if len(rows)
     ]
+    if view.classifies and len(view.methods) > 2:
+        ranks = mean_rank(frame)[view.methods]
+        entries = [Entry(f"{rank:.2f}", "", rank == ranks.min()) for rank in ranks]
+        found.append(Column("Overall", "Mean rank", entries))
+    return found
 
 
 def _entries(view: View, rows: pd.DataFrame, score: str) -> list[Entry]:

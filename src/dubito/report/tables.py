@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from dubito.report.cell import CLEAN, UNKNOWN, Cell
+from dubito.report.cell import CLEAN, UNKNOWN, VALIDATION, Cell
 
 KEYS = ["method", "seed", "shift", "level"]
 
@@ -25,13 +25,7 @@ def over_seeds(frame: pd.DataFrame) -> pd.DataFrame:
 
 def shifted(frame: pd.DataFrame) -> pd.DataFrame:
     """The rows for shifted test data."""
-    return frame[~frame["shift"].isin([CLEAN, UNKNOWN])]
-
-
-def featured(frame: pd.DataFrame) -> list[tuple[str, float]]:
-    """One level of each shift to look at closely: a third of the way up, whatever the scores."""
-    levels = shifted(frame).groupby("shift", sort=False)["level"].unique()
-    return [(shift, sorted(each)[(len(each) - 1) // 3]) for shift, each in levels.items()]
+    return frame[~frame["shift"].isin([CLEAN, UNKNOWN, VALIDATION])]
 
 
 def to_csv(frame: pd.DataFrame) -> str:

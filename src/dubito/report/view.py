@@ -6,13 +6,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from dubito.report import tables
-from dubito.report.cell import CLEAN, UNKNOWN, Cell, Setting
+from dubito.report.cell import CLEAN, UNKNOWN, VALIDATION, Cell, Setting
 
 NAMES = {
     "accuracy": "Accuracy",
     "confidence": "Mean confidence",
     "nll": "NLL",
     "ece": "ECE",
+    "brier": "Brier score",
     "disagreement": "Disagreement",
     "rmse": "RMSE",
     "crps": "CRPS",
@@ -33,13 +34,14 @@ class Section(NamedTuple):
     """How to read its figures."""
     rows: list[list[Panel]]
     legend: bool = True
+    wide: bool = False
 
 
 class Condition(NamedTuple):
-    """One version of the test data."""
+    """One version of the test data, or all the corruptions at one severity."""
 
     title: str
-    shift: str
+    shifts: tuple[str, ...]
     level: float
 
 
@@ -47,25 +49,43 @@ class View:
     """What the sections ask about the results."""
 
     def __init__(self, cells: Sequence[Cell], setting: Setting) -> None:
-        self.cells, self.setting = cells, setting
-        self.frame: pd.DataFrame = tables.tidy(cells)
+        passed_over = {
+            label for s in setting.sweeps if s.chosen for label in s.points if label != s.chosen
+        }
+        self.setting = setting
+        self.cells = [c for c in cells if c.method not in passed_over and c.shift != VALIDATION]
+        self.frame: pd.DataFrame = tables.tidy(self.cells)
+        self.everything: pd.DataFrame = tables.tidy(cells)
         self.methods: list[str] = list(self.frame["method"].unique())
         self.classifies = setting.task == "classification"
-        self.clean = Condition("Clean test data", CLEAN, 0)
-        self.featured = [
-            Condition(f"{shift}, {level:g} {setting.units[shift]}", shift, level)
-            for shift, level in tables.featured(self.frame)
-        ]
+        graded = [shift for shift, unit in setting.units.items() if unit == "severity"]
+        self.corruptions = tuple(graded) if len(graded) > 1 else ()
+        self.shifts = [shift for shift in setting.units if shift not in self.corruptions]
+        self.clean = Condition("Clean test data", (CLEAN,), 0)
+        self.featured = [self._feature((shift,)) for shift in self.shifts]
+        self.featured += [self._feature(self.corruptions)] if self.corruptions else []
         has_unknown = any(cell.shift == UNKNOWN for cell in cells)
-        self.unknown = [Condition("Unknown inputs", UNKNOWN, 0)] if has_unknown else []
+        self.unknown = [Condition("Unknown inputs", (UNKNOWN,), 0)] if has_unknown else []
+
+    def _feature(self, shifts: tuple[str, ...]) -> Condition:
+        """One level to look at closely, chosen by its place and whatever the scores."""
+        levels = sorted({cell.level for cell in self.cells if cell.shift in shifts})
+        unit, name = self.setting.units[shifts[0]], shifts[0] if len(shifts) == 1 else "corruption"
+        if unit == "severity":
+            level = levels[len(levels) // 2]
+            return Condition(f"{name} of severity {level:g}", shifts, level)
+        level = levels[(len(levels) - 1) // 3]
+        amount = f"level {level:g}" if unit == "level" else f"{level:g} {unit}"
+        return Condition(f"{name} by {amount}", shifts, level)
 
     def at(self, condition: Condition) -> list[list[Cell]]:
-        """For each method, its seeds' cells."""
-        found = [c for c in self.cells if (c.shift, c.level) == (condition.shift, condition.level)]
+        """For each method, its cells."""
+        found = [
+            c for c in self.cells if c.shift in condition.shifts and c.level == condition.level
+        ]
         return [[cell for cell in found if cell.method == method] for method in self.methods]
 
     def means(self, condition: Condition) -> pd.DataFrame:
-        """Each method's scores, averaged over its seeds."""
-        frame = self.frame
-        rows = frame[(frame["shift"] == condition.shift) & (frame["level"] == condition.level)]
+        """Each method's mean scores."""
+        rows = tables.tidy([cell for cells in self.at(condition) for cell in cells])
         return rows.groupby("method", sort=False).mean(numeric_only=True)

@@ -8,30 +8,42 @@ array([[0., 0., 1.],
        [0., 1., 0.]], dtype=float32)
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from dubito.core import expression
 from dubito.errors import DubitoError
 from dubito.shifts.base import Shift
+from dubito.shifts.corrupt import RECIPES
+from dubito.shifts.corruption import Corruption, all_corruptions
 from dubito.shifts.geometry import Rotation, Translation
 from dubito.shifts.unknown import hold_out_classes
 
-__all__ = ["Rotation", "Shift", "Translation", "hold_out_classes", "names", "parse"]
+__all__ = ["Corruption", "Rotation", "Shift", "Translation", "hold_out_classes", "names", "parse"]
 
-_LIST: tuple[type[Shift], ...] = (Rotation, Translation)
+_KNOWN: dict[str, Callable[..., Shift | list[Shift]]] = {
+    "rotation": Rotation,
+    "translation": Translation,
+    "corruptions": all_corruptions,
+    **{kind: partial(Corruption, kind) for kind in RECIPES},
+}
 
 
 def names() -> list[str]:
-    """The name of every shift."""
-    return [shift.name for shift in _LIST]
+    """The name of every shift; "corruptions" stands for the 19 that follow it."""
+    return list(_KNOWN)
 
 
-def parse(shift: str | Shift) -> Shift:
-    """The shift that a string such as "rotation(levels=[30, 60])" describes."""
-    if isinstance(shift, Shift):
-        return shift
-    if not isinstance(shift, str):
+def parse(shifts: Any) -> list[Shift]:
+    """The shifts that a string such as "rotation(levels=[30, 60])", or a list of them, names."""
+    if isinstance(shifts, list | tuple):
+        return list(dict.fromkeys(shift for each in shifts for shift in parse(each)))
+    if isinstance(shifts, str):
+        return parse(expression.construct(expression.parse(shifts), "shift", _KNOWN))
+    if not isinstance(shifts, Shift):
         raise DubitoError(
             f"A shift is a string such as 'rotation', or an object such as shifts.Rotation(); "
-            f"got {shift!r}."
+            f"got {shifts!r}."
         )
-    known = {each.name: each for each in _LIST}
-    return expression.construct(expression.parse(shift), "shift", known)
+    return [shifts]

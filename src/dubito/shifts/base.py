@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from dubito.errors import DubitoError, check_number
 class Shift(Named, ABC):
     """A change to images, at rising `levels`. Subclass it, with a `name`, for one of your own."""
 
-    levels: Sequence[float] | None = None
+    levels: Sequence[float] | None = field(default=None, kw_only=True)
     """None is the shift's usual levels."""
 
     unit: ClassVar[str] = "level"
@@ -26,10 +26,20 @@ class Shift(Named, ABC):
         if self.levels is not None:
             levels = np.atleast_1d(np.array(self.levels, dtype=object)).tolist()
             if not levels:
-                raise DubitoError(f"{self.name} has no levels. Give some, or leave levels out.")
+                raise DubitoError(f"{self.label} has no levels. Give some, or leave levels out.")
             for level in levels:
                 self.check_level(level)
             object.__setattr__(self, "levels", tuple(sorted(set(levels))))
+
+    @property
+    def label(self) -> str:
+        """Its name in results."""
+        return self.name
+
+    @property
+    def identity(self) -> str:
+        """The same for shifts that give the same images, whatever levels each one scores."""
+        return str(replace(self, levels=None))
 
     def levels_for(self, shape: tuple[int, ...]) -> Sequence[float]:
         """The levels to score for images of this (channels, height, width)."""
@@ -42,7 +52,7 @@ class Shift(Named, ABC):
 
     def check_level(self, level: Any) -> None:
         """Refuse a level that this shift does not have."""
-        check_number(f"A level of {self.name}", level, -math.inf)
+        check_number(f"A level of {self.label}", level, -math.inf)
 
     def usual_levels(self, shape: tuple[int, ...]) -> Sequence[float]:
         """The levels to use where none are given."""

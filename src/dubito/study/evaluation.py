@@ -38,17 +38,17 @@ def evaluate(
     test = _read(X)
     if y is None and test.y is None:
         raise DubitoError("evaluate needs the true targets. Give y, or a dataset of (x, y) pairs.")
-    given = shifts if isinstance(shifts, list | tuple) else [] if shifts is None else [shifts]
     data = TestData(
         test.x,
         to_column(test.y if y is None else y),
-        [parse(shift) for shift in given],  # type: ignore[arg-type]
+        parse(shifts or []),
         None if ood is None else _read(ood).x,
     )
     trials = list(data.trials())
     cells: list[Cell] = []
     for name, each in models.items():
-        state, score = _final(each).random_state, data.scorer(partial(_predict, each))
+        state = _final(each).random_state
+        score = data.scorer(partial(_predict, each), _final(each)._fitted().fitted.gated)
         seed = state if isinstance(state, int) else 0
         cells += [Cell(str(name), seed, t.label, t.level, **score(t)) for t in trials]
     setting = Setting(
@@ -56,8 +56,8 @@ def evaluate(
         "classification" if is_classifier(next(iter(models.values()))) else "regression",
         data.units,
         {str(name): describe(_final(each)) for name, each in models.items()},
-        {"Test rows": f"{len(data.y):,}"}
-        | ({"Shifts": "; ".join(map(str, data.shifts))} if data.shifts else {}),
+        {"Test rows": f"{len(data.y):,}"} | data.facts,
+        curves={str(name): [mean_curves(_final(each))] for name, each in models.items()},
     )
     return Results(tuple(cells), setting)
 
@@ -65,6 +65,11 @@ def evaluate(
 def describe(estimator: Estimator[Any]) -> dict[str, str]:
     """How a model was trained."""
     return {"Method": estimator.method_, "Execution": estimator.execution_}
+
+
+def mean_curves(estimator: Estimator[Any]) -> dict[str, list[float]]:
+    """The training curves, averaged over the members that were still training."""
+    return {name: np.nanmean(curve, 0).tolist() for name, curve in estimator.history_.items()}
 
 
 def _final(model: Any) -> Estimator[Any]:

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dubito.core.files import PathLike, write_atomically
+from dubito.engine.checkpoint import Shelf
 from dubito.errors import DubitoError
 from dubito.estimators import Estimator, load
 
@@ -47,14 +47,18 @@ class Folder:
         return entry
 
     def model(
-        self, name: str, device: str, train: Callable[[Path], Estimator[Any]]
+        self, name: str, device: str, train: Callable[[Shelf], Estimator[Any]]
     ) -> Estimator[Any]:
-        """The stored model, or else one from `train`, which is given a folder for checkpoints."""
-        file, checkpoints = self.path / f"{name}.dubito", self.path / f"{name}.checkpoints"
+        """The stored model, or else one from `train`, which is given the shelf for checkpoints."""
+        file = self.path / f"{name}.dubito"
         try:
             return load(file, device=device)
         except (FileNotFoundError, DubitoError):
-            estimator = train(checkpoints)
+            estimator = train(Shelf(self.path / "checkpoints"))
         estimator.save(file)
-        shutil.rmtree(checkpoints, ignore_errors=True)
         return estimator
+
+    def tidy(self) -> None:
+        """Remove the checkpoints, once no run is left that could use them."""
+        for file in (self.path / "checkpoints").glob("*.checkpoint"):
+            file.unlink()

@@ -1,5 +1,6 @@
 """The data that a study trains and tests on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +9,12 @@ import torch
 
 from dubito.core.archive import digest
 from dubito.core.files import PathLike
+from dubito.data.cifar import find_corrupted, read_corrupted
 from dubito.data.locate import DataMissing
 from dubito.data.named import load_dataset
 from dubito.errors import DubitoError
-from dubito.shifts import hold_out_classes
+from dubito.shifts import Corruption, Shift, hold_out_classes
+from dubito.shifts.corruption import Published
 from dubito.study.spec import Study
 from dubito.study.trials import TestData
 
@@ -38,10 +41,12 @@ class Material:
 def gather(study: Study, data_dir: PathLike | None) -> Material:
     """Load the study's data. Unknown inputs that cannot be had are left out, with a note."""
     X, y, X_test, y_test = load_dataset(study.data, data_dir)
-    unknown, notes, about = None, [], study.unknown
+    unknown, about, rows = None, study.unknown, np.arange(len(y_test))
+    notes: list[str] = []
     if isinstance(study.unknown, list):
         X, y, _ = hold_out_classes(X, y, study.unknown)
-        X_test, y_test, unknown = hold_out_classes(X_test, y_test, study.unknown)
+        rows, _, strange = hold_out_classes(rows, y_test, study.unknown)
+        unknown = X_test[strange]
         about = f"classes {', '.join(map(str, study.unknown))}, left out of training"
     elif study.unknown:
         try:
@@ -53,13 +58,33 @@ def gather(study: Study, data_dir: PathLike | None) -> Material:
             f"{study.unknown} has images of shape {unknown.shape[1:]} and {study.data} of "
             f"{X.shape[1:]}. Choose unknown inputs of the same shape, or a list of classes."
         )
-    X, y, rows = X[: study.rows], y[: study.rows], slice(study.test_rows)
-    test = TestData(
-        X_test[rows], y_test[rows], study.shifts, unknown if unknown is None else unknown[rows]
-    )
+    X, y, rows = X[: study.rows], y[: study.rows], rows[: study.test_rows]
+    shifts = _with_official_files(study, data_dir, y_test, rows)
+    unknown = None if unknown is None else unknown[: study.test_rows]
+    test = TestData(X_test[rows], y_test[rows], shifts, unknown)
     facts = {"Data": f"{study.data}: {len(y):,} training and {len(test.y):,} test images"}
     if unknown is not None:
         facts["Unknown inputs"] = f"{about} ({len(test.unknown):,} images)"
-    if study.shifts:
-        facts["Shifts"] = "; ".join(map(str, study.shifts))
-    return Material(X, y, test, facts, notes)
+    if study.cuts:
+        notes.insert(0, f"This study was shortened to {', '.join(study.cuts)}.")
+    return Material(X, y, test, facts | test.facts, notes)
+
+
+def _with_official_files(
+    study: Study, data_dir: PathLike | None, y_test: np.ndarray, rows: np.ndarray
+) -> Sequence[Shift]:
+    """The shifts, with corruptions read from CIFAR-10-C or CIFAR-100-C if that folder is here."""
+    folder = find_corrupted(study.data, data_dir)
+    if folder is None or not any(isinstance(shift, Corruption) for shift in study.shifts):
+        return study.shifts
+    if not np.array_equal(read_corrupted(folder / "labels.npy")[0], y_test):
+        raise DubitoError(
+            f"The labels in {folder} are not those of {study.data}'s test set. "
+            "Use the whole official test set, or remove that folder."
+        )
+    return [
+        Published(s.kind, folder / f"{s.kind}.npy", tuple(rows.tolist()), levels=s.levels)
+        if isinstance(s, Corruption)
+        else s
+        for s in study.shifts
+    ]

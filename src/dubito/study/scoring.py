@@ -38,8 +38,8 @@ def scores(p: Prediction, y: Any, known: Prediction) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
-def detail(p: Prediction, X: Any, y: Any) -> dict[str, Any]:
-    """What the report draws, as plain JSON."""
+def detail(p: Prediction, X: Any, y: Any, gated: bool = False) -> dict[str, Any]:
+    """What the report draws, as plain JSON. If `gated`, the weights are a gate's."""
     first = slice(0, _EXAMPLES)
     truths = [None] * len(p[first]) if y is None else y[first]
     shown = zip(_inputs(getattr(X, "iloc", X)[first]), truths, strict=True)
@@ -60,6 +60,14 @@ def detail(p: Prediction, X: Any, y: Any) -> dict[str, Any]:
     found["risk"] = metrics.risk_coverage(p, y)[1][answered - 1].tolist()
     if isinstance(p, GaussianPrediction):
         return found | {"quantiles": metrics.quantile_curve(p, y)[1].tolist()}
+    assert isinstance(p, ClassPrediction)
+    if gated:
+        labels = pd.Series(p._targets(y))
+        shares = pd.DataFrame(p.weights.T).groupby(labels).mean()
+        found["load"] = {
+            "classes": [*map(_text, p.classes[shares.index])],
+            "shares": shares.T.to_numpy().tolist(),
+        }
     # Sums, not means, so that seeds can be pooled.
     confidence, accuracy, rows = metrics.reliability(p, y, bins=10)
     return found | {

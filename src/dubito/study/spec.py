@@ -12,23 +12,9 @@ from charset_normalizer import from_bytes
 from dubito import methods, shifts
 from dubito.data.named import LOADERS
 from dubito.errors import DubitoError, check_choice, check_count
-from dubito.estimators import Classifier
-from dubito.planning import check_settings
+from dubito.study.entries import Entry, read_entries, read_settings
 
 _KEYS = ("title", "data", "unknown", "rows", "test_rows", "seeds", "shifts", "train", "methods")
-_DEFAULTS = Classifier().get_params()
-# The study sets these itself.
-_SETTINGS = sorted(_DEFAULTS.keys() - {"random_state", "checkpoint", "verbose", "pretrained"})
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One of the methods that a study compares."""
-
-    label: str
-    settings: dict[str, Any]
-    """The estimator's settings that differ from its defaults."""
-    seeds: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -42,6 +28,8 @@ class Study:
     unknown: str | list[int] | None
     rows: int | None
     test_rows: int | None
+    cuts: tuple[str, ...] = ()
+    """How it was shortened."""
 
 
 def presets() -> dict[str, str]:
@@ -81,12 +69,15 @@ def parse_study(table: Mapping[str, Any], name: str) -> Study:
     listing = table["methods"]
     if not isinstance(listing, dict):
         listing = {str(methods.parse(method)): method for method in _list(listing)}
-    shared, seeds = _settings(table.get("train", {}), "train"), table.get("seeds", 1)
+    for key, inner in (("train", table.get("train")), ("methods", table["methods"])):
+        if isinstance(inner, dict) and (stray := inner.keys() & set(_KEYS)):
+            raise DubitoError(f"{min(stray)} is under [{key}]. Move it above the first [table].")
+    shared, seeds = read_settings(table.get("train", {}), "train"), table.get("seeds", 1)
     return Study(
         str(table.get("title", name)),
         table["data"],
-        tuple(_entry(label, given, shared, seeds) for label, given in listing.items()),
-        tuple(map(shifts.parse, _list(table.get("shifts", [])))),
+        tuple(e for k, v in listing.items() for e in read_entries(k, v, shared, seeds)),
+        tuple(shifts.parse(table.get("shifts", []))),
         _unknown(table.get("unknown"), table["data"]),
         table.get("rows"),
         table.get("test_rows"),
@@ -104,38 +95,6 @@ def _decode(content: bytes) -> str:
 
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _entry(label: str, given: Any, shared: dict[str, Any], seeds: Any) -> Entry:
-    own = dict(given) if isinstance(given, dict) else {"method": given}
-    seeds = own.pop("seeds", seeds)
-    settings = {"method": label} | shared | _settings(own, f"methods.{label}")
-    settings["method"] = str(methods.parse(settings["method"]))
-    if not isinstance(settings.get("net", ""), str):
-        raise DubitoError(f'net must be a name such as "lenet5"; got {settings["net"]!r}.')
-    check_settings(_DEFAULTS | settings)
-    changed = {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
-    return Entry(label, changed, _seeds(seeds))
-
-
-def _settings(table: Any, where: str) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise DubitoError(f"{where} must be a table. Put its settings under [{where}].")
-    for key in table:
-        if key in _KEYS:
-            raise DubitoError(f"{key} is under [{where}]. Move it above the first [table].")
-        check_choice(f"key under [{where}]", key, _SETTINGS)
-    # TOML has no null.
-    return {key: None if value == "none" else value for key, value in table.items()}
-
-
-def _seeds(seeds: Any) -> tuple[int, ...]:
-    if seeds and isinstance(seeds, list):
-        for seed in seeds:
-            check_count("Each seed", seed, 0)
-        return tuple(dict.fromkeys(seeds))
-    check_count("seeds", seeds)
-    return tuple(range(int(seeds)))
 
 
 def _unknown(unknown: Any, data: str) -> str | list[int] | None:

@@ -25,7 +25,8 @@ def mkl_is_slow() -> bool:
 @contextmanager
 def through_onednn() -> Iterator[None]:
     """torch hands float32 products to oneDNN only when it is allowed to round to bfloat16."""
-    setting: Any = torch.backends.mkldnn.matmul
+    onednn: Any = torch.backends.mkldnn
+    setting = onednn.matmul
     if setting.fp32_precision != "none":
         yield
         return

@@ -54,8 +54,7 @@ class Program:
         trace = traces[0]
         self._members, self._copies_input = len(generators), 0 in trace.written
         self._start: list[Any] = [None] * trace.slots
-        for slot, name in trace.state.items():
-            self._start[slot] = state[name]
+        self._state, self._names = state, list(trace.state.items())
         for slot in trace.constants:
             self._start[slot] = torch.stack([each.constants[slot] for each in traces])
         shared = {slot for slot, name in trace.state.items() if is_shared(state[name])}
@@ -78,6 +77,8 @@ class Program:
 
     def __call__(self, x: Tensor) -> Tensor:
         values = self._start.copy()
+        for slot, name in self._names:
+            values[slot] = self._state[name]
         values[0] = x.clone() if self._copies_input else x
         for run, inputs, results, spent in self._steps:
             result = run(*[values[slot] for slot in inputs])

@@ -39,9 +39,7 @@ class Stack:
         self.modules, self.read, self.generators = modules, read, generators
         self.members = len(modules)
         self.state = _stack_state(modules)
-        for member, module in enumerate(modules):
-            for name, tensor in tensors_of(module).items():
-                tensor.data = self.state[name].data[member]
+        self._bind()
         self.leaves = [
             Leaf(name, tensor, range(self.members), stacked=True)
             for name, tensor in self.state.items()
@@ -49,6 +47,11 @@ class Stack:
         ]
         self._known = known
         self._programs: dict[tuple[object, ...], Callable[[Tensor], Tensor]] = {}
+
+    def _bind(self) -> None:
+        for member, module in enumerate(self.modules):
+            for name, tensor in tensors_of(module).items():
+                tensor.data = self.state[name].data[member]
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
         key = (x.shape, training, torch.is_grad_enabled(), is_shared(x))
@@ -81,14 +84,33 @@ class Stack:
         outputs = []
         for member, module in enumerate(self.modules):
             state = {name: tensor[member] for name, tensor in self.state.items()}
-            state |= {name: buffer.clone() for name, buffer in module.named_buffers()}
+            buffers = {name: state[name] for name, _ in module.named_buffers()}
+            state |= {name: buffer.clone() for name, buffer in buffers.items()}
             with drawing_from(self.generators[member]):
                 module.train(training)
                 returned = torch.func.functional_call(module, state, x[member].clone())
-            for name, buffer in module.named_buffers():
+            for name, buffer in buffers.items():
                 buffer.data.copy_(state[name])
             outputs.append(self.read(returned))
         return torch.stack(outputs)
+
+
+class LooseStack(Stack):
+    """A stack of modules that keep their own tensors, which it gathers for every call."""
+
+    def _bind(self) -> None:
+        pass
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor:
+        states = [tensors_of(module) for module in self.modules]
+        for name, first in states[0].items():
+            if not is_frozen(first):
+                self.state[name] = torch.stack([state[name] for state in states])
+        outputs = super().__call__(x, training)
+        for member, module in enumerate(self.modules):
+            for name, buffer in module.named_buffers():
+                buffer.data.copy_(self.state[name][member])
+        return outputs
 
 
 def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) -> Trace:

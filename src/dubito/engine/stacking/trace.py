@@ -229,7 +229,9 @@ def _check_plain_python(module: nn.Module) -> None:
     for part in module.modules():
         if isinstance(part, torch.jit.ScriptModule) or hasattr(part, "_orig_mod"):
             raise Unstackable("it is scripted or compiled")
-        hooks = (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks)
+        # A hook that only makes torch calls may say so, and is then recorded like the rest.
+        opaque = [h for h in part._forward_hooks.values() if not getattr(h, "traceable", False)]
+        hooks = (opaque, part._forward_pre_hooks, part._backward_hooks)
         if any(hooks) or part._backward_pre_hooks:
             raise Unstackable("it has hooks")
     if any(parameter._backward_hooks for parameter in module.parameters()):

@@ -1,0 +1,42 @@
+"""Stacking inside a module, for a network that is itself made of like parts."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dubito.engine.path import SAMPLE_ROWS, Path, choose_path
+from dubito.engine.runner import Chain, Read
+from dubito.engine.stacking.stack import LooseStack
+
+
+class Together:
+    """Runs some modules on one input. Their owner registers them and trains their weights."""
+
+    def __init__(self, modules: Sequence[nn.Module], read: Read, execution: str, rows: int) -> None:
+        self.modules, self.read, self.execution, self.rows = modules, read, execution, rows
+        self._ready: dict[tuple[object, ...], tuple[Path, Chain, list[torch.Generator]]] = {}
+
+    def __call__(self, x: Tensor, training: bool) -> Tensor:
+        """(modules, rows, width)."""
+        _, runner, generators = self._prepare(x, training)
+        for generator in generators if training else ():
+            generator.manual_seed(int(torch.randint(2**62, (), device=x.device)))
+        return runner(x.expand(len(self.modules), *x.shape), training)
+
+    def path(self, x: Tensor, training: bool) -> Path:
+        """How the modules run on inputs like these."""
+        return self._prepare(x, training)[0]
+
+    def _prepare(self, x: Tensor, training: bool) -> tuple[Path, Chain, list[torch.Generator]]:
+        key = (x.device, x.dtype, training)
+        if key not in self._ready:
+            sample = x[:SAMPLE_ROWS].detach()
+            with torch.autocast(x.device.type, enabled=False):
+                path = choose_path(
+                    self.modules, self.read, sample, self.execution, self.rows, training
+                )
+            generators = [torch.Generator(x.device) for _ in self.modules]
+            runners = path.runners(self.modules, self.read, generators, LooseStack)
+            self._ready[key] = path, Chain(runners), generators
+        return self._ready[key]

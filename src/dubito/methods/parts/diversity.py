@@ -1,0 +1,76 @@
+"""What the diversity penalties have in common: coupled members and a weight that may decay."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from dubito.core.fitted import Fitted
+from dubito.core.likelihood import Likelihood
+from dubito.core.method import Method
+from dubito.core.plan import Plan, Step
+from dubito.core.rows import Data
+from dubito.errors import DubitoError, check_count, check_number
+from dubito.methods.single import Single
+
+
+@dataclass(frozen=True)
+class Diversity(Method):
+    """Members share each batch, and member i minimises its loss plus λ·R_i.
+
+    The run is cut into `stages` equal parts, and in part s, counted from 0, λ is weight·decay^s.
+    With as many stages as epochs that is the published schedule; unlike it, this one ends on the
+    same weight however short the run. A `weight` given without a `decay` stays constant.
+    """
+
+    base: Method = Single()
+    members: int = 5
+    weight: float | None = None
+    decay: float | None = None
+    stages: int = 40
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(f"{self.name} sets members against each other, so members", self.members, 2)
+        check_count("stages", self.stages)
+        if self.weight is not None:
+            check_number("weight", self.weight)
+        if self.decay is not None:
+            check_number("decay", self.decay, 0, 1, "(]")
+
+    @abstractmethod
+    def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
+        """The weight and decay for this task; an error if the method does not suit it."""
+
+    @abstractmethod
+    def terms(self, outputs: Tensor, likelihood: Likelihood) -> Tensor:
+        """(members, rows): R_i for one ensemble's outputs."""
+
+    @property
+    def gives_networks(self) -> bool:
+        return self.base.gives_networks
+
+    def resolve(self, plan: Plan, data: Data) -> Diversity:
+        weight, decay = self.defaults(plan.likelihood)
+        if self.weight is not None:
+            weight, decay = self.weight, 1
+        base = self.base.resolve(plan, data)
+        return replace(self, base=base, weight=weight, decay=self.decay or decay)
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        if plan.penalty:
+            raise DubitoError(f"{self.name} cannot go inside another penalty. Use one of the two.")
+        # The base is left out, since a checkpoint takes the penalty for part of the run.
+        penalty = replace(self.resolve(plan, data), base=Single())
+        return self.base.fit(replace(plan.spawn(self.members), penalty=penalty), data)
+
+    def __call__(self, step: Step) -> Tensor:
+        assert self.weight is not None
+        assert self.decay is not None
+        stage = step.clock.step * self.stages // step.clock.steps
+        ensembles = step.everyone(step.outputs).split(self.members)
+        total = sum(self.terms(outputs, step.likelihood).mean(1).sum() for outputs in ensembles)
+        assert isinstance(total, Tensor)
+        return self.weight * self.decay**stage * total

@@ -1,0 +1,99 @@
+"""One model of a study, and its cells."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import dubito
+from dubito.core.rows import held_out
+from dubito.errors import DubitoError
+from dubito.estimators import Classifier, Estimator
+from dubito.report.cell import UNKNOWN, VALIDATION, Cell
+from dubito.study import scoring
+from dubito.study.entries import Entry
+from dubito.study.evaluation import describe, mean_curves
+from dubito.study.folder import Folder, key
+from dubito.study.material import Material
+from dubito.study.trials import Trial
+
+
+@dataclass(frozen=True)
+class Job:
+    """An entry at one seed."""
+
+    entry: Entry
+    seed: int
+    material: Material
+    folder: Folder
+
+    @property
+    def name(self) -> str:
+        # Where a model trains does not change what it is.
+        settings = {k: v for k, v in self.entry.settings.items() if k not in ("device", "n_jobs")}
+        return "models/" + key(self.material.fingerprints["train"], settings, self.seed)
+
+    def trials(self) -> list[Trial]:
+        return [
+            *self.material.test.trials(),
+            *([Trial(VALIDATION, 0)] if self.entry.select else []),
+        ]
+
+    def record(self) -> dict[str, Any]:
+        """How the model was trained; empty until it has been."""
+        return self.folder.read(self.name, "facts", "seconds", "curves") or {}
+
+    def cells(self) -> list[Cell]:
+        pairs = ((trial, self._stored(trial)) for trial in self.trials())
+        label = self.entry.label
+        return [
+            Cell(label, self.seed, t.label, t.level, c["scores"], c["detail"]) for t, c in pairs
+        ]
+
+    def is_done(self) -> bool:
+        return bool(self.record()) and all(map(self._stored, self.trials()))
+
+    def complete(self, bars: bool) -> None:
+        """Train the model unless it is stored, and score the cells that are missing."""
+        settings, start = self.entry.settings, time.monotonic()
+
+        def train(shelf: Any) -> Classifier:
+            model = Classifier(**settings, random_state=self.seed, checkpoint=shelf, verbose=bars)
+            return model.fit(self.material.X, self.material.y)
+
+        model = self.folder.model(self.name, settings.get("device", "auto"), train)
+        fitted = model._fitted().fitted
+        if not self.record():
+            resumed = sum({run.earlier_seconds for run in fitted.runs()})
+            record = {
+                "settings": settings,
+                "seed": self.seed,
+                "dubito": dubito.__version__,
+                "facts": describe(model),
+                "seconds": time.monotonic() - start + resumed,
+                "curves": mean_curves(model),
+            }
+            self.folder.write(self.name, record)
+        score = self.material.test.scorer(model.predict_dist, fitted.gated)
+        for trial in self.trials():
+            if not self._stored(trial):
+                cell = self._validate(model) if trial.label == VALIDATION else score(trial)
+                self.folder.write(self._cell_name(trial), cell)
+
+    def _validate(self, model: Estimator[Any]) -> dict[str, Any]:
+        """Score the very rows that the fit held out."""
+        X, y, likelihood = self.material.X, self.material.y, model._fitted().likelihood
+        rows = held_out(
+            likelihood.strata(likelihood.encode(y)), model.validation, self.seed
+        ).numpy()
+        if not rows.any():
+            raise DubitoError(f"{self.entry.label} has no validation rows. Train on more rows.")
+        p = model.predict_dist(X[rows])
+        return {"scores": scoring.scores(p, y[rows], p), "detail": {}}
+
+    def _cell_name(self, trial: Trial) -> str:
+        prints = self.material.fingerprints
+        data = [prints["test"], prints["unknown"] if trial.label == UNKNOWN else ""]
+        return "cells/" + key(self.name, data, trial.identity)
+
+    def _stored(self, trial: Trial) -> dict[str, Any]:
+        return self.folder.read(self._cell_name(trial), "scores", "detail") or {}
