@@ -89,6 +89,18 @@ def test_a_penalty_raises_disagreement(blobs, method):
     assert disagreement(method) > disagreement("ensemble") + 0.2
 
 
+@pytest.mark.parametrize("method", ["ncl", "pairwise-ce"])
+@pytest.mark.parametrize("epochs", [5, 60])
+def test_the_defaults_cost_little_on_clean_data_at_any_length(digits, method, epochs):
+    X, y = digits.X_train.reshape(-1, 64), digits.y_train
+
+    def nll(method):
+        model = Classifier("mlp(hidden=[32])", method, epochs=epochs, lr=0.01, batch_size=32)
+        return metrics.nll(model.fit(X[::3], y[::3]).predict_dist(X[1::3]), y[1::3])
+
+    assert nll(method) < 1.25 * nll("ensemble")
+
+
 @pytest.mark.parametrize(
     ("kind", "method", "message"),
     [

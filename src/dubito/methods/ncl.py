@@ -27,7 +27,7 @@ class NCL(Diversity):
 
     def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
         if likelihood.task == "classification":
-            return 100, 0.85
+            return 30, 0.85
         # Probabilities are bounded and means are not: from 1 up, the reward beats any fit.
         if self.weight is not None and self.weight >= 1:
             raise DubitoError(

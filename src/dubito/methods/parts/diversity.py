@@ -64,6 +64,9 @@ class Diversity(Method):
             raise DubitoError(f"{self.name} cannot go inside another penalty. Use one of the two.")
         # The base is left out, since a checkpoint takes the penalty for part of the run.
         penalty = replace(self.resolve(plan, data), base=Single())
+        if penalty.decay != 1 and plan.patience is not None:
+            # A member that stopped under the early, heavy weight would keep poor weights.
+            plan = replace(plan, patience=plan.epochs)
         return self.base.fit(replace(plan.spawn(self.members), penalty=penalty), data)
 
     def __call__(self, step: Step) -> Tensor:
