@@ -10,7 +10,11 @@ from matplotlib.figure import Figure
 
 from dubito.report.plot import style
 
-SHOWN = {"single": "One network", "ensemble": "Ensemble", "pairwise-ce-annealed": "Diverse ensemble"}
+SHOWN = {
+    "single": "One network",
+    "ensemble": "Ensemble",
+    "pairwise-ce-annealed": "Diverse ensemble",
+}
 
 
 def main(results: str, image: str) -> None:

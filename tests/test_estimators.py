@@ -91,6 +91,11 @@ def test_an_earlier_fit_leaves_no_trace_and_a_failed_one_loses_nothing(blobs):
     assert_array_equal(model.predict_proba(blobs[0]), expected)
 
 
+def test_a_missing_duration_is_a_missing_target():
+    with pytest.raises(DubitoError, match="y contains NaN"):
+        Regressor().fit([[0], [1]], np.array([5, "NaT"], "timedelta64[s]"))
+
+
 def test_saving_before_fitting(tmp_path):
     with pytest.raises(NotFittedError):
         Classifier().save(tmp_path / "m")
@@ -106,6 +111,7 @@ def test_saving_before_fitting(tmp_path):
         ([[0], [1]], [0, 1, 0], "X has 2 rows but y has 3"),
         ([[0], [1]], [1, 1], "only one class"),
         ([[0], [1]], [0.5, 1], "Regressor"),
+        ([[0], [1]], np.array([0.5, 1], object), "Regressor"),
         ([[0], [1]], [[0, 1], [1, 0]], "argmax"),
         ([0, 1], [0, 1], "Reshape your data"),
         ([[0], [1, 2]], [0, 1], "differ in length"),

@@ -36,16 +36,21 @@ def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Pla
     seed = _seed(params)
 
     source = open_source(X)
-    inputs, targets = training.scan(source, y, own.input_dtype if own else None)
+    inputs, targets = training.scan(
+        source, y, own.input_dtype if own else None, params["pretrained"]
+    )
     likelihood = kind.of(targets)
     if params["pretrained"]:
         likelihood = likelihood.unscaled()
+    if own:
+        own = own.sized_for(torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype)))
+        likelihood = likelihood.suited_to(own.endings())
     rows = training.encode(source, inputs, likelihood, targets)
     data = hold_out(rows, likelihood.strata(rows.y), params["validation"], seed)
 
     architecture: Architecture
     if own:
-        architecture = own.sized_for(torch.zeros_like(data.train.head(2)))
+        architecture = own
     else:
         scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
         net = pick(params["net"], inputs.shape)

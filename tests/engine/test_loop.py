@@ -95,6 +95,14 @@ def test_each_member_stops_alone_and_keeps_its_best_weights(blobs, execution):
     torch.testing.assert_close(alone.weights[0], trained.weights[last], atol=1e-4, rtol=1e-4)
 
 
+def test_coupled_members_stop_together_on_their_mean_loss(blobs):
+    y = np.random.default_rng(0).permutation(blobs[1])
+    plan, data = planned(blobs[0], y, net=Small, epochs=60, validation=0.3, patience=3, lr=0.02)
+    curves = train(replace(plan, penalty=spread_penalty), data).run.curves["validation_loss"]
+    assert not curves.isnan().any()
+    assert curves.shape[1] == curves.mean(0).argmin() + 4
+
+
 def test_collectors_see_each_members_current_weights(blobs):
     def collect(memory, module, clock):
         memory[str(clock.step)] = module[0].weight.detach().clone()

@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,6 +83,19 @@ class Reverse(torch.autograd.Function):
 def counting(self, x):
     self.calls += 1
     return self.a(x) / self.calls
+
+
+def warming(self, x):
+    self.config.calls += 1
+    return self.a(x) * min(self.config.calls / 9, 1)
+
+
+def test_a_counter_kept_in_another_object_is_not_frozen_by_a_replay():
+    def net():
+        return Net(warming, a=nn.Linear(6, 6), config=SimpleNamespace(calls=0))
+
+    model = Classifier(net, "single", epochs=1).fit(np.eye(6), np.arange(6) % 3)
+    assert "changes from one call to the next" in model.execution_
 
 
 def hooked():

@@ -84,7 +84,9 @@ def test_an_ensemble_of_a_trajectory_method_trains_as_one_stack(blobs, inner):
     first = Classifier(method=Ensemble(inner, members=1), **SETTINGS).fit(*blobs)
     p = nested.predict_dist(blobs[0])
     assert (p.members, nested.execution_[:7]) == (6, "stacked")
-    assert_allclose(p.member_log_probs[:3], first.predict_dist(blobs[0]).member_log_probs, atol=1e-4)
+    assert_allclose(
+        p.member_log_probs[:3], first.predict_dist(blobs[0]).member_log_probs, atol=1e-4
+    )
 
 
 def test_a_method_round_an_ensemble_saves_with_no_code_of_its_own(blobs, tmp_path):

@@ -2,11 +2,13 @@ import copy
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from support import Small, planned
 from torch import nn
+from torch.nn import functional as F
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
@@ -130,3 +132,98 @@ def test_lazy_layers(blobs, tmp_path):
 def test_a_module_that_cannot_work(blobs, net, message):
     with pytest.raises(DubitoError, match=message):
         Classifier(net).fit(*blobs)
+
+
+def test_a_lambda_is_not_called_again_after_the_fit(blobs):
+    def network(activation):
+        return nn.Sequential(nn.Linear(4, 5), activation(), nn.Linear(5, 3))
+
+    kinds = [nn.ReLU]
+    model = Classifier(lambda: network(kinds[-1]), epochs=1).fit(*blobs)
+    kinds.append(nn.Sigmoid)
+    expected = Classifier(lambda: network(nn.ReLU), epochs=1).fit(*blobs).predict_proba(blobs[0])
+    assert_array_equal(model.predict_proba(blobs[0]), expected)
+
+
+class Stateful(nn.Module):
+    def __init__(self, activation=torch.sin):
+        super().__init__()
+        self.features, self.layer, self.steps = torch.randn(4, 16) / 4, nn.Linear(16, 3), 0
+        self.activation = activation
+
+    def forward(self, x):
+        self.steps += self.training
+        return self.layer(self.activation(x @ self.features)) * min(self.steps / 10, 1)
+
+    def train(self, mode=True):
+        super().train(mode)
+
+
+def test_state_outside_parameters_and_buffers_is_kept(blobs, tmp_path, recwarn):
+    model = Classifier(Stateful(), epochs=10, lr=0.05).fit(*blobs)
+    model.save(tmp_path / "m")
+    loaded = dubito.load(tmp_path / "m", net=Stateful)
+    assert_array_equal(loaded.predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+    assert loaded.score(*blobs) > 0.9
+    assert not recwarn
+
+
+def test_another_forward_is_noticed(blobs, tmp_path):
+    def network(activation):
+        return lambda: Returning(lambda z: F.pad(activation(z), (0, 1)))
+
+    model = Classifier(network(torch.relu), epochs=1, checkpoint=tmp_path).fit(*blobs)
+    model.save(tmp_path / "m")
+    with pytest.warns(UserWarning, match="computes something other"):
+        dubito.load(tmp_path / "m", net=network(torch.cos))
+    with pytest.raises(DubitoError, match="differs in: net"):
+        model.set_params(net=network(torch.cos)).fit(*blobs)
+
+
+def test_a_checkpoint_knows_its_pretrained_weights(blobs, tmp_path):
+    model = Classifier(Small(), epochs=1, pretrained=True, checkpoint=tmp_path).fit(*blobs)
+    with pytest.raises(DubitoError, match="differs in: net"):
+        model.set_params(net=Small()).fit(*blobs)
+
+
+def test_a_factory_that_seeds_torch_still_gives_different_members(blobs):
+    def make():
+        torch.manual_seed(42)
+        return nn.Linear(4, 3)
+
+    plan, _ = planned(*blobs, net=make)
+    assert len({plan.architecture.build(seed).weight.sum().item() for seed in plan.seeds}) == 3
+
+
+@pytest.mark.parametrize("method", ["single", "laplace", "moe(top_k=2)"])
+@pytest.mark.parametrize("execution", ["auto", "loop"])
+def test_a_forward_that_squeezes_predicts_one_row(line, method, execution):
+    model = Regressor(lambda: Returning(torch.squeeze), method, epochs=1, execution=execution)
+    model.fit(*line)
+    assert_allclose(model.predict(line[0][:1]), model.predict(line[0])[:1], atol=1e-5, strict=True)
+
+
+def test_a_last_activation(blobs, line):
+    with pytest.raises(DubitoError, match="ends in a sigmoid"):
+        Classifier(lambda: Returning(lambda z: z.sigmoid().squeeze())).fit(blobs[0], blobs[1] > 0)
+    with pytest.raises(DubitoError, match="must be raw"):
+        Regressor(lambda: Returning(lambda z: (z[:, 0], z[:, 1].exp()))).fit(*line)
+    positive = Regressor(lambda: Returning(lambda z: F.softplus(z[:, 0])), epochs=60, lr=0.05)
+    assert positive.fit(line[0], line[1] + 10).score(line[0], line[1] + 10) > 0.95
+
+
+def test_a_frame_is_not_scaled_for_pretrained_weights_or_for_indices(blobs):
+    frame = pd.DataFrame(50 + blobs[0], columns=["a", "b", "c", 2020])
+    model = Classifier(nn.Linear(4, 3), pretrained=True, epochs=1)
+    expected = model.fit(frame.to_numpy(), blobs[1]).predict_proba(frame.to_numpy())
+    assert_allclose(model.fit(frame, blobs[1]).predict_proba(frame.iloc[:, ::-1]), expected)
+    ids = pd.DataFrame({"id": blobs[1]})
+    model = Classifier(lambda: nn.EmbeddingBag(3, 3), epochs=9, lr=0.1)
+    assert model.fit(ids, blobs[1]).score(ids, blobs[1]) == 1
+
+
+def test_bytes_in_training_and_large_floats_later():
+    X, y = np.full((9, 2, 2), 200, np.uint8), np.arange(9) % 3
+    model = Classifier(lambda: nn.Sequential(nn.Flatten(), nn.Linear(4, 3)), epochs=1).fit(X, y)
+    with pytest.raises(DubitoError, match="Divide by 255"):
+        model.predict(X.astype(float))

@@ -32,8 +32,9 @@ def to_floats(values: Any, name: str) -> np.ndarray:
     array = to_numpy(values, name)
     if array.dtype.kind == "c":
         raise DubitoError(f"Complex data not supported: make {name} real.")
-    if array.dtype == object:
-        array = np.where(pd.isna(array), np.nan, array)
+    if array.dtype.kind in "OmM":
+        numbers = array if array.dtype == object else array.astype(np.float64)
+        array = np.where(pd.isna(array), np.nan, numbers)
     try:
         return array.astype(np.float64, copy=False)
     except ValueError as error:

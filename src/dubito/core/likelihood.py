@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -72,6 +72,10 @@ class Likelihood(Record, ABC):
         """The same, for a network whose outputs are already in the target's units."""
         return self
 
+    def suited_to(self, endings: Sequence[str]) -> Likelihood:
+        """The same, for a module whose returned tensors come from these functions."""
+        return self
+
     def predict(self, outputs: Tensor, weights: Tensor | None = None) -> Prediction:
         """The mixture of these members, in the target's own labels or units."""
         raise NotImplementedError
@@ -104,7 +108,8 @@ class Categorical(Likelihood, kind="categorical"):
             raise DubitoError(
                 f"y has a missing label (row {pd.isna(y).argmax()}). Drop the rows without one."
             )
-        if y.dtype.kind == "c" or (y.dtype.kind == "f" and (y != y.round()).any()):
+        typed = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
+        if typed.dtype.kind == "c" or (typed.dtype.kind == "f" and (typed % 1).any()):
             raise DubitoError(
                 "Unknown label type: y holds continuous values. To predict a number use "
                 "Regressor; if these are classes, turn them into text."
@@ -165,6 +170,14 @@ class Categorical(Likelihood, kind="categorical"):
 
     def strata(self, y: Tensor) -> Tensor:
         return y
+
+    def suited_to(self, endings: Sequence[str]) -> Likelihood:
+        if endings[0] in ("sigmoid", "softmax"):
+            raise DubitoError(
+                f"The network ends in a {endings[0]}, but a classifier must return logits. "
+                "Remove that last step."
+            )
+        return self
 
 
 @dataclass(frozen=True)
@@ -241,6 +254,17 @@ class Gaussian(Likelihood, kind="gaussian"):
     def disagreement(self, votes: Tensor) -> Tensor:
         return (votes - votes.mean(0)).square().mean(1)
 
+    def suited_to(self, endings: Sequence[str]) -> Likelihood:
+        if endings[-1] in _POSITIVE and len(endings) == 2:
+            raise DubitoError(
+                f"The network's variance ends in a {endings[1]}, but it must be raw, since "
+                "dubito applies softplus. Remove that last step."
+            )
+        # A bounded mean could not reach a standardised target.
+        if endings[0] in ("sigmoid", "tanh"):
+            return self.unscaled()
+        return replace(self, centre=0.0) if endings[0] in _POSITIVE else self
+
     def unscaled(self) -> Gaussian:
         return replace(self, centre=0.0, scale=1.0)
 
@@ -254,6 +278,7 @@ class Gaussian(Likelihood, kind="gaussian"):
         return replace(self, noise=squared / rows + VARIANCE_FLOOR)
 
 
+_POSITIVE = ("softplus", "exp", "relu")
 _LOG_TAU = math.log(math.tau)
 
 

@@ -62,6 +62,8 @@ class Table(Inputs, kind="table"):
         for chunk in chunks:
             scaler.partial_fit(self._numbers(chunk, start, "the model"))
             start += len(chunk)
+        if self.mean is not None:
+            return self
         return replace(self, mean=torch.tensor(scaler.mean_), scale=torch.tensor(scaler.scale_))
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
@@ -108,11 +110,8 @@ class Images(Inputs, kind="images"):
                 f"{self.shape} (channels, height, width). Resize them first."
             )
         check_finite(images, "X", start)
-        if self.unit and images.max() > 5 * _BRIGHTEST:
-            raise DubitoError(
-                f"X has pixels up to {images.max():g}, but {owner} was trained on a scale of 1. "
-                "Divide by 255, or pass uint8."
-            )
+        if self.unit:
+            _check_unit_scale(float(images.max()), owner)
         if self.unit is False and chunk.dtype == np.uint8:
             raise DubitoError(
                 f"uint8 images are scaled to [0, 1], but {owner} was trained on larger values. "
@@ -125,8 +124,13 @@ class Images(Inputs, kind="images"):
 class AsGiven(Inputs, kind="as-given"):
     """Tensors for a user's module. Only their type changes, and images of bytes become floats."""
 
+    pixels: bool = False
+    """Whether the training rows were such images."""
+
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
         x, dtype = _tensor(chunk), getattr(torch, self.dtype)
+        if self.pixels:
+            _check_unit_scale(float(x.max()), owner)
         # Sequences and images may vary in size if the module allows it.
         if len(self.shape) == 1 and dtype.is_floating_point:
             self._check_width(tuple(x.shape), owner)
@@ -137,16 +141,34 @@ class AsGiven(Inputs, kind="as-given"):
         return x.to(dtype if dtype.is_floating_point or dtype == x.dtype else torch.int64)
 
 
-def recognise(chunk: Any, own_dtype: Callable[[Tensor], torch.dtype] | None) -> Inputs:
+def recognise(
+    chunk: Any, own_dtype: Callable[[Tensor], torch.dtype] | None, pretrained: bool
+) -> Inputs:
     """How to read data like this chunk. `own_dtype` says what a user's module takes."""
     if isinstance(chunk, pd.DataFrame):
-        named = all(isinstance(name, str) for name in chunk.columns)
-        dtype = own_dtype(torch.zeros(2, chunk.shape[1])) if own_dtype else torch.float32
-        return Table(chunk.shape[1:], _name(dtype), tuple(chunk.columns) if named else None)
+        names = tuple(map(str, chunk.columns))
+        named = names != tuple(map(str, range(len(names))))
+        whole = all(dtype.kind in "iu" for dtype in chunk.dtypes)
+        probe = torch.zeros(2, len(names), dtype=torch.int64 if whole else torch.float32)
+        dtype = own_dtype(probe) if own_dtype else torch.float32
+        table = Table(chunk.shape[1:], _name(dtype), names if named else None)
+        # Trained weights expect the values that they were trained on, and an index must stay one.
+        plain = torch.zeros(len(names), dtype=torch.float64)
+        keep = pretrained or not dtype.is_floating_point
+        return replace(table, mean=plain, scale=plain + 1) if keep else table
     if own_dtype:
         x = _tensor(chunk[:8])
-        return AsGiven(tuple(x.shape[1:]), _name(own_dtype(x)))
+        pixels = chunk.dtype == np.uint8 and chunk.ndim in (3, 4)
+        return AsGiven(tuple(x.shape[1:]), _name(own_dtype(x)), pixels)
     return Table(chunk.shape[1:]) if chunk.ndim == 2 else Images(as_images(chunk[:1]).shape[1:])
+
+
+def _check_unit_scale(peak: float, owner: str) -> None:
+    if peak > 5 * _BRIGHTEST:
+        raise DubitoError(
+            f"X has pixels up to {peak:g}, but {owner} was trained on a scale of 1. "
+            "Divide by 255, or pass uint8."
+        )
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -163,6 +185,7 @@ def _tensor(chunk: Any) -> Tensor:
 
 
 def _select(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
+    frame = frame.rename(columns=str)
     if missing := [name for name in columns if name not in frame.columns]:
         raise DubitoError(
             f"X lacks the column {listed(missing)}. Add it; order and extra columns do not matter."

@@ -19,7 +19,10 @@ from dubito.errors import DubitoError
 
 
 def scan(
-    source: Held | Stream, y: Any, own_dtype: Callable[[Tensor], torch.dtype] | None
+    source: Held | Stream,
+    y: Any,
+    own_dtype: Callable[[Tensor], torch.dtype] | None,
+    pretrained: bool,
 ) -> tuple[Inputs, np.ndarray]:
     """One pass over the training data: how to read its inputs, and all of its targets."""
     chunks = source.chunks()
@@ -38,7 +41,7 @@ def scan(
             rows += len(x)
             yield x
 
-    inputs = recognise(first[0], own_dtype).learn(inputs_only())
+    inputs = recognise(first[0], own_dtype, pretrained).learn(inputs_only())
     column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
     if len(column) != rows:
         raise DubitoError(f"X has {rows} rows but y has {len(column)}. Give one target a row.")

@@ -59,8 +59,7 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     steps = len(plan.batch_sizes(len(rows))) * len(members)
     with heap.retained(), torch.enable_grad(), Bar(plan, steps, ranks.rank == 0) as bar:
         while done < plan.epochs and not all(stopped):
-            # A member that has stopped still shapes the others' penalty, so it goes on stepping.
-            running = [member for member in members if plan.penalty or not member.stopped]
+            running = [member for member in members if not member.stopped]
             if running != active:
                 active, teams = running, form_teams(running, path, plan, ranks)
             bar.begin(done, members)
@@ -71,6 +70,8 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
             done += 1
             stopped = _review(plan, members, ranks, done, validated=bool(held_out))
             checkpoint.offer(done, last=done == plan.epochs or all(stopped))
+    for seed in plan.seeds if ranks.size > 1 else ():
+        plan.architecture.build(seed)  # A user's factory is called now or never.
     ends = ranks.gather([(m.weights(), m.memory, m.curves) for m in members], count)
     weights, memories, curves = zip(*ends, strict=True)
     for index, tensors in enumerate(weights):
@@ -111,8 +112,11 @@ def _review(
         for member in members:
             member.log("disagreement", disagreement[member.index])
     if validated and plan.patience is not None:
+        losses = tuple(ranks.gather([m.curves["validation_loss"][-1] for m in members], count))
+        # Coupled members balance each other's errors, so their weights must be of one epoch.
+        losses = (sum(losses) / count,) * count if plan.penalty else losses
         for member in members:
-            member.judge(plan.patience)
+            member.judge(losses[member.index], plan.patience)
     return ranks.gather([member.stopped for member in members], count)
 
 

@@ -40,11 +40,10 @@ class Member:
         if not self.stopped:
             self.curves.setdefault(curve, []).append(value)
 
-    def judge(self, patience: int) -> None:
+    def judge(self, loss: float, patience: int) -> None:
         """Keep the best weights so far, and stop after `patience` epochs without better ones."""
         if self.stopped:
             return
-        loss = self.curves["validation_loss"][-1]
         if loss < self.best_loss:
             self.best, self.best_loss, self.waited = copy_tensors(self.module), loss, 0
         else:

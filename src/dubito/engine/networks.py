@@ -19,7 +19,7 @@ from dubito.core.records import UNSTORED
 from dubito.core.seeds import derive
 from dubito.engine import heap
 from dubito.engine.path import SAMPLE_ROWS, choose_path, explained
-from dubito.engine.runner import Chain, set_tensors, tensors_of
+from dubito.engine.runner import Chain, in_mode, is_number, set_tensors, tensors_of
 from dubito.errors import DubitoError, listed
 
 
@@ -69,24 +69,24 @@ class Networks(Fitted, kind="networks"):
     def modules(self, device: torch.device) -> list[nn.Module]:
         """New modules that hold the members' weights, in evaluation mode, to predict with."""
         dtype, modules = self._dtype(device), []
-        distinct = {id(t): t for weights in self.weights for t in weights.values()}
+        distinct = {id(t): t for own in self.weights for n, t in own.items() if not is_number(n)}
         moved = {
-            k: t.to(device, dtype if t.is_floating_point() else None) for k, t in distinct.items()
+            key: t.to(device, dtype if t.is_floating_point() else None)
+            for key, t in distinct.items()
         }
         for seed, stored in zip(self.seeds, self.weights, strict=True):
             module = self.architecture.build(seed).to(device, dtype)
-            wrong = sorted(stored.keys() ^ tensors_of(module).keys()) or [
-                name
-                for name, tensor in module.named_parameters()
-                if tensor.shape != stored[name].shape
+            names = {name for name in stored if not is_number(name)}
+            wrong = sorted(names ^ tensors_of(module).keys()) or [
+                name for name, p in module.named_parameters() if p.shape != stored[name].shape
             ]
             if wrong:
                 raise DubitoError(
                     f"The network does not match the saved weights at {listed(wrong)}. "
                     "Pass the same net= that the model was trained with."
                 )
-            set_tensors(module, {name: moved[id(tensor)] for name, tensor in stored.items()})
-            modules.append(module.eval())
+            set_tensors(module, {name: moved.get(id(t), t) for name, t in stored.items()})
+            modules.append(in_mode(module, False))
         return modules
 
     def _dtype(self, device: torch.device) -> torch.dtype | None:

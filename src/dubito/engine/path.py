@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dubito.core.seeds import seeded
 from dubito.engine.devices import drawing_from
-from dubito.engine.runner import Plain, Read, Runner
+from dubito.engine.runner import Plain, Read, Runner, in_mode, two_rows
 from dubito.engine.stacking.stack import Known, Stack, survey
 from dubito.engine.stacking.trace import Unstackable, unchanged
 from dubito.errors import DubitoError
@@ -72,6 +72,7 @@ def choose_path(
     training: bool = False,
 ) -> Path:
     """Stack where that is possible and no slower, or where `execution` demands it."""
+    sample = two_rows(sample)
     with seeded(0):
         _try_out(modules[0], read, sample, training)
         if isinstance(modules[0], Composite):
@@ -127,7 +128,7 @@ def explained(x: Tensor) -> Iterator[None]:
 def _try_out(module: nn.Module, read: Read, sample: Tensor, training: bool) -> None:
     """Find out before any work is done whether the network fits the data."""
     with explained(sample), unchanged(module), drawing_from(torch.Generator(sample.device)):
-        outputs = read(module.train(training)(sample.clone()))
+        outputs = read(in_mode(module, training)(sample.clone()))
     if len(outputs) != len(sample):
         raise DubitoError(
             f"The network returned {len(outputs)} rows for a batch of {len(sample)}. "

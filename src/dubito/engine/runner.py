@@ -1,15 +1,28 @@
 """Running members on a batch: the interface, and the plain loop that is the reference."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from dubito.engine.devices import drawing_from
 
+M = TypeVar("M", bound=nn.Module)
+
 Read = Callable[[Any], Tensor]
 """Turns what a module returned into (rows, width)."""
+
+
+def in_mode(module: M, training: bool) -> M:
+    """`module.train(training)`, whose overrides often forget to return the module."""
+    module.train(training)
+    return module
+
+
+def two_rows(x: Tensor, axis: int = 0) -> Tensor:
+    """A single row twice over, because a forward's `squeeze()` would drop its axis."""
+    return torch.cat([x, x], axis) if x.shape[axis] == 1 else x
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
@@ -18,14 +31,39 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def copy_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """A copy of `tensors_of` that training will not change. Frozen parameters are not copied."""
-    return {name: _own(tensor, tensor) for name, tensor in tensors_of(module).items()}
+    """A module's state, as a copy that training will not change. Frozen parameters are shared.
+
+    Numbers that a user's class keeps, such as a warm-up counter, are there too, marked by "@".
+    """
+    tensors = {name: _own(tensor, tensor) for name, tensor in tensors_of(module).items()}
+    for key, part, name in _numbers(module):
+        value = getattr(part, name)
+        tensors[key] = torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
+    return tensors
 
 
 def set_tensors(module: nn.Module, values: Mapping[str, Tensor]) -> None:
     """The reverse of `copy_tensors`."""
     for name, tensor in tensors_of(module).items():
         tensor.data = _own(tensor, values[name].to(tensor.device))
+    for key, part, name in _numbers(module):
+        if key in values:
+            setattr(part, name, values[key].item())
+
+
+def is_number(name: str) -> bool:
+    """Whether an entry of `copy_tensors` stands for a Python number."""
+    return name.endswith("@")
+
+
+def _numbers(module: nn.Module) -> list[tuple[str, nn.Module, str]]:
+    return [
+        (f"{prefix}.{name}@".lstrip("."), part, name)
+        for prefix, part in module.named_modules()
+        if not type(part).__module__.startswith(("torch.", "dubito."))
+        for name, value in vars(part).items()
+        if name != "training" and type(value) in (bool, int, float) and abs(value) < 2**63
+    ]
 
 
 def is_frozen(tensor: Tensor) -> bool:
@@ -67,7 +105,7 @@ class Plain:
     members = 1
 
     def __init__(self, module: nn.Module, read: Read, generator: torch.Generator) -> None:
-        self.module, self.read, self.generator = module.train(module.training), read, generator
+        self.module, self.read, self.generator = in_mode(module, module.training), read, generator
         self.leaves = [
             Leaf(name, parameter, range(1), stacked=False)
             for name, parameter in module.named_parameters()
@@ -79,7 +117,7 @@ class Plain:
             self.module.train(training)
         with drawing_from(self.generator):
             # A forward may write to its input, which the user or other members share.
-            return self.read(self.module(x[0].clone()))[None]
+            return self.read(self.module(two_rows(x[0].clone())))[None, : x.shape[1]]
 
 
 class Chain:

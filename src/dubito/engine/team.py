@@ -61,8 +61,7 @@ class Team:
                         member.first_loss = loss
                 for collect in plan.collectors:
                     for member in members:
-                        if not member.stopped:
-                            collect(member.memory, member.module, clock._replace(step=number + 1))
+                        collect(member.memory, member.module, clock._replace(step=number + 1))
                 tick(len(members))
         for member, loss in zip(members, (total / len(rows)).tolist(), strict=True):
             member.log("loss", loss)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dubito.core.architecture import Architecture
 from dubito.core.seeds import seeded
 from dubito.engine.path import explained
-from dubito.engine.runner import Read
+from dubito.engine.runner import Read, in_mode, two_rows
 
 WEIGHTED = (nn.Linear, nn.modules.conv._ConvNd)
 
@@ -19,7 +19,7 @@ WEIGHTED = (nn.Linear, nn.modules.conv._ConvNd)
 def specimen(architecture: Architecture, sample: Tensor) -> Iterator[nn.Module]:
     """A throwaway module in evaluation mode, to try on the sample."""
     with seeded(0), explained(sample), torch.inference_mode(False), torch.enable_grad():
-        yield architecture.build(0).eval()
+        yield in_mode(architecture.build(0), False)
 
 
 def final_layers(architecture: Architecture, read: Read, sample: Tensor) -> list[str]:
@@ -37,7 +37,7 @@ def final_layers(architecture: Architecture, read: Read, sample: Tensor) -> list
         for name, layer in module.named_modules():
             if isinstance(layer, WEIGHTED):
                 layer.register_forward_hook(cut(name))
-        outputs = read(module(sample.clone()))
+        outputs = read(module(two_rows(sample).clone()))
         if outputs.requires_grad:
             outputs.sum().backward()
     return list(dict.fromkeys(name for name, end in ends if end.grad is not None))

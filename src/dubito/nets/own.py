@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
+import math
+import re
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from dubito.core.architecture import Architecture
+from dubito.core.archive import digest
 from dubito.core.records import UNSTORED
 from dubito.core.seeds import seeded
+from dubito.engine.path import explained
+from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
+from dubito.nets.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
+
+# A module that does not fit the data is reported when training starts, with the real rows.
+_MISFITS = (RuntimeError, TypeError, ValueError, IndexError, AttributeError, AssertionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +38,15 @@ class Own(Architecture, kind="own"):
     source: Any = field(metadata=UNSTORED)
     """A factory, or a private copy of the user's instance."""
     pretrained: bool = False
-    sample: Tensor | None = None
-    """Zeros in the shape of a batch, which lazy layers need to size themselves."""
+    shape: tuple[int, ...] = ()
+    """Of a row. With `dtype`, it gives lazy layers their size."""
+    dtype: str = "float32"
+    signature: tuple[float, ...] = ()
+    """Its outputs under made-up weights, which tell one forward from another."""
+    start: str = ""
+    """A hash of the pretrained weights."""
+    built: dict[int, nn.Module] = field(default_factory=dict, metadata=UNSTORED)
+    """What the factory gave for each seed. A lambda may give something else later."""
     role: str = "net"
     """The argument of `load` that supplies the code."""
 
@@ -43,7 +60,8 @@ class Own(Architecture, kind="own"):
                 net = made if pretrained or made is _call(net) else net
             if not isinstance(net, nn.Module):
                 return cls(type(made).__name__, net)
-        return cls(type(net).__name__, _copy(net).cpu(), pretrained)
+        start = digest(p for p in net.parameters() if not is_lazy(p)) if pretrained else ""
+        return cls(type(net).__name__, copy_module(net).cpu(), pretrained, start=start)
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
@@ -54,30 +72,76 @@ class Own(Architecture, kind="own"):
                 f"file holds no code. Load it with dubito.load(path, {role}=...), giving the same "
                 "class, factory or instance."
             )
-        return cls(**stored, source=cls.of(supplied[role]).source)
+        own = cls(**stored, source=cls.of(supplied[role]).source)
+        found = own._sign()
+        if len(found) == len(own.signature) and not np.allclose(found, own.signature, atol=0.025):
+            warnings.warn(
+                f"This {role} computes something other than the {own.label} that was trained, so "
+                "predictions may be wrong. Pass the same code, with the same settings.",
+                stacklevel=2,
+            )
+        return own
 
     def sized_for(self, sample: Tensor) -> Own:
-        """The same, with a batch to size its lazy layers on if it has any."""
-        lazy = any(map(is_lazy, self.build(0).parameters()))
-        return replace(self, sample=sample) if lazy else self
+        """The same, for rows like these."""
+        dtype = str(sample.dtype).removeprefix("torch.")
+        own = replace(self, shape=tuple(sample.shape[1:]), dtype=dtype)
+        return replace(own, signature=own._sign())
+
+    def endings(self) -> list[str]:
+        """For each tensor that it returns, the last function before any reshaping."""
+        with suppress(*_MISFITS), seeded(0), torch.enable_grad():
+            returned = in_mode(self.build(0), False)(self._sample())
+            parts = returned if isinstance(returned, tuple | list) else [returned]
+            return [_ending(getattr(part, "grad_fn", None)) for part in parts] or [""]
+        return [""]
 
     def create(self, seed: int) -> nn.Module:
-        if not isinstance(self.source, nn.Module):
-            # Copied, because a factory may hand every member the same pretrained layers.
-            module = _copy(_call(self.source)).cpu()
-        else:
-            frozen = [p for p in self.source.parameters() if not (p.requires_grad or is_lazy(p))]
-            module = _copy(self.source, {id(p): nn.Parameter(p.data, False) for p in frozen})
+        if isinstance(self.source, nn.Module):
+            module = copy_sharing_frozen(self.source)
             if not self.pretrained:
-                _redraw(module)
-        if self.sample is not None:
-            with torch.no_grad():
-                module.eval()(self.sample.clone())
+                redraw(module)
+        else:
+            if seed not in self.built:
+                self.built[seed] = self._from_factory()
+            module = copy_sharing_frozen(self.built[seed])
+        register_tensors(module)
+        if self.shape and any(map(is_lazy, module.parameters())):
+            with torch.no_grad(), seeded(seed, "lazy"), explained(self._sample()):
+                in_mode(module, False)(self._sample())
         return module
+
+    def _from_factory(self) -> nn.Module:
+        before = torch.initial_seed()
+        # Copied, because a factory may hand every member the same pretrained layers.
+        module = copy_module(_call(self.source)).cpu()
+        if torch.initial_seed() != before:
+            # It seeded torch itself, which would make every member start alike.
+            torch.default_generator.manual_seed(before)
+            redraw(module)
+        return module
+
+    def _sample(self) -> Tensor:
+        dtype = getattr(torch, self.dtype)
+        return _wave(torch.empty(2, *self.shape)).abs().to(dtype)
+
+    @torch.no_grad()
+    def _sign(self) -> tuple[float, ...]:
+        with suppress(*_MISFITS), seeded(0):
+            module = in_mode(self.build(0), False)
+            for weight in module.parameters():
+                weight.data = _wave(weight) * 2 / math.sqrt(max(math.prod(weight.shape[1:]), 4))
+            for buffer in module.buffers():
+                buffer.data = _wave(buffer) / 2 + 1 if buffer.is_floating_point() else buffer
+            returned = module(self._sample())
+            parts = returned if isinstance(returned, tuple | list) else [returned]
+            values = torch.cat([part.flatten() for part in parts])[:8].double()
+            return tuple((values / values.abs().max()).nan_to_num().round(decimals=2).tolist())
+        return ()
 
     def input_dtype(self, x: Tensor) -> torch.dtype:
         """Whole numbers stay whole if the module takes them; the rest get its weights' type."""
-        module = self.build(0).eval()
+        module = in_mode(self.build(0), False)
         if not x.is_floating_point():
             for dtype in (x.dtype, torch.int64):
                 with suppress(RuntimeError, TypeError, ValueError), torch.no_grad(), seeded(0):
@@ -106,34 +170,14 @@ def _call(factory: Any) -> nn.Module:
     return module
 
 
-def _copy(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
-    memo = memo or {}
-    for part in module.modules():
-        # An activation that the module kept from its last forward cannot be deep-copied.
-        kept = [v for v in vars(part).values() if isinstance(v, Tensor) and not v.is_leaf]
-        memo |= {id(tensor): tensor.detach().clone() for tensor in kept}
-    module = copy.deepcopy(module, memo)
-    module.zero_grad()
-    return module
+def _wave(like: Tensor) -> Tensor:
+    """Values without a pattern that matters, the same on every machine."""
+    return (
+        (torch.arange(like.numel(), dtype=torch.float64) * 2.4 + 1).sin().view(like.shape).to(like)
+    )
 
 
-@torch.no_grad()
-def _redraw(module: nn.Module) -> None:
-    """Give a copy of an instance fresh weights, but for the frozen ones."""
-    parameters = [p for p in module.parameters() if not is_lazy(p)]
-    frozen = [(p, p.data) for p in parameters if not p.requires_grad]
-    trainable = [(p, p.clone()) for p in parameters if p.requires_grad]
-    for parameter, data in frozen:
-        parameter.data = data.clone()
-    # Children first, so that a parent's own scheme has the last word.
-    for part in reversed(list(module.modules())):
-        reset = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
-        own = list(part.parameters())
-        if callable(reset) and (not own or any(p.requires_grad for p in own)):
-            reset()
-    for parameter, data in frozen:
-        parameter.data = data
-    for parameter, before in trainable:
-        # No layer claims this one. Shuffling it keeps whatever scale its author chose.
-        if torch.equal(parameter, before):
-            parameter.copy_(before.flatten()[torch.randperm(before.numel())].view_as(before))
+def _ending(node: Any) -> str:
+    name = re.sub(r"Backward\d*$", "", type(node).__name__).lower()
+    reshapes = name in ("view", "reshapealias", "squeeze", "unsqueeze")
+    return _ending(node.next_functions[0][0]) if reshapes else name

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.engine.devices import drawing_from
-from dubito.engine.runner import Leaf, Read, is_frozen, tensors_of
+from dubito.engine.runner import Leaf, Read, in_mode, is_frozen, tensors_of, two_rows
 from dubito.engine.stacking.program import Program, is_shared
 from dubito.engine.stacking.trace import Trace, Unstackable, trace
 
@@ -54,6 +54,8 @@ class Stack:
                 tensor.data = self.state[name].data[member]
 
     def __call__(self, x: Tensor, training: bool) -> Tensor:
+        if x.shape[1] == 1:
+            return Stack.__call__(self, two_rows(x, 1), training)[:, :1]
         key = (x.shape, training, torch.is_grad_enabled(), is_shared(x))
         if key not in self._programs:
             if len(self._programs) >= 64:
@@ -66,7 +68,7 @@ class Stack:
         """A forward may depend on the batch's shape, so each shape is traced anew."""
 
         def record(member: int) -> Trace:
-            module = self.modules[member].train(training)
+            module = in_mode(self.modules[member], training)
             return trace(module, self.read, x[member], self.generators[member])
 
         try:
@@ -121,12 +123,14 @@ def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) 
     ]
     with torch.set_grad_enabled(training):
         pairs = zip(modules, _dice(x, len(modules)), strict=True)
-        traces = [trace(module.train(training), read, x, dice) for module, dice in pairs]
+        traces = [trace(in_mode(module, training), read, x, dice) for module, dice in pairs]
         first = traces[0]
         if any(shape != shapes[0] for shape in shapes) or any(
             (each.ops, each.state) != (first.ops, first.state) for each in traces
         ):
             raise Unstackable("its members differ in more than their weights")
+        if trace(modules[0], read, x, _dice(x, 1)[0]).ops != first.ops:
+            raise Unstackable("its forward changes from one call to the next")
         x = x.expand(len(modules), *x.shape)
         for batch in (x, x.contiguous()) if training else (x,):
             _compare(traces, _stack_state(modules), batch)

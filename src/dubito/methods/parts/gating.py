@@ -28,7 +28,7 @@ def gate_architecture(gate: Any, plan: Plan, experts: int, sample: Tensor) -> Ar
     """The gate that `MoE.gate` names, for the plan's experts and inputs like the sample."""
     expert, shape = plan.architecture, tuple(sample.shape[1:])
     if not isinstance(gate, str):
-        own = replace(Own.of(gate), role="gate").sized_for(torch.zeros_like(sample))
+        own = replace(Own.of(gate), role="gate").sized_for(sample)
         with specimen(own, sample) as module:
             found = getattr(module(sample.clone()), "shape", None)
         if found != (len(sample), experts):

@@ -15,6 +15,7 @@ from dubito.core.architecture import Architecture
 from dubito.core.likelihood import Likelihood
 from dubito.core.records import Record
 from dubito.engine.path import explained
+from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
 from dubito.nets.anatomy import final_layers, specimen
 
@@ -114,9 +115,9 @@ class AllWeights(Linearisation, kind="all-weights"):
         weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
 
         def run(weights: dict[str, Tensor], row: Tensor) -> Tensor:
-            return likelihood.read(torch.func.functional_call(module, weights, row[None].clone()))[
-                0
-            ]
+            return likelihood.read(
+                torch.func.functional_call(module, weights, two_rows(row[None]))
+            )[0]
 
         def one_by_one(row: Tensor) -> tuple[Tensor, ...]:
             def flat(*values: Tensor) -> Tensor:
@@ -125,7 +126,7 @@ class AllWeights(Linearisation, kind="all-weights"):
             return torch.autograd.functional.jacobian(flat, tuple(weights.values()))
 
         with torch.no_grad(), explained(x):
-            outputs = likelihood.read(module(x.clone()))
+            outputs = likelihood.read(module(two_rows(x).clone()))[: len(x)]
         places = slice(0, likelihood.expected(outputs).shape[1])
         batched = torch.vmap(torch.func.jacrev(lambda w, row: run(w, row)[places]), (None, 0))
         size = max(_JACOBIAN_VALUES // (places.stop * sum(map(torch.numel, weights.values()))), 1)
@@ -149,7 +150,7 @@ def _run(
     calls = []
 
     def note(layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        calls.append((inputs[0], output.clone()))
+        calls.append((inputs[0][: len(x)], output[: len(x)].clone()))
 
     with module.get_submodule(layer).register_forward_hook(note):
-        return likelihood.read(module(x.clone())), calls
+        return likelihood.read(module(two_rows(x).clone()))[: len(x)], calls

@@ -17,7 +17,7 @@ from dubito.core.records import UNSTORED
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks, share_equal
 from dubito.engine.path import Composite, Path
-from dubito.engine.runner import set_tensors
+from dubito.engine.runner import in_mode, set_tensors
 from dubito.engine.together import Together
 
 # Who learns. "ungated" is the experts, under equal weights.
@@ -33,7 +33,7 @@ def keep_top(logits: Tensor, top_k: int | None) -> Tensor:
 
 
 def run_chosen(
-    experts: Sequence[Callable[[Tensor], Tensor]], x: Tensor, log_weights: Tensor, fewest: int = 1
+    experts: Sequence[Callable[[Tensor], Tensor]], x: Tensor, log_weights: Tensor
 ) -> Tensor:
     """(experts, rows, width), with each expert run only on the rows that give it weight.
 
@@ -43,7 +43,8 @@ def run_chosen(
     for index, (expert, own) in enumerate(zip(experts, log_weights.detach().T, strict=True)):
         count = int(own.isfinite().sum())
         if count:
-            rows = own.topk(min(max(count, fewest), len(own))).indices.sort().values
+            # Two rows at least, for batch norm.
+            rows = own.topk(min(max(count, 2), len(own))).indices.sort().values
             answers = expert(x[rows.to(x.device)])
             if outputs is None:
                 outputs = answers.new_zeros(len(experts), len(x), answers.shape[1])
@@ -135,10 +136,10 @@ class _Mixture(Composite):
         if not (self.top_k and self.skips):
             return self.run_experts(x, training)
         experts = [
-            lambda x, expert=expert: self.read(expert(x)) for expert in self.experts.train(training)
+            lambda x, expert=expert: self.read(expert(x))
+            for expert in in_mode(self.experts, training)
         ]
-        # Batch norm cannot train on one row.
-        return run_chosen(experts, x, log_weights, fewest=2 if training else 1)
+        return run_chosen(experts, x, log_weights)
 
 
 @dataclass(frozen=True)
