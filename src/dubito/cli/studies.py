@@ -35,7 +35,7 @@ def benchmark(
     from dubito.study.spec import read_study
 
     spec = shorten(read_study(study), epochs, seeds, rows, test_rows, only or ())
-    results = run_study(spec, out, data_dir, _say, bars=sys.stderr.isatty())
+    results = run_study(spec, out, data_dir, _say, bars=True)
     print(f"{results}\nReport: {(out.expanduser() / 'report.html').resolve().as_uri()}")
 
 

@@ -77,8 +77,9 @@ class TensorRows(Rows):
     def batches(self, seeds: Sequence[int], sizes: Sequence[int]) -> Iterator[Batch]:
         shape = (len(seeds), -1, *self.x.shape[1:])
         for index in shuffles(seeds, len(self)).to(self.x.device).split(list(sizes), 1):
-            x = self.x.index_select(0, index.reshape(-1)).view(shape)
-            yield Batch(x, self.y.take(index), index)
+            flat = index.reshape(-1)
+            x, y = self.x.index_select(0, flat), self.y.index_select(0, flat)
+            yield Batch(x.view(shape), y.view(index.shape), index)
 
     def to(self, device: torch.device) -> TensorRows:
         if device.type == "cuda" and self.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:

@@ -1,6 +1,8 @@
 """The progress bar, on standard error."""
 
+import time
 from collections.abc import Sequence
+from datetime import timedelta
 from statistics import fmean
 from typing import Self
 
@@ -12,13 +14,13 @@ from dubito.engine.member import Member
 
 
 class Bar:
-    """Epoch, loss and time left. Where standard error is no terminal, ten lines a run at most."""
+    """Epoch, loss and time left. In a log: a line each half minute, and one for the last epoch."""
 
     def __init__(self, plan: Plan, steps: int, leads: bool) -> None:
         self.epochs, self.steps = plan.epochs, steps
         self.shown = bool(plan.runtime.verbose) and leads
         self.console = Console(stderr=True, highlight=False, markup=False)
-        self.live = self.shown and self.console.is_terminal
+        self.live = self.shown and (self.console.is_terminal or self.console.is_jupyter)
         self.progress = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
@@ -28,6 +30,7 @@ class Bar:
             redirect_stdout=False,
         )
         self.task = self.progress.add_task("", total=steps * plan.epochs)
+        self.logged: tuple[float, int] | None = None
 
     def __enter__(self) -> Self:
         if self.live:
@@ -48,8 +51,12 @@ class Bar:
                 loss = fmean(member.curves[curve][-1] for member in members)
                 text += f"  {curve.replace('_', ' ')} {loss:.4f}"
         self.progress.update(self.task, completed=epoch * self.steps, description=text)
-        if not self.live and epoch % -(-self.epochs // 10) == 0:
-            self.console.print(text)
+        now = time.monotonic()
+        then, earlier = self.logged = self.logged or (now, epoch)
+        if not self.live and (now - then > 30 or epoch == self.epochs - 1):
+            left = round((now - then) / max(epoch - earlier, 1) * (self.epochs - epoch))
+            self.console.print(text + f"  {timedelta(seconds=left)} left" * (left > 0), soft_wrap=True)
+            self.logged = now, epoch
 
     def tick(self, members: int) -> None:
         """Count one step of that many members."""

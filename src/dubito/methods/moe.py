@@ -106,6 +106,11 @@ class MoE(Method):
                 f"localised gives each of the {self.experts} experts its own classes, but y has "
                 f"{classes or 'no'} classes. Use fewer experts, or leave localised out."
             )
+        if self.top_k and not self.localised and plan.runtime.execution == "stacked":
+            raise DubitoError(
+                "With top_k each expert runs on its own rows, so they cannot be stacked. "
+                "Use execution='auto'."
+            )
         if self.schedule == "alternating" and plan.epochs < 2:
             raise DubitoError("schedule=alternating needs 2 epochs or more: one for each part.")
 
