@@ -76,6 +76,7 @@ def test_a_full_disk_leaves_the_earlier_file(saved, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.filterwarnings("ignore:This net computes")
 def test_an_own_module_must_be_given_again(blobs, tmp_path):
     model = Classifier(Small, epochs=1).fit(*blobs)
     model.save(tmp_path / "m")

@@ -127,8 +127,9 @@ def test_sparse_routing_really_skips_experts(blobs):
     assert sum(seen) < 2 * 2 * 120 + 60
     model.predict(blobs[0])
     seen.clear()
-    assert ((model.predict_dist(blobs[0]).weights > 0).sum(0) == 2).all()
-    assert sum(seen) == 2 * 120
+    chosen = model.predict_dist(blobs[0]).weights > 0
+    assert (chosen.sum(0) == 2).all()
+    assert seen == [max(rows, 2) for rows in chosen.sum(1) if rows]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def pick(net: str, shape: tuple[int, ...]) -> str:
     """The name in standard spelling, with "auto" replaced by a network that suits the shape."""
     if net != "auto":
         return spell(parse(net))
-    if len(shape) == 1 or min(shape[1:]) < 8:
+    if len(shape) == 1 or min(shape[1:]) < 16:
         return "mlp"
     return "lenet5" if shape[0] == 1 and max(shape[1:]) <= 32 else "resnet20"
 
