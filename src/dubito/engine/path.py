@@ -118,7 +118,7 @@ def explained(x: Tensor) -> Iterator[None]:
         yield
     except (DubitoError, torch.OutOfMemoryError):
         raise
-    except (RuntimeError, ValueError, IndexError, TypeError) as error:
+    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
         raise DubitoError(
             f"The network fails on a batch of shape {tuple(x.shape)} and type {x.dtype}: "
             f"{error}. Reshape X to what its forward expects, or change the network."
