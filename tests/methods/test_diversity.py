@@ -90,7 +90,7 @@ def test_a_penalty_raises_disagreement(blobs, method):
 
 
 @pytest.mark.parametrize("method", ["ncl", "pairwise-ce"])
-@pytest.mark.parametrize("epochs", [5, 60])
+@pytest.mark.parametrize("epochs", [5, 150])
 def test_the_defaults_cost_little_on_clean_data_at_any_length(digits, method, epochs):
     X, y = digits.X_train.reshape(-1, 64), digits.y_train
 

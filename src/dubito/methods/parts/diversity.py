@@ -15,6 +15,8 @@ from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.single import Single
 
+_FULL_RUN = 2000
+
 
 @dataclass(frozen=True)
 class Diversity(Method):
@@ -54,6 +56,9 @@ class Diversity(Method):
 
     def resolve(self, plan: Plan, data: Data) -> Diversity:
         weight, decay = self.defaults(plan.likelihood)
+        # A run of few steps could not recover from the full weight's first stages.
+        steps = plan.epochs * len(plan.batch_sizes(len(data.train)))
+        weight = float(f"{weight * min(steps / _FULL_RUN, 1):.2g}")
         if self.weight is not None:
             weight, decay = self.weight, 1
         base = self.base.resolve(plan, data)
