@@ -23,6 +23,8 @@ def main(results: str, image: str) -> None:
     figure = Figure(figsize=(8, 2.7), layout="constrained")
     left, right = figure.subplots(1, 2)
     for place, (method, name) in enumerate(SHOWN.items()):
+        if method not in means.index:
+            continue
         left.plot(means.confidence[method], markersize=4, **style(place))
         right.plot(means.nll[method], label=name, markersize=4, **style(place))
     left.plot(means.accuracy["ensemble"], ":", color="#555555", label="The ensemble's accuracy")
