@@ -27,7 +27,9 @@ def test_a_model_predicts_as_it_did(name):
 
 def test_a_checkpoint_resumes(tmp_path):
     shutil.copytree(STORED / "checkpoint", tmp_path / "run")
-    model = dubito.Classifier(Small, "ncl(members=2, weight=1)", epochs=4, checkpoint=tmp_path / "run")
+    model = dubito.Classifier(
+        Small, "ncl(members=2, weight=1)", epochs=4, checkpoint=tmp_path / "run"
+    )
     losses = model.fit(X, Y).history_["loss"]
     assert losses.shape == (2, 4)
     assert model._model.fitted.run.earlier_seconds > 0

@@ -55,7 +55,8 @@ class Bar:
         then, earlier = self.logged = self.logged or (now, epoch)
         if not self.live and (now - then > 30 or epoch == self.epochs - 1):
             left = round((now - then) / max(epoch - earlier, 1) * (self.epochs - epoch))
-            self.console.print(text + f"  {timedelta(seconds=left)} left" * (left > 0), soft_wrap=True)
+            text += f"  {timedelta(seconds=left)} left" if left else ""
+            self.console.print(text, soft_wrap=True)
             self.logged = now, epoch
 
     def tick(self, members: int) -> None:
