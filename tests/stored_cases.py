@@ -1,0 +1,257 @@
+"""How each file in `stored/` was made, and what it predicted then.
+
+    python tests/stored_cases.py write FOLDER    # adds the files that are missing
+    python tests/stored_cases.py read FOLDER     # prints what the models there predict now
+
+Only public names are used, so that any release can run this.
+"""
+
+import json
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import dubito
+from dubito import Classifier, Regressor
+from dubito.plugin import Fitted, Method
+
+
+class Small(nn.Sequential):
+    def __init__(self, outputs=3):
+        super().__init__(
+            nn.Linear(4, 8, bias=False),
+            nn.BatchNorm1d(8),
+            nn.Tanh(),
+            nn.Dropout(0.2),
+            nn.Linear(8, outputs),
+        )
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(11, 2), nn.Linear(2, 3)
+
+    def forward(self, ids, weights):
+        return self.head((self.words(ids) * weights[..., None]).sum(1))
+
+
+def mean_only():
+    return nn.Linear(4, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sharpened(Fitted, kind="sharpened"):
+    """A plug-in's model that has `predict` and no `forward`."""
+
+    base: Fitted
+    members = 1
+
+    def predict(self, x):
+        p = self.base.predict(x)
+        return dubito.Prediction.from_logits(2 * p.member_log_probs, classes=p.classes)
+
+
+@dataclass(frozen=True)
+class Sharp(Method):
+    name = "sharp"
+
+    def fit(self, plan, data):
+        return Sharpened(dubito.methods.Single().fit(plan, data))
+
+
+def install_plug_in(folder):
+    """Offer `Sharp` as a package would, before dubito first looks for plug-ins."""
+    (info := Path(folder) / "dubito_sharp-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: dubito-sharp\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[dubito.methods]\nsharp = stored_cases:Sharp\n")
+    sys.path.append(str(folder))
+
+
+# Quarters add up exactly, so a checkpoint's hash of the data is the same on every machine.
+TABLE = np.arange(64 * 4).reshape(64, 4) ** 2 * 7 % 67 % 11 / 4
+IMAGES = np.arange(64 * 64).reshape(64, 1, 8, 8) ** 2 % 67 % 5 / 4
+DICTIONARY = {"ids": (TABLE * 4).astype(int), "weights": TABLE[:, ::-1].copy()}
+FRAME = pd.DataFrame(
+    {
+        "plain": TABLE[:, 0],
+        "skewed": 64 ** TABLE[:, 1],
+        "blank": np.where(TABLE[:, 2] > 2, np.nan, TABLE[:, 2]),
+        "level": [*"uvwu"] * 16,
+        "hour": pd.date_range("2024-01-01", periods=64, freq="174h")[np.arange(64) * 5 % 64],
+        "flag": TABLE[:, 3] > 1,
+    }
+)
+# The first label to appear is not the first in order, and the numbers are far from 0.
+LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
+NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
+
+TINY = "mlp(hidden=[3])"
+
+
+def case(method, x=TABLE, y=LABELS, net=TINY, **settings):
+    """An estimator, with the rows to fit it to."""
+    kind = Regressor if y is NUMBERS else Classifier
+    usual = {"epochs": 4, "batch_size": 16, "lr": 0.05, "validation": 0.25, "device": "cpu"}
+    return kind(net, method, **usual | settings), x, y
+
+
+def fitted(*arguments, **settings):
+    estimator, x, y = case(*arguments, **settings)
+    return estimator.fit(x, y)
+
+
+def wrapped(module, task, x, y, **settings):
+    return dubito.wrap(module, task, device="cpu", **settings).calibrate(x, y)
+
+
+# For each model: how it is made, the rows that it takes, and the code that `load` needs.
+MODELS = {
+    "blend-classes": (lambda: fitted("blend(folds=2, repeats=1, others=[linear])"), TABLE, None),
+    "frame-forest": (
+        lambda: fitted("blend(folds=2, repeats=2, others=[forest])", FRAME, NUMBERS),
+        FRAME,
+        None,
+    ),
+    "ramps": (
+        lambda: fitted("blend(folds=2, repeats=1, others=[])", TABLE, NUMBERS, "auto"),
+        TABLE,
+        None,
+    ),
+    "started": (lambda: fitted("single", net=fitted("ensemble(members=2)")), TABLE, None),
+    "noisy": (lambda: wrapped(mean_only(), "regression", TABLE, NUMBERS), TABLE, mean_only),
+    "dictionary": (
+        lambda: fitted("laplace(samples=3)", DICTIONARY, net=Reader),
+        DICTIONARY,
+        Reader,
+    ),
+    "dictionary-wrapped": (
+        lambda: wrapped(Reader(), "classification", DICTIONARY, LABELS, classes=np.unique(LABELS)),
+        DICTIONARY,
+        Reader,
+    ),
+    "plug-in": (lambda: fitted("temperature(sharp)"), TABLE, None),
+    "laplace-numbers": (lambda: fitted("temperature(laplace)", y=NUMBERS), TABLE, None),
+    "views": (lambda: fitted("test-time-augmentation(views=3)", IMAGES), IMAGES, None),
+}
+
+# The first fixtures of format 1, which were made by hand on rows of their own.
+_ROWS = np.arange(96).reshape(24, 4) * 7 % 11 / 4
+_FRAME = pd.DataFrame(
+    {
+        "a": _ROWS[:, 0],
+        "b": np.where(np.arange(24) % 3 == 1, np.nan, _ROWS[:, 1]),
+        "c": [*"uvwu"] * 6,
+        "d": pd.date_range("2024-01-01", periods=24, freq="9D")[::-1],
+        "e": _ROWS[:, 2] > 1,
+    }
+)
+MODELS |= dict.fromkeys(
+    "all-diagonal classifier diagonal own regressor tempered unlike".split(), (None, _ROWS, Small)
+)
+MODELS |= dict.fromkeys(["images", "images-cautious"], (None, _ROWS.reshape(24, 1, 2, 2), Small))
+MODELS["frame-blend"] = (None, _FRAME, Small)
+
+# Between them, these runs hold every internal name that a checkpoint hashes.
+CHECKPOINTS = {
+    "adp": lambda: case("adp"),
+    "adversarial": lambda: case("adversarial(single)"),
+    "augmented": lambda: case("augmented(augmentations=[none, noise])"),
+    "bagging": lambda: case("bagging(members=2)", y=NUMBERS, schedule="one-cycle"),
+    "batch-ensemble": lambda: case("batch-ensemble(members=2)"),
+    "blend": lambda: case("blend(folds=2, repeats=1, others=[linear])", FRAME, NUMBERS),
+    "blend-ramps": lambda: case(
+        "blend(folds=2, repeats=1, others=[])", TABLE[:, :1], NUMBERS, "auto"
+    ),
+    "concrete-dropout": lambda: case("concrete-dropout(passes=2)"),
+    "dictionary": lambda: case("swa", DICTIONARY, net=Reader, lr="auto"),
+    "dropconnect": lambda: case("dropconnect(passes=2)"),
+    "images": lambda: case("shift-aware(single, calibrate=[])", IMAGES, augment="crop-flip"),
+    "mc-dropout": lambda: case("mc-dropout(rate=0.1, inputs=true, precision=1)", y=NUMBERS),
+    "moe": lambda: case("moe(experts=2, gate=expert, schedule=alternating)", net=Small),
+    "multiple-choice": lambda: case("multiple-choice(members=2)"),
+    "overall-diversity": lambda: case("overall-diversity(members=2)"),
+    "snapshot": lambda: case("snapshot(cycles=2)"),
+    "started": lambda: case("swag(samples=2)", epochs="auto", batch_size=64),
+    "variational": lambda: case("variational(samples=2)"),
+    "views": lambda: case("test-time-augmentation(views=2, augmentations=[flip])", IMAGES),
+}
+# Which run of the fit is cut short, where that is not the first.
+_CUT_RUN = {"started": 1}
+
+
+def observe(model, x):
+    """All that a user can ask of a model, for a few rows."""
+    x = {key: value[:6] for key, value in x.items()} if isinstance(x, dict) else x[:6]
+    p = model.predict_dist(x)
+    seen = {"point": model.predict(x), "aleatoric": p.aleatoric, "epistemic": p.epistemic}
+    if isinstance(model, Classifier):
+        seen |= {"classes": model.classes_, "probs": model.predict_proba(x)}
+        with suppress(dubito.DubitoError):  # Some were saved with no calibration rows.
+            seen["sets"] = model.predict_set(x, 0.6)
+    else:
+        seen["quantile"] = p.quantile(0.2)
+        with suppress(dubito.DubitoError):
+            seen["interval"] = np.stack(model.predict_interval(x, 0.6))
+    with suppress(dubito.DubitoError):  # Wrapped modules have no summary of their training rows.
+        seen["unfamiliar"] = model.unfamiliar(x)
+    return {"method": model.method_} | {name: values.tolist() for name, values in seen.items()}
+
+
+def observe_file(folder, name):
+    _, x, net = MODELS[name]
+    return observe(dubito.load(folder / f"{name}.dubito", net, device="cpu"), x)
+
+
+def interrupt(estimator, x, y, folder, run=0):
+    """Fit until that run has stored its first epoch, and stop as Ctrl-C would."""
+    real, written = Path.replace, []
+
+    def replace(draft, target):
+        real(draft, target)
+        written.append(target.name)
+        if written.count(f"run-{run}.checkpoint") == 2:
+            raise KeyboardInterrupt
+
+    with patch.object(Path, "replace", replace), suppress(KeyboardInterrupt):
+        estimator.set_params(checkpoint=folder).fit(x, y)
+        raise AssertionError("The fit was not interrupted.")
+
+
+def write(folder):
+    record = folder / "observed.json"
+    seen = json.loads(record.read_text()) if record.exists() else {}
+    for name, (make, _, _) in MODELS.items():
+        if not (file := folder / f"{name}.dubito").exists():
+            torch.manual_seed(0)
+            make().save(file)
+        seen.setdefault(name, observe_file(folder, name))
+    for name, make in CHECKPOINTS.items():
+        if not (place := folder / "checkpoints" / name).exists():
+            interrupt(*make(), place, _CUT_RUN.get(name, 0))
+            estimator, x, y = make()
+            seen[f"checkpoints/{name}"] = observe(estimator.fit(x, y), x)
+    lines = (f"{json.dumps(name)}: {json.dumps(values)}" for name, values in seen.items())
+    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read(folder):
+    print(json.dumps({name: observe_file(folder, name) for name in MODELS}))
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    import stored_cases  # Under its own name, which a stored plug-in's kind begins with.
+
+    with tempfile.TemporaryDirectory() as site, warnings.catch_warnings(action="ignore"):
+        install_plug_in(site)
+        getattr(stored_cases, sys.argv[1])(Path(sys.argv[2]))
