@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from dubito.core.likelihood import Categorical
 from dubito.core.plan import Clock, Step
+from dubito.likelihoods.base import Categorical
 
 
 def made_up_step(members=3, classes=5, rows=6):

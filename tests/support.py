@@ -12,10 +12,10 @@ from safetensors.torch import save
 from torch import nn
 
 import dubito
-from dubito.core.archive import digest
-from dubito.core.likelihood import Categorical, Gaussian
 from dubito.engine.loop import train
+from dubito.likelihoods.base import Categorical, Gaussian
 from dubito.planning import prepare
+from dubito.storage.archive import digest
 
 _FOLDERS = [str(Path(__file__).parent), str(Path(dubito.__file__).parents[1])]
 ENV = {**os.environ, "PYTHONPATH": os.pathsep.join(_FOLDERS), "OMP_NUM_THREADS": "1"}

@@ -127,8 +127,8 @@ def test_an_unwritable_folder_is_met_before_training(line):
     def fault():
         Classifier._fit = None
         if os.geteuid() == 0:  # Root may write anywhere.
-            writable = dubito.core.files._target
-            dubito.core.files._target = lambda path: (writable(path), os.seteuid(65534))[0]
+            writable = dubito.storage.files._target
+            dubito.storage.files._target = lambda path: (writable(path), os.seteuid(65534))[0]
 
     Path("shut").mkdir(0o555)
     status, notes = command(line, fault)
@@ -150,7 +150,7 @@ def test_closed_pipes():
 
 
 def test_files_larger_than_memory(model, monkeypatch):
-    monkeypatch.setattr("dubito.core.memory.total_memory", lambda: 2**30)
+    monkeypatch.setattr("dubito.storage.memory.total_memory", lambda: 2**30)
     size = 2**31  # The files are sparse.
     model.save("m")
     os.truncate("m", size)

@@ -22,9 +22,9 @@ from support import rewrite
 
 import dubito
 from dubito import DubitoError, methods, shifts
-from dubito.core import archive
 from dubito.core.expression import spell
 from dubito.data.idx import read_idx
+from dubito.storage import archive
 from dubito.study.entries import DEFAULTS
 from dubito.study.spec import presets, read_study
 

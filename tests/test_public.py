@@ -9,7 +9,7 @@ import typer
 
 import dubito
 from dubito import cli
-from dubito.core.prediction import ClassPrediction, GaussianPrediction
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction
 from dubito.study.results import Results
 
 RECORD = Path(__file__).with_name("public.txt")

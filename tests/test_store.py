@@ -11,7 +11,7 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError
-from dubito.core import archive
+from dubito.storage import archive
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_pickle_is_not_run(tmp_path):
 
 
 def test_a_newer_format(tmp_path):
-    archive.write(tmp_path / "m", "model", 99, {})
+    (tmp_path / "m").write_bytes(archive.pack({}, format="dubito-model", version="99"))
     with pytest.raises(DubitoError, match=r"format 99.*Upgrade"):
         dubito.load(tmp_path / "m")
 

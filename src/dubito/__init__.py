@@ -7,10 +7,10 @@ from dubito.errors import DubitoError
 
 if TYPE_CHECKING:
     from dubito import methods, metrics, nets, shifts
-    from dubito.core.prediction import Prediction
     from dubito.data.named import load_dataset
     from dubito.estimators import Classifier, Regressor, load
     from dubito.exporting.writing import export
+    from dubito.likelihoods.prediction import Prediction
     from dubito.study.evaluation import evaluate
     from dubito.wrapping import wrap
 
@@ -37,7 +37,7 @@ _HOMES = {
     "Classifier": "estimators",
     "Regressor": "estimators",
     "load": "estimators",
-    "Prediction": "core.prediction",
+    "Prediction": "likelihoods.prediction",
     "evaluate": "study.evaluation",
     "export": "exporting.writing",
     "load_dataset": "data.named",

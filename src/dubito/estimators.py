@@ -15,14 +15,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dubito import methods
-from dubito.core.arrays import to_column
+from dubito.arrays import to_column
 from dubito.core.conformal import Conformal
-from dubito.core.files import PathLike
 from dubito.core.fitted import Fitted, Scored
-from dubito.core.likelihood import Categorical, Gaussian, Likelihood
 from dubito.core.method import Method
 from dubito.core.plan import Augment
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction, join_rows
 from dubito.core.schedules import Schedule
 from dubito.data.drift.watch import Reference, Watch
 from dubito.data.files.options import Layout
@@ -33,8 +30,11 @@ from dubito.data.tables.leaks import LeakWarning, find_leaks
 from dubito.data.training import targets_of
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Categorical, Gaussian, Likelihood
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction, join_rows
 from dubito.methods.parts.deployment import with_unlabelled
 from dubito.planning import prepare, prepare_from
+from dubito.storage.files import PathLike
 from dubito.store import Model, read_model, write_model
 
 P = TypeVar("P", bound=Prediction)

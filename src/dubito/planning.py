@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from dubito.core.architecture import Architecture
-from dubito.core.likelihood import Likelihood
 from dubito.core.plan import Optimizer, Plan, Runtime
 from dubito.core.rows import Data, hold_out
 from dubito.core.schedules import SCHEDULES, Schedule
@@ -24,6 +23,7 @@ from dubito.engine.checkpoint import Shelf
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.ranks import launched
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.likelihoods.base import Likelihood
 from dubito.nets.built_in import BuiltIn, check_name, pick
 from dubito.nets.own import Own
 from dubito.nets.started import start_from

@@ -10,21 +10,19 @@ import pandas as pd
 
 import dubito
 from dubito import methods
-from dubito.core import archive
 from dubito.core.conformal import Conformal
-from dubito.core.files import PathLike
 from dubito.core.fitted import Fitted, Scored
-from dubito.core.likelihood import Likelihood
-from dubito.core.records import UNSTORED, Record
 from dubito.data.drift.watch import Reference, Watch
 from dubito.data.files.options import Layout
 from dubito.data.inputs import Inputs, Table
 from dubito.data.tables.columns import Boolean, Category, Date, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 from dubito.nets.own import Own
-
-FORMAT = 1
+from dubito.storage import archive
+from dubito.storage.files import PathLike
+from dubito.storage.records import UNSTORED, Record
 
 _MOST_MEMBERS, _MOST_TRIED, _MOST_VALUES = 10**6, 1000, 2**27
 _CELLS = {Number: 0.0, Boolean: True, Category: "a", Date: pd.Timestamp("2020-01-01")}
@@ -51,7 +49,7 @@ def write_model(path: PathLike, model: Model, params: dict[str, Any]) -> None:
     needs = methods._catalogue().needed_for(model.method)
     # Plug-ins come first, so that a missing one is named before any of its records is met.
     content = {"dubito": dubito.__version__, "plug-ins": needs, "params": params, "model": model}
-    archive.write(path, "model", FORMAT, content)
+    archive.write(path, "model", content)
 
 
 def read_model(path: PathLike, **supplied: Any) -> tuple[Model, dict[str, Any]]:
@@ -59,7 +57,7 @@ def read_model(path: PathLike, **supplied: Any) -> tuple[Model, dict[str, Any]]:
     # Installed plug-ins are imported before the file is opened, so it has no say in which.
     methods.names()
     supplied["methods"] = methods._catalogue()
-    return archive.read(path, "model", FORMAT, supplied, _checked)
+    return archive.read(path, "model", supplied, _checked)
 
 
 def _checked(content: dict[str, Any]) -> tuple[Model, dict[str, Any]]:

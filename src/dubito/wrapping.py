@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from dubito.core.arrays import to_column, to_floats
+from dubito.arrays import to_column, to_floats
 from dubito.core.fitted import Fitted, Layered, Pool, pooled
-from dubito.core.likelihood import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
 from dubito.core.packing import Packing
-from dubito.core.prediction import GaussianPrediction, Prediction
 from dubito.data.inputs import AsGiven
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice
 from dubito.estimators import Classifier, Regressor
+from dubito.likelihoods.base import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
+from dubito.likelihoods.prediction import GaussianPrediction, Prediction
 from dubito.nets.own import Own
 from dubito.nets.probe import Probe, probe
 from dubito.store import Model

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from dubito import DubitoError, Prediction, metrics
-from dubito.core.prediction import join_rows
+from dubito.likelihoods.prediction import join_rows
 
 
 def test_variances_split_as_in_the_law_of_total_variance():

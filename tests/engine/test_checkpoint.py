@@ -7,8 +7,8 @@ import torch
 from support import Small, assert_same_weights, planned, python, running
 
 from dubito import Classifier, DubitoError
-from dubito.core import archive
 from dubito.engine.loop import train
+from dubito.storage import archive
 
 SETTINGS = {
     "net": Small,
@@ -83,7 +83,7 @@ def test_a_run_killed_with_sigkill_resumes(blobs, tmp_path):
     np.save(tmp_path / "X.npy", blobs[0])
     np.save(tmp_path / "y.npy", blobs[1])
     assert python("-c", KILLED, "kill", cwd=tmp_path).returncode == -signal.SIGKILL
-    assert 0 < archive.read(tmp_path / "run" / "run-0.checkpoint", "checkpoint", 1)["epochs"] < 6
+    assert 0 < archive.read(tmp_path / "run" / "run-0.checkpoint", "checkpoint")["epochs"] < 6
     assert python("-c", KILLED, "resume", cwd=tmp_path).stderr == ""
     unbroken = Classifier(Small, epochs=6, schedule=lambda t: 1 - t, device="cpu").fit(*blobs)
     expected = unbroken.predict_proba(blobs[0])

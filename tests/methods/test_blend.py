@@ -11,8 +11,8 @@ from torch.utils.data import ConcatDataset, TensorDataset
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
-from dubito.core.likelihood import Gaussian
 from dubito.core.schedules import one_cycle
+from dubito.likelihoods.base import Gaussian
 from dubito.methods import blend
 from dubito.methods.parts import mixing
 from dubito.methods.parts.companions import Forest

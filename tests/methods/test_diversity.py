@@ -6,9 +6,9 @@ import torch
 from support import assert_same_weights, planned
 
 from dubito import Classifier, DubitoError, Regressor, methods, metrics
-from dubito.core.likelihood import Categorical, Gaussian
 from dubito.core.plan import Clock, Step
 from dubito.engine.loop import train
+from dubito.likelihoods.base import Categorical, Gaussian
 
 CLASSES = Categorical(np.arange(4))
 

@@ -6,7 +6,7 @@ import torch
 from support import planned
 from torch import nn
 
-from dubito.core.likelihood import Gaussian
+from dubito.likelihoods.base import Gaussian
 from dubito.methods import DropConnect
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from dubito import Classifier, DubitoError, Regressor, methods
-from dubito.core.likelihood import Gaussian
+from dubito.likelihoods.base import Gaussian
 from dubito.methods.parts.curvature import Full
 from dubito.methods.parts.linearised import Piece
 

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
-from dubito.core.likelihood import Categorical
 from dubito.core.plan import Step
 from dubito.core.rows import shuffles
 from dubito.core.seeds import derive
+from dubito.likelihoods.base import Categorical
 from dubito.methods.parts.mixture import MixtureLikelihood, MixtureLoss
 from dubito.nets.gates import ConvGate, MLPGate
 

@@ -7,8 +7,8 @@ from support import planned
 from torch import nn
 
 from dubito import Classifier, DubitoError
-from dubito.core.likelihood import Gaussian
 from dubito.core.rows import Data, TensorRows
+from dubito.likelihoods.base import Gaussian
 from dubito.methods import Variational
 
 

@@ -11,8 +11,8 @@ import typer
 import dubito
 from dubito.cli import exporting, models, studies
 from dubito.cli.console import say, show
-from dubito.core.files import silence
 from dubito.errors import DubitoError
+from dubito.storage.files import silence
 
 app = typer.Typer(
     add_completion=False,

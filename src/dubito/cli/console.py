@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dubito.core import files
 from dubito.errors import DubitoError
+from dubito.storage import files
 
 GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
 

@@ -11,15 +11,15 @@ import pandas as pd
 
 from dubito.cli.console import GUARANTEE, check_output, say
 from dubito.core.conformal import Conformal
-from dubito.core.files import writing
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.data.drift.watch import Watch
 from dubito.data.files.new_rows import NewRows
 from dubito.data.files.options import Options
 from dubito.data.sources import open_source
 from dubito.errors import DubitoError, check_number
 from dubito.estimators import Estimator, load
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.report.tables import to_csv
+from dubito.storage.files import writing
 from dubito.study.assessing import interval, sets, shortfall
 
 

@@ -6,7 +6,7 @@ Answers are (..., rows, classes) log probabilities, or (..., rows, 1) means in t
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Gaussian, Likelihood
+from dubito.likelihoods.base import Gaussian, Likelihood
 
 
 def answers_from(outputs: Tensor, likelihood: Likelihood) -> Tensor:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from dubito.core.records import Record
 from dubito.core.seeds import seeded
+from dubito.storage.records import Record
 
 
 class Architecture(Record, ABC):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
-from dubito.core.records import Record
 from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.storage.records import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)

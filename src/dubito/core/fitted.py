@@ -14,11 +14,11 @@ from torch import Tensor
 
 from dubito.core.answers import are_means, mixed
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction, join_members, join_rows
-from dubito.core.records import Record
 from dubito.core.rows import Data, Rows
 from dubito.core.tempering import best_temperature, tempered
 from dubito.errors import DubitoError
+from dubito.likelihoods.prediction import Prediction, join_members, join_rows
+from dubito.storage.records import Record
 
 # Enough rows to calibrate on; fewer are taken where they would fill over 128 MB.
 _HELD_OUT_ROWS, _HELD_OUT_VALUES = 5000, 2**24

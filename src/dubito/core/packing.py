@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dubito.core.arrays import check_finite, to_numpy
-from dubito.core.records import Record
+from dubito.arrays import check_finite, to_numpy
 from dubito.errors import DubitoError, listed
+from dubito.storage.records import Record
 
 PACKED = torch.int8
 """No other input reaches a module in this type."""

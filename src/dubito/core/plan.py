@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
-from dubito.core.likelihood import Likelihood
 from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import derive
 from dubito.errors import check_choice, check_count, check_flag, check_number
+from dubito.likelihoods.base import Likelihood
+from dubito.storage.identity import checkpoint_tag
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
 """Changes one batch of training inputs at random."""
@@ -54,6 +55,7 @@ class Step(NamedTuple):
     """Under a penalty: extends a tensor over these members to all members of the plan."""
 
 
+@checkpoint_tag("likelihood_loss")
 def likelihood_loss(step: Step) -> Tensor:
     """The negative log likelihood."""
     return step.likelihood.nll(step.outputs, step.y)

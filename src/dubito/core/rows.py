@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dubito.core.archive import digest
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
+from dubito.storage.archive import digest
 
 
 class Batch(NamedTuple):

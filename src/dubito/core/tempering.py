@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
 
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 
 P = TypeVar("P", bound=Prediction)
 

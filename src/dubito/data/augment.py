@@ -10,8 +10,10 @@ from torch.nn import functional as F
 
 from dubito.core.plan import Augment
 from dubito.errors import DubitoError, check_choice
+from dubito.storage.identity import checkpoint_tag
 
 
+@checkpoint_tag("crop")
 def crop(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     """Pad by an eighth with zeros, which is 4 pixels of 32, and cut out a window at random."""
     rows, _, height, width = x.shape
@@ -22,12 +24,14 @@ def crop(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     return windows[torch.arange(rows, device=x.device), :, top.to(x.device), left.to(x.device)]
 
 
+@checkpoint_tag("flip")
 def flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     """Mirror half of the images, left to right."""
     draws = torch.rand(1 if alike else len(x), generator=generator, device=generator.device)
     return torch.where(draws.to(x.device).view(-1, 1, 1, 1) < 0.5, x.flip(-1), x)
 
 
+@checkpoint_tag("crop_flip")
 def crop_flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     """Both: the usual recipe for CIFAR."""
     return flip(crop(x, generator, alike), generator, alike)
@@ -49,6 +53,7 @@ def augmentation(augment: Any, shape: tuple[int, ...] | None = None) -> Augment 
     return NAMED[augment]
 
 
+@checkpoint_tag("InTurn")
 @dataclass(frozen=True)
 class InTurn:
     """One augmentation after another. None is passed over."""

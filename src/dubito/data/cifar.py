@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.core.files import PathLike
 from dubito.data.locate import locate, search
 from dubito.errors import DubitoError
+from dubito.storage.files import PathLike
 
 _HOME = "https://www.cs.toronto.edu/~kriz/"
 _PIXELS = 3 * 32 * 32

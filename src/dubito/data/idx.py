@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dubito.core.memory import total_memory
 from dubito.errors import DubitoError
+from dubito.storage.memory import total_memory
 
 
 def read_idx(path: Path, sha256: str | None = None) -> np.ndarray:

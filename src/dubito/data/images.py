@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.core.arrays import to_floats, to_numpy
+from dubito.arrays import to_floats, to_numpy
 from dubito.errors import DubitoError
 
 _CHANNELS = (1, 3, 4)

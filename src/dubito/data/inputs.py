@@ -12,11 +12,11 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from dubito.core.arrays import check_finite, to_floats
+from dubito.arrays import check_finite, to_floats
 from dubito.core.packing import PACKED, Packing, keys_of
-from dubito.core.records import Record
 from dubito.data.images import as_images
 from dubito.errors import DubitoError, listed
+from dubito.storage.records import Record
 
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
 _BRIGHTEST = 20

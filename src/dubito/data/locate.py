@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pooch
 
-from dubito.core.files import PathLike
 from dubito.errors import DubitoError
+from dubito.storage.files import PathLike
 
 # Where Debian's dataset-* packages put their files.
 _SYSTEM = Path("/usr/share/datasets")

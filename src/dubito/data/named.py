@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dubito.core.files import PathLike
 from dubito.data.cifar import CIFARS, read_cifar
 from dubito.data.idx import read_idx
 from dubito.data.locate import locate
 from dubito.data.uci import TABLES, read_uci
 from dubito.errors import DubitoError, check_choice
+from dubito.storage.files import PathLike
 
 
 class Dataset(NamedTuple):

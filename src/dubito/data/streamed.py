@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
 from dubito.core.rows import Batch, Rows, TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.data.inputs import Inputs
 from dubito.data.sources import Stream
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 
 _WINDOW_BYTES = 64 * 2**20
 

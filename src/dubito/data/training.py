@@ -10,14 +10,14 @@ import torch
 from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
-from dubito.core.arrays import to_column
-from dubito.core.likelihood import Likelihood
+from dubito.arrays import to_column
 from dubito.core.rows import Rows, TensorRows
 from dubito.data.inputs import Inputs, recognise
 from dubito.data.sources import Held, Stream
 from dubito.data.streamed import IndexedRows, IteratedRows
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 
 
 def scan(

@@ -4,9 +4,9 @@ import hashlib
 
 import numpy as np
 
-from dubito.core.files import PathLike
 from dubito.data.locate import DataMissing, cache_dir, search
 from dubito.errors import DubitoError, check_count, check_number
+from dubito.storage.files import PathLike
 
 SPLITS = 20
 

@@ -2,21 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from dubito.core import archive
 from dubito.core.plan import Plan
 from dubito.core.rows import Data
 from dubito.engine.member import Member
 from dubito.engine.ranks import Ranks
 from dubito.engine.runner import tensors_of
 from dubito.errors import DubitoError
-
-FORMAT = 1
+from dubito.storage import archive
+from dubito.storage.identity import describe, tag_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Checkpoint:
         if self.path is None:
             return 0
         found = self.ranks.rank == 0 and self.path.exists()
-        stored = archive.read(self.path, "checkpoint", FORMAT) if found else None
+        stored = archive.read(self.path, "checkpoint") if found else None
         stored = self.ranks.exchange(stored)[0]
         if stored is None:
             self.offer(0, last=True)  # A folder that cannot be written fails before any work.
@@ -78,7 +75,7 @@ class Checkpoint:
         if self.ranks.rank == 0:
             content = {"identity": self.identity, "epochs": epochs, "members": states}
             content["seconds"] = self.earlier_seconds + start - self.start
-            archive.write(self.path, "checkpoint", FORMAT, content)
+            archive.write(self.path, "checkpoint", content)
         if epochs:
             self.next_write = start + 20 * (time.monotonic() - start)
 
@@ -95,7 +92,7 @@ def _identity(plan: Plan, data: Data) -> dict[str, str]:
     # replaces them; frozen ones it does not hold.
     frozen = [parameter for parameter in module.parameters() if not parameter.requires_grad]
     layout = {name: tuple(tensor.shape) for name, tensor in tensors_of(module).items()}
-    layers = [(type(part).__name__, _numbers(part)) for part in module.modules()]
+    layers = [(tag_of(type(part)), _numbers(part)) for part in module.modules()]
     settings: dict[str, Any] = {
         "data": [rows.fingerprint() for rows in (data.train, data.validation) if rows],
         "targets": plan.likelihood,
@@ -109,27 +106,9 @@ def _identity(plan: Plan, data: Data) -> dict[str, str]:
         **{name: getattr(plan, name) for name in ("epochs", "batch_size", "patience", "augment")},
         **{name.replace("name", "optimizer"): v for name, v in asdict(plan.optimizer).items()},
     }
-    return {name: archive.digest([], _describe(value)) for name, value in settings.items()}
+    return {name: archive.digest([], describe(value)) for name, value in settings.items()}
 
 
 def _numbers(module: Any) -> list[float]:
     """Settings such as a dropout rate, which the shapes of the weights do not reveal."""
     return [value for _, value in sorted(vars(module).items()) if type(value) is float]
-
-
-def _describe(value: Any) -> str:
-    """Text that is the same in every process, which a `repr` with an address is not."""
-    if isinstance(value, Tensor):
-        return archive.digest([value])
-    if isinstance(value, tuple | list):
-        return f"[{','.join(map(_describe, value))}]"
-    if isinstance(value, dict):
-        return _describe(list(value.items()))
-    if is_dataclass(value):
-        named = [(f.name, getattr(value, f.name)) for f in fields(value) if not f.metadata]
-        return type(value).__name__ + _describe(named)
-    if hasattr(value, "tolist"):
-        return _describe(value.tolist())
-    if callable(value):
-        return getattr(value, "__qualname__", type(value).__name__)
-    return repr(float(value) if isinstance(value, int) and abs(value) < 2**53 else value)

@@ -14,10 +14,6 @@ from torch import Tensor, nn
 from dubito.core.answers import answers_from, mixed
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted, Run
-from dubito.core.likelihood import Likelihood
-from dubito.core.memory import Rationed
-from dubito.core.prediction import Prediction
-from dubito.core.records import UNSTORED
 from dubito.core.seeds import derive
 from dubito.engine import heap
 from dubito.engine.path import SAMPLE_ROWS, choose_path, explained
@@ -31,6 +27,10 @@ from dubito.engine.runner import (
     two_rows,
 )
 from dubito.errors import DubitoError, listed
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.prediction import Prediction
+from dubito.storage.memory import Rationed
+from dubito.storage.records import UNSTORED
 
 _SLACK = 2**20
 

@@ -9,9 +9,9 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from dubito.core.files import say
 from dubito.core.plan import Plan
 from dubito.engine.member import Member
+from dubito.storage.files import say
 
 
 class Bar:

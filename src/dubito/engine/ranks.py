@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from dubito.core import archive
 from dubito.errors import DubitoError
+from dubito.storage import archive
 
 # A rank waits this long for another's epoch. One that dies is noticed at once, by its socket.
 _PATIENCE = timedelta(hours=12)

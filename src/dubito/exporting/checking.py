@@ -3,11 +3,11 @@
 import numpy as np
 import onnxruntime
 
-from dubito.core.likelihood import Gaussian, Likelihood
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.errors import DubitoError
 from dubito.exporting.inputs import Entrance
 from dubito.exporting.tracing import first_line
+from dubito.likelihoods.base import Gaussian, Likelihood
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.store import Model
 
 _TOLERANCE = 1e-4

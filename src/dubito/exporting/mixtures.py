@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
+from dubito.likelihoods.base import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
 
 # Stands for log 0, and unlike minus infinity gives no NaN when multiplied by 0.
 _NEVER = -1e30

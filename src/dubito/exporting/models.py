@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted, Layered, Pool, Tempered
-from dubito.core.likelihood import VARIANCE_FLOOR, Gaussian, probit
 from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
@@ -16,6 +15,7 @@ from dubito.exporting.functions import called, terms
 from dubito.exporting.members import Members
 from dubito.exporting.mixtures import Classes, Normals, Predict, doubles, joined, log, predicted
 from dubito.exporting.novelty import temperatures
+from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian, probit
 from dubito.methods.blend import Blended
 from dubito.methods.laplace import Posterior
 from dubito.methods.parts.companions import Forest

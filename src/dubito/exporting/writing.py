@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 import dubito
-from dubito.core.files import PathLike, write_atomically
-from dubito.core.likelihood import Categorical
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError, check_number
 from dubito.estimators import Estimator
 from dubito.exporting.inputs import Entrance, entrance
 from dubito.exporting.models import translate
+from dubito.likelihoods.base import Categorical
+from dubito.storage.files import PathLike, write_atomically
 from dubito.store import Model
 
 FORMAT = 1

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
 from dubito.core.plan import Plan, Step
 from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import Diversity, wrong_classes, wrong_directions
 
 # Keeps the determinant above 0 while members still point the same way.

@@ -19,6 +19,7 @@ from dubito.core.rows import Data
 from dubito.errors import check_number
 from dubito.methods.ensemble import Ensemble
 from dubito.methods.parts.input_space import input_range, with_input_gradients
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Adversarial(Method):
         return self.base.fit(replace(plan, loss=_WithAdversary(plan.loss, reach)), data)
 
 
+@checkpoint_tag("_WithAdversary")
 @dataclass(frozen=True, eq=False)
 class _WithAdversary:
     loss: Callable[[Step], Tensor]

@@ -21,6 +21,7 @@ from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.parts.transforms import Transform, are_images, as_listed
 from dubito.methods.single import Single
+from dubito.storage.identity import checkpoint_tag
 
 # None of these turns or moves an image, so those shifts stay unseen.
 _FOR_IMAGES = ("noise(0.5)", "erase", "zoom", "blur", "contrast")
@@ -82,6 +83,7 @@ class Augmented(Method):
         return self.base.fit(replace(plan.spawn(len(own)), augments=own * len(plan.seeds)), data)
 
 
+@checkpoint_tag("_Sometimes")
 @dataclass(frozen=True)
 class _Sometimes:
     augment: Augment | None

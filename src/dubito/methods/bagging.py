@@ -19,13 +19,13 @@ from torch import Tensor
 from dubito.core.fitted import Fitted, Noted, Pool, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import GaussianPrediction, join_rows
-from dubito.core.records import UNSTORED
 from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.errors import DubitoError, check_count
+from dubito.likelihoods.prediction import GaussianPrediction, join_rows
 from dubito.methods.single import Single
 from dubito.metrics.scores import errors as row_errors
+from dubito.storage.records import UNSTORED
 
 
 @dataclass(frozen=True)

@@ -19,19 +19,20 @@ from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture, Wrapper
 from dubito.core.fitted import Fitted
-from dubito.core.likelihood import Likelihood
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.records import UNSTORED
 from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.engine.path import Composite, Path
 from dubito.engine.together import Together
 from dubito.errors import check_count, check_number
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import check_uncoupled
 from dubito.methods.parts.reweighting import Reweighted, matrices
 from dubito.methods.single import Single
 from dubito.nets.copies import copy_module
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class BatchEnsemble(Method):
         return bundle.split(Single().fit(plan, data))
 
 
+@checkpoint_tag("RankOne")
 @dataclass(frozen=True, eq=False)
 class RankOne(Wrapper, kind="rank-one"):
     """One member: the network, with factors on the named weights."""
@@ -76,6 +78,7 @@ class RankOne(Wrapper, kind="rank-one"):
         return _Factored(self.base.build(seed), self.names, self.spread)
 
 
+@checkpoint_tag("_Factored")
 class _Factored(Reweighted):
     def __init__(self, net: nn.Module, names: tuple[str, ...], spread: float | None) -> None:
         super().__init__(net, names)
@@ -92,6 +95,7 @@ class _Factored(Reweighted):
         return weight * (self.r[index] * self.s[index])
 
 
+@checkpoint_tag("_Bundle")
 @dataclass(frozen=True, eq=False)
 class _Bundle(Architecture):
     """All members as one network for the training loop. Outputs are (rows, members, width)."""
@@ -130,6 +134,7 @@ class _Bundle(Architecture):
         return Networks(self.member, likelihood, seeds, tuple(each), trained.run, trained.stackable)
 
 
+@checkpoint_tag("_SideBySide")
 class _SideBySide(Composite):
     def __init__(self, members: list[_Factored], bundle: _Bundle) -> None:
         super().__init__()
@@ -143,6 +148,7 @@ class _SideBySide(Composite):
         return self.run(x, self.training).transpose(0, 1)
 
 
+@checkpoint_tag("_Each")
 @dataclass(frozen=True, eq=False)
 class _Each(Likelihood):
     """Reads a `_Bundle`'s outputs, for training only. Its loss is the members' mean."""

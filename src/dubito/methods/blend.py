@@ -16,20 +16,20 @@ from rich.console import Console
 from torch import Tensor
 
 from dubito.core.fitted import Fitted, Scored
-from dubito.core.likelihood import VARIANCE_FLOOR, Gaussian
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
-from dubito.core.records import UNSTORED
 from dubito.core.rows import Data, TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.engine.loop import train
 from dubito.errors import DubitoError, check_choice, check_count
+from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts import mixing
 from dubito.methods.parts.companions import COMPANIONS, fit_companion
 from dubito.methods.parts.fence import fenced
 from dubito.methods.parts.folds import Folds, every_row, out_of_fold
 from dubito.methods.parts.recipe import plan_for_folds
+from dubito.storage.records import UNSTORED
 
 _NEGLIGIBLE = 0.02
 

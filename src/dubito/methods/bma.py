@@ -21,10 +21,10 @@ from scipy.special import logsumexp, softmax
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_number
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.laplace import Laplace
 from dubito.methods.parts.combining import each_row, weighed
 from dubito.methods.parts.members import Combination, Variant, usual_members

@@ -28,6 +28,7 @@ from dubito.errors import DubitoError, check_count, check_flag, check_number
 from dubito.methods.parts.dropout import Passes, uniform_noise
 from dubito.methods.parts.refinement import Refinement
 from dubito.nets.anatomy import trainable_layers
+from dubito.storage.identity import checkpoint_tag
 
 _LOGIT = "drop_logit"
 
@@ -92,6 +93,7 @@ class ConcreteDropout(Refinement):
         return Noted(passes.over(networks), {"rates": rates})
 
 
+@checkpoint_tag("Concrete")
 @dataclass(frozen=True, eq=False)
 class Concrete(Wrapper, kind="concrete"):
     """Relaxed dropout before the named layers."""
@@ -121,6 +123,7 @@ class _Relaxed:
         return x * (keep / torch.sigmoid(-logit))
 
 
+@checkpoint_tag("_Regulariser")
 @dataclass(frozen=True)
 class _Regulariser:
     terms: tuple[tuple[str, str, int], ...]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
 from dubito.core.plan import Step
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import Diversity, wrong_classes, wrong_directions
 
 

@@ -24,6 +24,7 @@ from dubito.errors import check_count, check_number
 from dubito.methods.parts.draws import Draws
 from dubito.methods.parts.refinement import Refinement
 from dubito.methods.parts.reweighting import Reweighted, matrices, unwrapped
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Masked(Draws, kind="masked"):
         return replace(self.network, weights=(weights,))
 
 
+@checkpoint_tag("_Masking")
 @dataclass(frozen=True, eq=False)
 class _Masking(Wrapper):
     names: tuple[str, ...]
@@ -82,6 +84,7 @@ class _Masking(Wrapper):
         return _Dropping(self.base.build(seed), self.names, self.rate)
 
 
+@checkpoint_tag("_Dropping")
 class _Dropping(Reweighted):
     def __init__(self, net: nn.Module, names: tuple[str, ...], rate: float) -> None:
         super().__init__(net, names)

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
 from dubito.core.plan import Plan, Step
 from dubito.core.rows import Data
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import Diversity
 from dubito.methods.parts.input_space import with_input_gradients
 from dubito.nets.anatomy import specimen

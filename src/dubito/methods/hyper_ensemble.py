@@ -21,11 +21,11 @@ from scipy.stats import qmc
 from dubito.core.fitted import Fitted, Noted, pooled
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks
 from dubito.errors import check_count
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.combining import apart, each_row, greedy_weights
 from dubito.methods.parts.members import Combination, Variant
 from dubito.methods.single import Single

@@ -19,14 +19,14 @@ from torch import Tensor
 
 from dubito.core.answers import are_means, mixed
 from dubito.core.fitted import Fitted, pooled
-from dubito.core.likelihood import probit
 from dubito.core.plan import Plan
-from dubito.core.prediction import ClassPrediction, Prediction
 from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.core.tempering import tilted
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_number
+from dubito.likelihoods.base import probit
+from dubito.likelihoods.prediction import ClassPrediction, Prediction
 from dubito.methods.parts.curvature import STRUCTURES, Curvature
 from dubito.methods.parts.linearised import AllWeights, LastLayer, Linearisation
 from dubito.methods.parts.refinement import Refinement

@@ -14,13 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Gaussian
 from dubito.core.plan import Plan
 from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
+from dubito.likelihoods.base import Gaussian
 from dubito.methods.parts.dropout import DroppedInputs, Passes, with_dropout
 from dubito.methods.parts.refinement import Refinement
+from dubito.storage.identity import checkpoint_tag
 
 _LENGTH_SCALE = 0.01
 
@@ -86,6 +87,7 @@ class MCDropout(Refinement):
         return Passes.of(networks.architecture, self.passes, data.train.head(2)).over(networks)
 
 
+@checkpoint_tag("FixedNoise")
 @dataclass(frozen=True)
 class FixedNoise(Gaussian, kind="fixed-noise"):
     """Reads the mean alone, and keeps its `noise`."""
@@ -97,6 +99,7 @@ class FixedNoise(Gaussian, kind="fixed-noise"):
         return self
 
 
+@checkpoint_tag("_Decay")
 @dataclass(frozen=True)
 class _Decay:
     strength: float

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from dubito.core.fitted import Fitted, pooled
-from dubito.core.likelihood import Categorical
 from dubito.core.method import Method
 from dubito.core.plan import Plan, likelihood_loss
 from dubito.core.rows import Data
 from dubito.data import stand_ins
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.likelihoods.base import Categorical
 from dubito.methods.laplace import Laplace
 from dubito.methods.mc_dropout import MCDropout
 from dubito.methods.parts.gating import GATES, Mixture, gate_architecture

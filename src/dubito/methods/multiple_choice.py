@@ -20,6 +20,7 @@ from dubito.core.rows import Data
 from dubito.errors import check_count, check_number
 from dubito.methods.parts.diversity import check_uncoupled
 from dubito.methods.single import Single
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class MultipleChoice(Method):
         return self.base.fit(replace(plan, penalty=_lock_step), data)
 
 
+@checkpoint_tag("_Choice")
 @dataclass(frozen=True)
 class _Choice:
     loss: Callable[[Step], Tensor]
@@ -86,6 +88,7 @@ class _Choice:
         return ensembles.where(places < self.k, 0).flatten(0, 1)
 
 
+@checkpoint_tag("_lock_step")
 def _lock_step(step: Step) -> Tensor:
     """Costs nothing, but members under a penalty share their batches."""
     return step.outputs.new_zeros(())

@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from dubito.core.likelihood import Likelihood
 from dubito.core.packing import refuse_packed
 from dubito.core.plan import Plan, Step
 from dubito.core.rows import Data
 from dubito.core.seeds import generator
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import Diversity
 from dubito.methods.parts.input_space import input_range
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class OverallDiversity(Diversity):
         return -distances / (1 + distances.mean(0))
 
 
+@checkpoint_tag("_Everywhere")
 @dataclass(frozen=True, eq=False)
 class _Everywhere:
     """A penalty, taken on uniform inputs that all members share."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.diversity import Diversity
 
 

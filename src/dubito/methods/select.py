@@ -18,10 +18,10 @@ import numpy as np
 from dubito.core.fitted import Fitted, Noted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
 from dubito.data import stand_ins
 from dubito.errors import DubitoError, check_choice, check_number
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.ncl import NCL
 from dubito.methods.parts.combining import each_row
 from dubito.methods.parts.deployment import likeness

@@ -24,12 +24,12 @@ from dubito.core.answers import are_means
 from dubito.core.fitted import Fitted, Layered, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import ClassPrediction, Prediction
 from dubito.core.rows import Data
 from dubito.core.tempering import tempered
 from dubito.data import stand_ins
 from dubito.data.augment import InTurn
 from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.prediction import ClassPrediction, Prediction
 from dubito.methods.ensemble import Ensemble
 from dubito.methods.parts.growth import Growth, RowLosses, fit_growth, rehearse
 from dubito.methods.parts.rehearsal import Sprinkled, check_stand_ins

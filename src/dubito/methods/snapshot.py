@@ -17,6 +17,7 @@ from dubito.engine.networks import Networks
 from dubito.engine.runner import copy_tensors
 from dubito.errors import DubitoError, check_count
 from dubito.methods.parts.trajectory import Trajectory, renormalised
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class _Restarts:
         return self.shape(round(progress * self.cycles, 10) % 1)
 
 
+@checkpoint_tag("_Camera")
 @dataclass(frozen=True)
 class _Camera:
     cycles: int

@@ -14,10 +14,10 @@ import numpy as np
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
 from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice, check_count
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts import combining
 from dubito.methods.parts.folds import Folds
 from dubito.methods.parts.members import Combination

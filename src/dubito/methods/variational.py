@@ -27,6 +27,7 @@ from dubito.methods.parts.draws import Draws
 from dubito.methods.parts.refinement import Refinement
 from dubito.methods.parts.reweighting import Reweighted, matrices, unwrapped
 from dubito.methods.parts.trajectory import flat_weights
+from dubito.storage.identity import checkpoint_tag
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Variational(Refinement):
         return self.kl_weight or float(f"{min(len(data.train) / size, 1):.2g}")
 
 
+@checkpoint_tag("_MeanField")
 @dataclass(frozen=True, eq=False)
 class _MeanField(Wrapper):
     names: tuple[str, ...]
@@ -102,6 +104,7 @@ class _MeanField(Wrapper):
         return _Sampling(self.base.build(seed), self.names, self.starts)
 
 
+@checkpoint_tag("_Sampling")
 class _Sampling(Reweighted):
     def __init__(self, net: nn.Module, names: tuple[str, ...], starts: tuple[float, ...]) -> None:
         super().__init__(net, names)
@@ -114,6 +117,7 @@ class _Sampling(Reweighted):
         return weight + F.softplus(self.rho[index]) * torch.randn_like(weight)
 
 
+@checkpoint_tag("_Divergence")
 @dataclass(frozen=True)
 class _Divergence:
     names: tuple[str, ...]

@@ -18,11 +18,11 @@ from dubito.core.answers import mixed
 from dubito.core.fitted import Fitted, Layered, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction, join_members
 from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.data.augment import NAMED, InTurn
 from dubito.errors import check_count, check_flag
+from dubito.likelihoods.prediction import Prediction, join_members
 from dubito.methods.parts.transforms import Transform, are_images, as_listed
 from dubito.methods.single import Single
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.errors import check_choice, check_count, check_number
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.metrics.checks import expect
 from dubito.metrics.scores import errors
 

@@ -2,8 +2,8 @@
 
 from typing import Any, TypeVar
 
-from dubito.core.prediction import ClassPrediction, Prediction
 from dubito.errors import DubitoError
+from dubito.likelihoods.prediction import ClassPrediction, Prediction
 
 P = TypeVar("P", bound=Prediction)
 

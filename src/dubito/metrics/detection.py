@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from dubito.core.prediction import Prediction
 from dubito.errors import check_choice
+from dubito.likelihoods.prediction import Prediction
 from dubito.metrics.checks import expect
 from dubito.metrics.scores import errors
 

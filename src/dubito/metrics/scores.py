@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import erf
 
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.metrics.checks import expect
 
 

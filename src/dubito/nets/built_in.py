@@ -13,6 +13,7 @@ from dubito.core.expression import construct, parse, spell
 from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
 from dubito.nets.gates import ConvGate, MLPGate
+from dubito.storage.identity import checkpoint_tag
 
 _FOR_TABLES: dict[str, Callable[..., nn.Module]] = {"mlp": MLP}
 _FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
@@ -24,6 +25,7 @@ _FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
 _GATES: dict[str, Callable[..., nn.Module]] = {"mlp-gate": MLPGate, "conv-gate": ConvGate}
 
 
+@checkpoint_tag("BuiltIn")
 @dataclass(frozen=True, eq=False)
 class BuiltIn(Architecture, kind="built-in"):
     """`net` is a string such as "mlp(hidden=[50])".
@@ -73,6 +75,7 @@ def pick(net: str, shape: tuple[int, ...]) -> str:
     return "lenet5" if shape[0] == 1 and max(shape[1:]) <= 32 else "resnet20"
 
 
+@checkpoint_tag("_Standardise")
 class _Standardise(nn.Module):
     def __init__(self, mean: Tensor, scale: Tensor) -> None:
         super().__init__()

@@ -7,11 +7,13 @@ from torch import nn
 
 from dubito.errors import DubitoError
 from dubito.nets.mlp import ImageMLP
+from dubito.storage.identity import checkpoint_tag
 
 SMALLEST_SIDE = 22
 """What three unpadded convolutions and pools leave one pixel of."""
 
 
+@checkpoint_tag("MLPGate")
 class MLPGate(ImageMLP):
     """One hidden layer of 100, with batch norm. 79,205 parameters for five experts on MNIST."""
 
@@ -19,6 +21,7 @@ class MLPGate(ImageMLP):
         super().__init__(shape, outputs, hidden=[100])
 
 
+@checkpoint_tag("ConvGate")
 class ConvGate(nn.Sequential):
     """Three small convolutions. 14,277 parameters for five experts on MNIST."""
 

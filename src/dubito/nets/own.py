@@ -17,20 +17,22 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from dubito.core.architecture import Architecture, Wrapper
-from dubito.core.archive import digest
-from dubito.core.likelihood import unboxed
 from dubito.core.packing import PACKED, Packing
-from dubito.core.records import UNSTORED
 from dubito.core.seeds import seeded
 from dubito.engine.path import explained
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import unboxed
 from dubito.nets.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
+from dubito.storage.archive import digest
+from dubito.storage.identity import NOT_HASHED, checkpoint_tag
+from dubito.storage.records import UNSTORED
 
 # A module that does not fit the data is reported when training starts, with the real rows.
 MISFITS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
 
+@checkpoint_tag("Own")
 @dataclass(frozen=True, eq=False)
 class Own(Architecture, kind="own"):
     """Builds members from a user's code. The code is not stored, so `load` must be given it."""
@@ -51,9 +53,9 @@ class Own(Architecture, kind="own"):
     """What the factory gave for each seed. A lambda may give something else later."""
     role: str = "net"
     """The argument of `load` that supplies the code."""
-    place: int = field(default=0, metadata={"trains": False})
+    place: int = field(default=0, metadata=NOT_HASHED)
     """Which of a list of modules it is, where their outputs do not tell."""
-    packing: Packing | None = field(default=None, metadata={"trains": False})
+    packing: Packing | None = field(default=None, metadata=NOT_HASHED)
     """For a module that may be given a dictionary."""
 
     @classmethod

@@ -13,11 +13,13 @@ from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture, Wrapper
 from dubito.nets.built_in import BuiltIn
+from dubito.storage.identity import checkpoint_tag
 
 _PER_COLUMN, _IN_ALL = 8, 256
 _NARROWEST = 1e-3
 
 
+@checkpoint_tag("Ramped")
 @dataclass(frozen=True, eq=False)
 class Ramped(Wrapper, kind="ramped"):
     """Gives `base` the columns and then the ramps, which are x·weightᵀ + bias, clipped."""
@@ -48,6 +50,7 @@ def ramped(base: BuiltIn, x: Tensor) -> Architecture:
     return Ramped(wider, weight, -(middles / widths)[kept])
 
 
+@checkpoint_tag("_Ramps")
 class _Ramps(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()

@@ -6,6 +6,8 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dubito.storage.identity import checkpoint_tag
+
 
 class ResNet20(nn.Sequential):
     """Three stages of three basic blocks, 16, 32 and 64 wide. 269,722 parameters on CIFAR-10."""
@@ -25,6 +27,7 @@ class ResNet20(nn.Sequential):
                 nn.init.kaiming_normal_(layer.weight)
 
 
+@checkpoint_tag("_Block")
 class _Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from torch import Tensor, nn
 
 from dubito.core.architecture import Wrapper
-from dubito.core.archive import digest
 from dubito.core.fitted import Fitted, Layered
-from dubito.core.records import UNSTORED
 from dubito.engine.networks import Networks
 from dubito.engine.runner import set_tensors
 from dubito.errors import DubitoError
+from dubito.storage.archive import digest
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
 
 
+@checkpoint_tag("Started")
 @dataclass(frozen=True, eq=False)
 class Started(Wrapper, kind="started"):
     """Each of the model's seeds starts from that member, and any other seed from one of them."""

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from dubito.core.archive import digest
 from dubito.core.expression import Call, spell
 from dubito.data.cifar import read_corrupted
 from dubito.data.images import as_images
 from dubito.errors import DubitoError, check_choice, check_count, check_number
 from dubito.shifts.base import Shift
 from dubito.shifts.corrupt import RECIPES, pixels
+from dubito.storage.archive import digest
 
 _CHUNK_VALUES = 2**22
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.core.arrays import to_column
+from dubito.arrays import to_column
 from dubito.errors import DubitoError, listed
 
 

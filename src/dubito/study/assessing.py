@@ -8,11 +8,11 @@ from scipy import stats
 
 from dubito import metrics
 from dubito.core.conformal import Conformal
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.data.drift.watch import Watch
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.metrics.scores import errors
 from dubito.report.assessment import Assessment, Scores
 

@@ -8,13 +8,13 @@ import torch
 from sklearn.pipeline import Pipeline
 from torch import Tensor
 
+from dubito.arrays import to_floats
 from dubito.core.answers import are_means
-from dubito.core.arrays import to_floats
 from dubito.core.fitted import Fitted
-from dubito.core.likelihood import Categorical
 from dubito.data.tables.frame import Frame
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Categorical
 
 # Room for the activations that every pass keeps until the gradient is taken.
 _CPU_BYTES, _GPU_BYTES = 2**27, 2**30

@@ -10,17 +10,17 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from dubito.core.arrays import to_column
-from dubito.core.files import PathLike, write_atomically
-from dubito.core.prediction import Prediction
+from dubito.arrays import to_column
 from dubito.data.drift.watch import Watch
 from dubito.data.sources import Held, open_source
 from dubito.data.tables.frame import ColumnWarning
 from dubito.errors import DubitoError
 from dubito.estimators import Estimator
+from dubito.likelihoods.prediction import Prediction
 from dubito.report.assessment import Assessment
 from dubito.report.cell import Cell, Setting
 from dubito.shifts import Shift, parse
+from dubito.storage.files import PathLike, write_atomically
 from dubito.study.assessing import assess
 from dubito.study.results import Results
 from dubito.study.trials import TestData

@@ -9,10 +9,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dubito.core.files import PathLike, check_writable, write_atomically
 from dubito.engine.checkpoint import Shelf
 from dubito.errors import DubitoError
 from dubito.estimators import Estimator, load
+from dubito.storage.files import PathLike, check_writable, write_atomically
 
 FORMAT = 1
 

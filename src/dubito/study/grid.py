@@ -8,10 +8,10 @@ from functools import cache, partial
 import pandas as pd
 
 from dubito.core.expression import spell
-from dubito.core.files import PathLike, write_atomically
 from dubito.errors import Diverged
 from dubito.report import tables
 from dubito.report.cell import VALIDATION, Setting, Sweep
+from dubito.storage.files import PathLike, write_atomically
 from dubito.study.entries import Entry
 from dubito.study.fairness import cautions
 from dubito.study.folder import Folder, locked

@@ -7,8 +7,6 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from dubito.core.archive import digest
-from dubito.core.files import PathLike
 from dubito.data.cifar import find_corrupted, read_corrupted
 from dubito.data.locate import DataMissing
 from dubito.data.named import load_dataset
@@ -16,6 +14,8 @@ from dubito.errors import DubitoError
 from dubito.estimators import Classifier, Regressor
 from dubito.shifts import Corruption, Shift, hold_out_classes
 from dubito.shifts.corruption import Published
+from dubito.storage.archive import digest
+from dubito.storage.files import PathLike
 from dubito.study.spec import Study
 from dubito.study.trials import TestData
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dubito.core.files import PathLike, write_atomically
 from dubito.report import tables
 from dubito.report.cell import Cell, Setting
+from dubito.storage.files import PathLike, write_atomically
 
 
 @dataclass(frozen=True, repr=False)

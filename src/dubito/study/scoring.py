@@ -10,9 +10,9 @@ from PIL import Image
 
 from dubito import metrics
 from dubito.core.packing import keys_of
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.data.images import as_images
 from dubito.data.sources import open_source
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 
 _EXAMPLES = 6
 _BINS = 20

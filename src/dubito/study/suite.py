@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dubito.core.files import PathLike, write_atomically
 from dubito.data.named import load_dataset
 from dubito.report import overview, tables
+from dubito.storage.files import PathLike, write_atomically
 from dubito.study.folder import locked
 from dubito.study.grid import run_study
 from dubito.study.spec import Suite

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.core.arrays import to_floats
+from dubito.arrays import to_floats
 from dubito.core.packing import keys_of
-from dubito.core.prediction import Prediction
 from dubito.data.images import as_images
 from dubito.errors import DubitoError
+from dubito.likelihoods.prediction import Prediction
 from dubito.report.cell import CLEAN, UNKNOWN
 from dubito.shifts import FGSM, Shift
 from dubito.shifts.corruption import Corruption, Published

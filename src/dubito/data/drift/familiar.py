@@ -12,7 +12,7 @@ from scipy.cluster.vq import kmeans2
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from dubito.core.records import Record
+from dubito.storage.records import Record
 
 FALSE_ALARMS = 0.01
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dubito.core.records import Record
+from dubito.storage.records import Record
 
 _BINS, _MOST_ROWS = 20, 10**6
 

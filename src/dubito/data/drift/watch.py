@@ -13,7 +13,6 @@ from scipy import stats
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.core.records import Record
 from dubito.data.drift.familiar import Familiar
 from dubito.data.drift.profile import Profile
 from dubito.data.inputs import Inputs, Table
@@ -21,6 +20,7 @@ from dubito.data.sources import Held, Stream
 from dubito.data.tables.columns import Category, Date
 from dubito.data.tables.frame import Frame, Surprises
 from dubito.errors import DubitoError, counted
+from dubito.storage.records import Record
 
 # A batch has shifted if a test at this level says so, and a share has moved by this much.
 _ALPHA, _GAP, _UNFAMILIAR_GAP = 0.01, 0.1, 0.04

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dubito.core.arrays import to_floats
+from dubito.arrays import to_floats
 from dubito.data.files import pictures
 from dubito.data.files.formats import open_table
 from dubito.data.files.options import Layout, Options, Say

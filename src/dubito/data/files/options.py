@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dubito.core.records import Record
 from dubito.errors import DubitoError, check_choice, check_count
+from dubito.storage.records import Record
 
 MOST_COLUMNS = 20_000
 MOST_CLASSES = 2_000

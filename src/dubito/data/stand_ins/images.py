@@ -9,7 +9,10 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from dubito.storage.identity import checkpoint_tag
 
+
+@checkpoint_tag("filters")
 def filters(x: Tensor, dice: Generator) -> Tensor:
     """A random gain for each band of frequencies. It blurs or sharpens, and moves nothing."""
     height, width = x.shape[2:]
@@ -24,6 +27,7 @@ def filters(x: Tensor, dice: Generator) -> Tensor:
     return _within(mean + changed * _spread(x - mean) / _spread(changed), x)
 
 
+@checkpoint_tag("tones")
 def tones(x: Tensor, dice: Generator) -> Tensor:
     """Another tone curve, contrast and brightness, a little different for each channel."""
     low, high = x.aminmax()
@@ -36,28 +40,33 @@ def tones(x: Tensor, dice: Generator) -> Tensor:
     return low + unit.clamp(0, 1) * (high - low)
 
 
+@checkpoint_tag("noise")
 def noise(x: Tensor, dice: Generator) -> Tensor:
     """Normal noise on every pixel."""
     return _within(x + _normal(x, dice, *x.shape[1:]) * _severity(x, dice) * x.std(), x)
 
 
+@checkpoint_tag("masks")
 def masks(x: Tensor, dice: Generator) -> Tensor:
     """Cells of a 6×6 grid painted over in the image's mean colour."""
     hidden = (_uniform(x, dice, 1, 6, 6) < 0.7 * _severity(x, dice)).to(x)
     return torch.lerp(x, x.mean((2, 3), keepdim=True), F.interpolate(hidden, x.shape[2:]))
 
 
+@checkpoint_tag("mixes")
 def mixes(x: Tensor, dice: Generator) -> Tensor:
     """Another image laid over this one, up to hiding it."""
     return torch.lerp(x, x.roll(1, 0), 0.8 * _severity(x, dice))
 
 
+@checkpoint_tag("splices")
 def splices(x: Tensor, dice: Generator) -> Tensor:
     """Cells of a 3×3 grid taken from two other images, each staying in its place."""
     draws = F.interpolate(_uniform(x, dice, 1, 3, 3), x.shape[2:])
     return torch.where(draws < 1 / 3, x, torch.where(draws < 2 / 3, x.roll(1, 0), x.roll(2, 0)))
 
 
+@checkpoint_tag("patches")
 def patches(x: Tensor, dice: Generator) -> Tensor:
     """The cells of a 4×4 grid, shuffled."""
     height, width = (max(side // 4, 1) for side in x.shape[2:])
@@ -66,6 +75,7 @@ def patches(x: Tensor, dice: Generator) -> Tensor:
     return F.fold(cells.gather(2, order), x.shape[2:], (height, width), stride=(height, width))
 
 
+@checkpoint_tag("scrambles")
 def scrambles(x: Tensor, dice: Generator) -> Tensor:
     """Random phases for the image's frequencies: its texture and palette, without its shapes."""
     turns = torch.fft.rfft2(_normal(x, dice, 1, *x.shape[2:])).sgn()

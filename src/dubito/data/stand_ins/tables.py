@@ -3,19 +3,24 @@
 import torch
 from torch import Generator, Tensor
 
+from dubito.storage.identity import checkpoint_tag
 
+
+@checkpoint_tag("resampled")
 def resampled(x: Tensor, dice: Generator) -> Tensor:
     """Up to half of a row's cells taken from other rows, which breaks the columns' relations."""
     others = x.gather(0, torch.randint(len(x), x.shape, generator=dice, device=x.device))
     return torch.where(_uniform(x, dice, x.shape[1]) < _uniform(x, dice, 1) / 2, others, x)
 
 
+@checkpoint_tag("noise")
 def noise(x: Tensor, dice: Generator) -> Tensor:
     """Normal noise of up to a standard deviation on every number."""
     draws = torch.randn(x.shape, generator=dice, device=x.device, dtype=x.dtype)
     return x + draws * _uniform(x, dice, 1) * _spread(x)
 
 
+@checkpoint_tag("extrapolation")
 def extrapolation(x: Tensor, dice: Generator) -> Tensor:
     """A quarter of a row's numbers pushed outwards, by up to four standard deviations."""
     chosen = _uniform(x, dice, x.shape[1]) < max(0.25, 1 / x.shape[1])

@@ -10,9 +10,9 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from dubito.core.records import Record
 from dubito.data.tables import cells
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT
+from dubito.storage.records import Record
 
 # With fewer examples than this, what a network learns about missing values is noise.
 _FEWEST_MISSING = 5

@@ -10,9 +10,9 @@ from scipy.optimize import minimize
 
 from dubito.core.fitted import Fitted, Noted, Pool
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data, Rows
 from dubito.errors import DubitoError
+from dubito.likelihoods.prediction import Prediction
 
 
 def apart(plan: Plan, data: Data, who: str) -> Iterator[tuple[Plan, Data]]:

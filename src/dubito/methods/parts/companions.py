@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from dubito.core.fitted import Fitted, Pool
-from dubito.core.likelihood import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import TensorRows
 from dubito.core.seeds import derive
+from dubito.likelihoods.base import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.folds import Folds
 from dubito.methods.parts.foreign import Imported, flattened
 from dubito.methods.parts.transcribed import Trees, transcribe

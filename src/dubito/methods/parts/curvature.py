@@ -14,9 +14,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Likelihood
-from dubito.core.records import Record
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.parts.linearised import Piece
+from dubito.storage.records import Record
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted
-from dubito.core.likelihood import Likelihood
 from dubito.core.method import Method
 from dubito.core.plan import Plan, Step
 from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_count, check_number
+from dubito.likelihoods.base import Likelihood
 from dubito.methods.single import Single
 
 _FULL_RUN = 2000

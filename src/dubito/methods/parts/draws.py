@@ -11,10 +11,10 @@ from torch import Tensor
 
 from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.statistics import fresh_statistics
 from dubito.methods.parts.trajectory import flat_weights, with_weights
 

@@ -19,6 +19,7 @@ from dubito.engine.runner import Read
 from dubito.errors import DubitoError
 from dubito.nets import LeNet5
 from dubito.nets.anatomy import WEIGHTED, final_layers, specimen
+from dubito.storage.identity import checkpoint_tag
 
 _LAYERS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 _ACTIVATIONS = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh)
@@ -57,6 +58,7 @@ def with_dropout(
     )
 
 
+@checkpoint_tag("Dropped")
 @dataclass(frozen=True, eq=False)
 class Dropped(Wrapper, kind="dropped"):
     """Dropout after the named layers; with none named, the network's own at a new rate."""
@@ -75,6 +77,7 @@ class Dropped(Wrapper, kind="dropped"):
         return module
 
 
+@checkpoint_tag("DroppedInputs")
 @dataclass(frozen=True, eq=False)
 class DroppedInputs(Wrapper, kind="dropped-inputs"):
     """Dropout on the network's inputs."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from dubito.core.fitted import Fitted, Layered
-from dubito.core.likelihood import Gaussian
-from dubito.core.prediction import GaussianPrediction, Prediction
 from dubito.core.rows import TensorRows
+from dubito.likelihoods.base import Gaussian
+from dubito.likelihoods.prediction import GaussianPrediction, Prediction
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.prediction import GaussianPrediction, Prediction, join_members, join_rows
 from dubito.core.rows import Data, TensorRows, shuffles
+from dubito.likelihoods.prediction import GaussianPrediction, Prediction, join_members, join_rows
 
 
 def every_row(data: Data) -> TensorRows:

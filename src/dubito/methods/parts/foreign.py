@@ -18,12 +18,12 @@ from torch import Tensor
 
 from dubito.core.expression import Call, spell
 from dubito.core.fitted import Fitted, pooled
-from dubito.core.likelihood import Likelihood
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data, Rows
 from dubito.errors import DubitoError, check_choice
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.combining import apart
 from dubito.methods.parts.transcribed import Function, can_transcribe, transcribe
 

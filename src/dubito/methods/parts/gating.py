@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from dubito.core.answers import mixed
 from dubito.core.architecture import Architecture, Wrapper
 from dubito.core.fitted import Fitted
-from dubito.core.likelihood import unboxed
 from dubito.core.packing import refuse_packed
 from dubito.core.plan import Plan
-from dubito.core.prediction import ClassPrediction, Prediction
 from dubito.core.rows import Rows
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import unboxed
+from dubito.likelihoods.prediction import ClassPrediction, Prediction
 from dubito.methods.parts.mixture import keep_top, run_chosen
 from dubito.nets.anatomy import final_layers, specimen
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.gates import SMALLEST_SIDE
 from dubito.nets.own import Own
+from dubito.storage.identity import checkpoint_tag
 
 GATES = ("auto", "conv", "mlp", "expert")
 
@@ -56,6 +57,7 @@ def gate_architecture(gate: Any, plan: Plan, experts: int, sample: Tensor) -> Ar
     )
 
 
+@checkpoint_tag("NewHead")
 @dataclass(frozen=True, eq=False)
 class NewHead(Wrapper, kind="new-head"):
     """A network with its last linear layer replaced by one of another width."""

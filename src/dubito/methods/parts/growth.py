@@ -14,12 +14,12 @@ from torch import Tensor
 from dubito.core.fitted import Fitted, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.records import Record
 from dubito.core.rows import Data, TensorRows
 from dubito.data.stand_ins import CLUSTERS, StandIn, look_up
 from dubito.methods.parts.deployment import likeness
 from dubito.methods.parts.novelty import BANK_ROWS, Novelty
 from dubito.methods.parts.rehearsal import in_memory, shifted, without_a_cluster
+from dubito.storage.records import Record
 
 RowLosses = Callable[[Tensor], Tensor]
 """From each row's log temperature to its loss."""

@@ -10,6 +10,7 @@ from dubito.core.rows import Data, Rows
 from dubito.data.augment import InTurn
 from dubito.errors import DubitoError
 from dubito.nets.anatomy import specimen
+from dubito.storage.identity import checkpoint_tag
 
 
 def input_range(rows: Rows) -> tuple[Tensor, Tensor]:
@@ -38,5 +39,6 @@ def with_input_gradients(plan: Plan, data: Data, who: str) -> Plan:
     return replace(plan, augment=InTurn((plan.augment, _tracked)))
 
 
+@checkpoint_tag("_tracked")
 def _tracked(x: Tensor, generator: torch.Generator) -> Tensor:
     return x.detach().requires_grad_()

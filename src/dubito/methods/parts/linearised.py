@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture
-from dubito.core.likelihood import Likelihood
-from dubito.core.records import Record
 from dubito.engine.path import explained
 from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 from dubito.nets.anatomy import final_layers, specimen
+from dubito.storage.records import Record
 
 _JACOBIAN_VALUES = 2**22
 

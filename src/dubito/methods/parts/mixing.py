@@ -14,9 +14,14 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 from torch import Tensor
 
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction, join_members
-from dubito.core.records import Record
 from dubito.core.tempering import tilted
+from dubito.likelihoods.prediction import (
+    ClassPrediction,
+    GaussianPrediction,
+    Prediction,
+    join_members,
+)
+from dubito.storage.records import Record
 
 LEAST_SHARE = 0.2
 """Of the first model, the networks: the others stay as sure as ever far from the training rows."""

@@ -11,14 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
-from dubito.core.likelihood import Categorical, Likelihood, unboxed
 from dubito.core.plan import Clock, Step
-from dubito.core.records import UNSTORED
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks, share_equal
 from dubito.engine.path import Composite, Path
 from dubito.engine.runner import in_mode, set_tensors
 from dubito.engine.together import Together
+from dubito.likelihoods.base import Categorical, Likelihood, unboxed
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
 
 # Who learns. "ungated" is the experts, under equal weights.
 _LEARNERS = ("both", "experts", "gate", "ungated")
@@ -54,6 +55,7 @@ def run_chosen(
     return torch.where(log_weights.T.isfinite()[..., None], outputs, leading.detach())
 
 
+@checkpoint_tag("MixtureNet")
 @dataclass(frozen=True, eq=False)
 class MixtureNet(Architecture):
     """Outputs are (rows, experts, width + 1): each expert's own, then its log weight."""
@@ -100,6 +102,7 @@ def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name[len(prefix) :]: t for name, t in weights.items() if name.startswith(prefix)}
 
 
+@checkpoint_tag("_Mixture")
 class _Mixture(Composite):
     learner: Tensor
 
@@ -142,6 +145,7 @@ class _Mixture(Composite):
         return run_chosen(experts, x, log_weights)
 
 
+@checkpoint_tag("Alternate")
 @dataclass(frozen=True)
 class Alternate:
     """A collector that gives even epochs to the experts and odd ones to the gate."""
@@ -154,6 +158,7 @@ class Alternate:
         module.learner.fill_(_LEARNERS.index("gate" if coming % 2 else "experts"))
 
 
+@checkpoint_tag("MixtureLikelihood")
 @dataclass(frozen=True, eq=False)
 class MixtureLikelihood(Likelihood):
     """Reads a `MixtureNet`'s outputs, for training only."""
@@ -184,6 +189,7 @@ class MixtureLikelihood(Likelihood):
         return replace(self, base=self.base.completed(means))
 
 
+@checkpoint_tag("MixtureLoss")
 @dataclass(frozen=True)
 class MixtureLoss:
     """The "ensemble" or the "sum" loss, plus the importance loss."""

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted
-from dubito.core.records import Record
 from dubito.engine.networks import Networks
 from dubito.engine.path import explained
 from dubito.engine.runner import two_rows
 from dubito.nets.anatomy import WEIGHTED
+from dubito.storage.records import Record
 
 BANK_ROWS = 2000
 _NEIGHBOURS = 5

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from dubito.core.expression import is_name
 from dubito.core.method import Method
-from dubito.core.records import Record
 from dubito.errors import DubitoError
+from dubito.storage.records import Record
 
 GROUP = "dubito.methods"
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dubito.core.likelihood import Gaussian
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.rows import Rows
 from dubito.core.schedules import one_cycle
+from dubito.likelihoods.base import Gaussian
 from dubito.methods.parts.folds import Folds
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.ramps import ramped
+from dubito.storage.identity import checkpoint_tag
 
 _LARGE_TABLE, _QUANTILE_ROWS = 50_000, 20_000
 
@@ -48,6 +49,7 @@ def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:
     return plan.suggesting(patience=max(round(0.3 * plan.epochs), 5))
 
 
+@checkpoint_tag("_evened_loss")
 def _evened_loss(step: Step) -> Tensor:
     """Each row's NLL times its σ, or hard rows would pass for noise (Seitzer et al. 2022)."""
     assert isinstance(step.likelihood, Gaussian)

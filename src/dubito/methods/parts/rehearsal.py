@@ -16,6 +16,7 @@ from dubito.core.seeds import derive, generator
 from dubito.data.stand_ins import CLUSTERS, StandIn, look_up
 from dubito.errors import DubitoError
 from dubito.methods.parts.combining import restricted
+from dubito.storage.identity import checkpoint_tag
 
 TRIED_ROWS = 3000
 """How many rows a choice between models is made on."""
@@ -76,6 +77,7 @@ def without_a_cluster(plan: Plan, data: Data) -> tuple[Plan, Data, Rows]:
     return plan, data, left_out
 
 
+@checkpoint_tag("Sprinkled")
 @dataclass(frozen=True)
 class Sprinkled:
     """An augmentation that hands `share` of each batch to the stand-ins, in equal parts."""

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from dubito.core.fitted import Fitted, Layered, Scored
 from dubito.core.plan import Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.gating import Mixture
 from dubito.methods.parts.growth import Growth, RowLosses
 

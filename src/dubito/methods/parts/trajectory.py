@@ -11,15 +11,16 @@ from torch import Tensor, nn
 
 from dubito.core.fitted import Fitted
 from dubito.core.plan import Clock, Collector, Plan
-from dubito.core.prediction import Prediction
 from dubito.core.rows import Data
 from dubito.core.schedules import Schedule
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number
+from dubito.likelihoods.prediction import Prediction
 from dubito.methods.parts.combining import each_row
 from dubito.methods.parts.refinement import Refinement
 from dubito.methods.parts.statistics import fresh_statistics
 from dubito.nets.started import start_from
+from dubito.storage.identity import checkpoint_tag
 
 _FEWEST_ITERATES = 20
 
@@ -132,6 +133,7 @@ class _Settling:
         return 1 + (self.hold - 1) * min(max((progress / self.start - 0.5) / 0.4, 0), 1)
 
 
+@checkpoint_tag("Moments")
 @dataclass(frozen=True)
 class Moments:
     """A collector, by Welford's method, after step `first` and at `every` steps from the end."""

@@ -15,8 +15,8 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_classifier
 from torch import Tensor
 
-from dubito.core.records import Record
 from dubito.errors import DubitoError
+from dubito.storage.records import Record
 
 
 def _kinds(module: Any, *stems: str) -> tuple[type, ...]:

@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.core.expression import Call, parse, spell
-from dubito.core.records import Record
 from dubito.core.rows import Rows
 from dubito.data.augment import NAMED
 from dubito.errors import DubitoError, check_choice, check_number
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import Record
 
 
 class _Dice(NamedTuple):
@@ -72,6 +73,7 @@ _SCALED: dict[str, tuple[Callable[[Tensor, Any, _Dice], Tensor], float]] = {
 }
 
 
+@checkpoint_tag("Transform")
 @dataclass(frozen=True, eq=False)
 class Transform(Record, kind="transform"):
     """An augmentation that a string such as "noise(0.2)" names."""

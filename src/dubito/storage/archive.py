@@ -13,10 +13,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from dubito.core.files import PathLike, write_atomically
-from dubito.core.memory import check_fits
-from dubito.core.records import flatten, unflatten
 from dubito.errors import DubitoError
+from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.memory import check_fits
+from dubito.storage.migrations import current_version, upgrade
+from dubito.storage.records import flatten, unflatten
 
 _LARGEST_HEADER = 100_000_000  # As in safetensors.
 
@@ -39,27 +40,24 @@ def pack(value: Any, **header: str) -> bytes:
     return safetensors.torch.save(tensors, {**header, "content": content, "sha256": checksum})
 
 
-def unpack(blob: bytes, supplied: Mapping[str, Any] | None = None) -> Any:
+def unpack(blob: bytes) -> Any:
     """The reverse of `pack`."""
-    tensors, header = safetensors.torch.load(blob), _header(io.BytesIO(blob), len(blob))
-    if digest((tensors[key] for key in sorted(tensors)), header["content"]) != header["sha256"]:
-        raise ValueError("its checksum does not match")
-    return unflatten(json.loads(header["content"]), tensors, supplied or {})
+    return unflatten(*_verified(blob), {})
 
 
-def write(path: PathLike, what: str, version: int, value: Any) -> None:
-    """Store `value` atomically, marked as a `what` in that format version."""
-    write_atomically(path, pack(value, format=f"dubito-{what}", version=str(version)))
+def write(path: PathLike, what: str, value: Any) -> None:
+    """Store `value` atomically, marked as a `what` in the current format."""
+    version = str(current_version(what))
+    write_atomically(path, pack(value, format=f"dubito-{what}", version=version))
 
 
 def read(
     path: PathLike,
     what: str,
-    version: int,
     supplied: Mapping[str, Any] | None = None,
     check: Callable[[Any], Any] = lambda content: content,
 ) -> Any:
-    """Read a file that `write` stored in this format version or an earlier one.
+    """Read a file that `write` stored in the current format or an earlier one.
 
     The result is what `check` makes of the content. If that fails, the file counts as damaged.
     """
@@ -75,14 +73,17 @@ def read(
                 raise DubitoError(
                     f"{path} is not a dubito {what}. Give the path of a {what} that dubito saved."
                 )
-            if int(header["version"]) > version:
+            version = int(header["version"])
+            if version > current_version(what):
                 raise DubitoError(
-                    f"{path} is in format {header['version']}, and this dubito reads up to format "
-                    f"{version}. Upgrade dubito."
+                    f"{path} is in format {version}, and this dubito reads up to format "
+                    f"{current_version(what)}. Upgrade dubito."
                 )
             check_fits(f"Reading {path}", 2 * status.st_size)
             stream.seek(0)
-            return check(unpack(stream.read(), supplied))
+            tree, tensors = _verified(stream.read())
+            tree = upgrade(what, version, tree, tensors)
+            return check(unflatten(tree, tensors, supplied or {}))
         except DubitoError:
             raise
         except MemoryError as error:
@@ -95,6 +96,13 @@ def read(
                 f"({str(error)[:200] or type(error).__name__}). "
                 "Copy it again from its source, or train again."
             ) from error
+
+
+def _verified(blob: bytes) -> tuple[Any, dict[str, Tensor]]:
+    tensors, header = safetensors.torch.load(blob), _header(io.BytesIO(blob), len(blob))
+    if digest((tensors[key] for key in sorted(tensors)), header["content"]) != header["sha256"]:
+        raise ValueError("its checksum does not match")
+    return json.loads(header["content"]), tensors
 
 
 def _header(stream: IO[bytes], length: int) -> dict[str, str]:

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.core.arrays import check_finite, class_indices, to_floats
-from dubito.core.prediction import ClassPrediction, GaussianPrediction, Prediction
-from dubito.core.records import Record
+from dubito.arrays import check_finite, class_indices, to_floats
 from dubito.errors import DubitoError, listed
+from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import Record
 
 VARIANCE_FLOOR = 1e-6
 
@@ -101,6 +102,7 @@ class Likelihood(Record, ABC):
         raise NotImplementedError
 
 
+@checkpoint_tag("Categorical")
 @dataclass(frozen=True, eq=False)
 class Categorical(Likelihood, kind="categorical"):
     """Outputs are logits, in the order of `classes`."""
@@ -194,6 +196,7 @@ class Categorical(Likelihood, kind="categorical"):
         return self
 
 
+@checkpoint_tag("Gaussian")
 @dataclass(frozen=True)
 class Gaussian(Likelihood, kind="gaussian"):
     """Outputs are a mean and a raw variance, for the target less `centre` over `scale`.

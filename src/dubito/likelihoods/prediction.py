@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from scipy.special import entr, log_softmax, ndtr, ndtri
 
-from dubito.core.arrays import check_finite, class_indices, to_column, to_floats
+from dubito.arrays import check_finite, class_indices, to_column, to_floats
 from dubito.errors import DubitoError, check_number
 
 P = TypeVar("P", bound="Prediction")

@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, fields, is_dataclass
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dubito.errors import DubitoError
+from dubito.storage import kinds
 
-_KINDS: dict[str, type[Record]] = {}
+T = TypeVar("T")
+
 _LARGEST_ARRAY = 2**30
 
 UNSTORED = {"stored": False}
 """Field metadata for what must stay out of a file, such as a user's code."""
 
 
+def stored_as(name: str) -> dict[str, str]:
+    """Field metadata for a field that files and checkpoints know by another name."""
+    return {"stored_as": name}
+
+
+def stored_name(field: Field[Any]) -> str:
+    """The name that files and checkpoints know a field by."""
+    return field.metadata.get("stored_as", field.name)
+
+
 class Record:
     """A dataclass whose fields are JSON values, tensors, arrays or other records.
 
     The `kind` given in the class statement and the field names are part of the file format: a
-    new field needs a default, and neither may be renamed. A kind from outside dubito is stored
-    as "package:kind", so that none can take another's place.
+    new field needs a default, and a renamed one needs `stored_as`. A kind from outside dubito is
+    stored as "package:kind", so that none can take another's place.
     """
 
     kind: ClassVar[str]
@@ -36,7 +48,7 @@ class Record:
         if kind is not None:
             package = cls.__module__.partition(".")[0]
             cls.kind = kind if package == "dubito" else f"{package}:{kind}"
-            _KINDS[cls.kind] = cls
+            kinds.register(cls.kind, cls)
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
@@ -45,6 +57,24 @@ class Record:
 
     def check_storable(self) -> None:
         """Raise if this record holds something that no file can."""
+
+
+def stored_fields(record: type[Record]) -> dict[str, str]:
+    """The fields that a file holds: from the name in the file to the name in Python."""
+    return {stored_name(each): each.name for each in fields(record) if each.metadata != UNSTORED}
+
+
+def walk(value: Any, kind: type[T]) -> Iterator[T]:
+    """Everything of one kind among a dataclass and the dataclasses inside it, outermost first."""
+    if isinstance(value, kind):
+        yield value
+    if isinstance(value, tuple):
+        for part in value:
+            yield from walk(part, kind)
+    elif is_dataclass(value) and not isinstance(value, type):
+        for each in fields(value):
+            if each.metadata != UNSTORED:
+                yield from walk(getattr(value, each.name), kind)
 
 
 def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
@@ -60,8 +90,9 @@ def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
                     f"{type(item).__name__} cannot be stored, since it has no name in a file. "
                     f'Declare it as class {type(item).__name__}(..., kind="a-name").'
                 )
-            names = [field.name for field in fields(item) if field.metadata != UNSTORED]
-            return {"kind": item.kind, "fields": {n: visit(getattr(item, n)) for n in names}}
+            names = stored_fields(type(item))
+            stored = {key: visit(getattr(item, name)) for key, name in names.items()}
+            return {"kind": item.kind, "fields": stored}
         if isinstance(item, Tensor):
             # A tensor that several members share is stored once.
             if id(item) not in keys:
@@ -99,13 +130,11 @@ def unflatten(tree: Any, tensors: Mapping[str, Tensor], supplied: Mapping[str, A
             case list():
                 return tuple(visit(part) for part in item)
             case {"kind": kind, "fields": dict(stored)}:
-                if kind not in _KINDS:
-                    package, outside, _ = str(kind).partition(":")
-                    cure = f"Import or upgrade {package!r}" if outside else "Upgrade dubito"
-                    raise DubitoError(
-                        f"The file holds a {kind!r}, which this dubito does not know. {cure}."
-                    )
-                return _KINDS[kind].restore({k: visit(v) for k, v in stored.items()}, supplied)
+                record = kinds.look_up(kind)
+                names = stored_fields(record)
+                for key in stored.keys() - names.keys():
+                    raise kinds.unknown(kind, f" with a field {key!r}")
+                return record.restore({names[k]: visit(v) for k, v in stored.items()}, supplied)
             case {"tensor": key}:
                 return tensors[key]
             case {"array": values, "dtype": dtype}:

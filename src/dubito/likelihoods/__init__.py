@@ -1,0 +1,7 @@
+"""All that differs between tasks. Each likelihood is one file here, which needs no listing."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,1 @@
+"""Files that outlive a release: records, their container, and what keeps them readable."""
