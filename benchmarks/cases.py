@@ -70,10 +70,10 @@ class Case(NamedTuple):
 
     def data(self, rows: int) -> tuple[Tensor, Tensor]:
         """Random inputs, with targets that a network can learn."""
-        dice = torch.Generator().manual_seed(0)
-        x = torch.randn(rows, *self.shape, generator=dice)
+        rng = torch.Generator().manual_seed(0)
+        x = torch.randn(rows, *self.shape, generator=rng)
         signal = x.flatten(1)[:, : max(self.classes, 1)]
-        signal = signal + torch.randn(signal.shape, generator=dice)
+        signal = signal + torch.randn(signal.shape, generator=rng)
         return x, signal.argmax(1) if self.classes else signal[:, 0]
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:

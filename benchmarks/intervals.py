@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import dubito
-from dubito.data.drift.watch import Watch
+from dubito.drift.monitor import DriftMonitor
 
 # A small table's test set is noisy, so it gets more splits.
 SPLITS = {"concrete": 5, "penguins": 20, "red wine": 5}
@@ -48,8 +48,8 @@ def covered(model: dubito.Regressor, X: pd.DataFrame, y: pd.Series) -> tuple[flo
 
 def watched(model: dubito.Regressor, X: pd.DataFrame) -> tuple[float, str | None]:
     """The share of unfamiliar rows, and the warning that `dubito predict` would give."""
-    watch = Watch(model._model.inputs, model._model.reference)
-    return watch.add(X).mean(), watch.warning()
+    monitor = DriftMonitor(model._model.inputs, model._model.reference)
+    return monitor.add(X).mean(), monitor.warning()
 
 
 def coverage(tables: dict[str, Table]) -> None:

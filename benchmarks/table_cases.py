@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import dubito
-from dubito.data.uci import SPLITS, TABLES
+from dubito.datasets.uci import SPLITS, TABLES
 
 UCI = list(TABLES)
 CLASSIFIED = ["adult", "heart"]

@@ -26,4 +26,4 @@ def line():
 @pytest.fixture(autouse=True)
 def _no_real_data(tmp_path, monkeypatch):
     monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("dubito.data.locate._SYSTEM", tmp_path / "system")
+    monkeypatch.setattr("dubito.datasets.locate._SYSTEM", tmp_path / "system")

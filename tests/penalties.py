@@ -8,8 +8,8 @@ from dubito.likelihoods.base import Categorical
 
 
 def made_up_step(members=3, classes=5, rows=6):
-    dice = torch.Generator().manual_seed(0)
-    z = torch.randn(members, rows, classes, generator=dice, dtype=torch.float64).requires_grad_()
+    rng = torch.Generator().manual_seed(0)
+    z = torch.randn(members, rows, classes, generator=rng, dtype=torch.float64).requires_grad_()
     y = (torch.arange(rows) % classes).expand(members, rows)
     return Step(None, y, z, Clock(5, 10, 0), Categorical(np.arange(classes)), None, lambda z: z)
 

@@ -12,9 +12,9 @@ from safetensors.torch import save
 from torch import nn
 
 import dubito
+from dubito.api.fitting import prepare
 from dubito.engine.loop import train
 from dubito.likelihoods.base import Categorical, Gaussian
-from dubito.planning import prepare
 from dubito.storage.archive import digest
 
 _FOLDERS = [str(Path(__file__).parent), str(Path(dubito.__file__).parents[1])]

@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor
-from dubito.core.conformal import Conformal
-from dubito.core.tempering import best_temperature, tempered
+from dubito.calibration.conformal import Conformal
+from dubito.calibration.temperature import best_temperature, tempered
 
 QUICK = {"net": "mlp(hidden=[16])", "epochs": 10, "lr": 0.02, "device": "cpu"}
 

@@ -10,7 +10,8 @@ from sklearn.ensemble import RandomForestClassifier
 from support import Small
 
 import dubito
-from dubito import Classifier, Prediction, Regressor, cli, methods, metrics, planning
+from dubito import Classifier, Prediction, Regressor, cli, methods, metrics
+from dubito.api import fitting as planning
 from dubito.study.spec import parse_study, presets
 
 ROOT = Path(__file__).parents[1]

@@ -22,8 +22,8 @@ from support import rewrite
 
 import dubito
 from dubito import DubitoError, methods, shifts
-from dubito.core.expression import spell
-from dubito.data.idx import read_idx
+from dubito.core.expression import to_string
+from dubito.datasets.idx import read_idx
 from dubito.storage import archive
 from dubito.study.entries import DEFAULTS
 from dubito.study.spec import presets, read_study
@@ -130,7 +130,7 @@ def test_damaged_study_files(file, content):
 def test_a_study_holds_what_its_file_says(file, lr, members, seeds):
     file.write_text(
         f"data = 'digits'\nseeds = {seeds}\n"
-        f"methods.ensemble = {{ lr = {spell(lr)}, sweep.members = [{members}] }}"
+        f"methods.ensemble = {{ lr = {to_string(lr)}, sweep.members = [{members}] }}"
     )
     (entry,) = read_study(str(file)).entries
     assert (entry.seeds, entry.settings["lr"]) == (tuple(seeds), lr)
@@ -200,10 +200,10 @@ ABSURD = [None, 0, -1, 10**12, 0.5, "", "x", [], [10**12], {"tensor": "0"}, {"fl
 
 @cases(50)
 @given(st.randoms(use_true_random=True))
-def test_a_model_file_with_any_contents(file, stored, dice):
+def test_a_model_file_with_any_contents(file, stored, rng):
     def change(content):
-        holder, key = dice.choice([*places(tree := json.loads(content))])
-        holder[key] = dice.choice(ABSURD)
+        holder, key = rng.choice([*places(tree := json.loads(content))])
+        holder[key] = rng.choice(ABSURD)
         return json.dumps(tree)
 
     file.write_bytes(stored[0])

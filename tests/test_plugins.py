@@ -55,11 +55,11 @@ def install(tmp_path, monkeypatch):
         modules.append(lines[0].split(" = ")[1].partition(":")[0])
         (site / f"{modules[-1]}.py").write_text(source, encoding="utf-8")
         monkeypatch.syspath_prepend(site)
-        methods._catalogue.cache_clear()
+        methods.registry.cache_clear()
         return info
 
     yield install
-    methods._catalogue.cache_clear()
+    methods.registry.cache_clear()
     for module in modules:
         sys.modules.pop(module, None)
 
@@ -102,7 +102,7 @@ print(dubito.load({str(file)!r}, device="cpu").predict_proba([[1.0, 2, 3, 4]])[0
 
     # The module can still be imported, but nothing but the file asks for it.
     shutil.rmtree(info)
-    methods._catalogue.cache_clear()
+    methods.registry.cache_clear()
     del sys.modules["sharp_plugin"]
     with pytest.raises(DubitoError, match="'sharp' from the plug-in 'dubito-sharp', which is not"):
         dubito.load(file)
@@ -123,7 +123,7 @@ def test_a_broken_plug_in_breaks_only_itself(install, source, message):
     before = methods.names()
     install(source, {"sharp": "sharp_plugin:Sharp"})
     assert methods.names() == before
-    assert message in methods._summaries()[-1]
+    assert message in methods.summaries()[-1]
     for method in ("ensemble(sharp)", "stacking(members=[sharp])"):
         with pytest.raises(DubitoError, match=f"plug-in dubito-sharp cannot be loaded.*{message}"):
             methods.parse(method)

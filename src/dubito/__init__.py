@@ -7,12 +7,12 @@ from dubito.errors import DubitoError
 
 if TYPE_CHECKING:
     from dubito import methods, metrics, nets, shifts
-    from dubito.data.named import load_dataset
-    from dubito.estimators import Classifier, Regressor, load
+    from dubito.api.estimators import Classifier, Regressor, load
+    from dubito.api.wrapping import wrap
+    from dubito.datasets.named import load_dataset
+    from dubito.evaluation.evaluate import evaluate
     from dubito.exporting.writing import export
     from dubito.likelihoods.prediction import Prediction
-    from dubito.study.evaluation import evaluate
-    from dubito.wrapping import wrap
 
 __version__ = "0.1.0"
 
@@ -34,14 +34,14 @@ __all__ = [
 
 # Names are imported on first use, so that `dubito --help` does not wait for torch.
 _HOMES = {
-    "Classifier": "estimators",
-    "Regressor": "estimators",
-    "load": "estimators",
+    "Classifier": "api.estimators",
+    "Regressor": "api.estimators",
+    "load": "api.estimators",
     "Prediction": "likelihoods.prediction",
-    "evaluate": "study.evaluation",
+    "evaluate": "evaluation.evaluate",
     "export": "exporting.writing",
-    "load_dataset": "data.named",
-    "wrap": "wrapping",
+    "load_dataset": "datasets.named",
+    "wrap": "api.wrapping",
 }
 
 

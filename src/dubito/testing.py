@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from dubito import methods
+from dubito.api.estimators import Classifier, Estimator, Regressor, load
 from dubito.core.method import Method
-from dubito.engine.team import Team
+from dubito.engine.group import MemberGroup
 from dubito.errors import DubitoError, check_choice
-from dubito.estimators import Classifier, Estimator, Regressor, load
 
 __all__ = ["check_method"]
 
@@ -93,7 +93,9 @@ def _check_answers(model: Estimator[Any], X: np.ndarray, expected: np.ndarray) -
 
 
 def _check_refusal(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> None:
-    with patch.object(Team, "train", side_effect=AssertionError("It trains before it refuses.")):
+    with patch.object(
+        MemberGroup, "train", side_effect=AssertionError("It trains before it refuses.")
+    ):
         try:
             model.fit(X, y)
         except DubitoError:
@@ -104,15 +106,15 @@ def _check_refusal(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> None:
 def _interrupted(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Estimator[Any]:
     """The model after a fit that is stopped in its third epoch and started again."""
     epochs: list[int] = []
-    real = Team.train
+    real = MemberGroup.train
 
-    def train(team: Team, rows: Any, epoch: int, tick: Any) -> None:
+    def train(group: MemberGroup, rows: Any, epoch: int, tick: Any) -> None:
         epochs.append(epoch)
         if epoch == 2 and epochs.count(2) == 1:
             raise _Stop
-        real(team, rows, epoch, tick)
+        real(group, rows, epoch, tick)
 
-    with patch.object(Team, "train", train):
+    with patch.object(MemberGroup, "train", train):
         try:
             return model.fit(X, y)  # A method need not use the training loop at all.
         except _Stop:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dubito import DubitoError, methods
-from dubito.core.expression import Call, parse, spell
+from dubito.core.expression import Call, parse, to_string
 
 names = st.sampled_from(["a", "mc-dropout", "x_1"])
 values = st.recursive(
@@ -22,7 +22,7 @@ values = st.recursive(
 @given(values)
 def test_what_is_spelt_reads_back(value):
     call = Call("f", (value,), {})
-    assert parse(spell(call)) == call
+    assert parse(to_string(call)) == call
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -32,9 +32,9 @@ def test_equal_members_have_no_epistemic_uncertainty():
 
 def test_logits_are_never_taken_for_probabilities():
     logits, y = np.array([[0.2, 0.8], [3, -1]]), [1, 0]
-    apart = [metrics.nll(Prediction.from_logits(logits[[i]]), [y[i]]) for i in range(2)]
+    per_member = [metrics.nll(Prediction.from_logits(logits[[i]]), [y[i]]) for i in range(2)]
     assert metrics.nll(Prediction.from_logits(logits), y) == pytest.approx(0.2278, abs=1e-4)
-    assert np.mean(apart) == pytest.approx(0.2278, abs=1e-4)
+    assert np.mean(per_member) == pytest.approx(0.2278, abs=1e-4)
     with pytest.raises(DubitoError, match="from_logits"):
         Prediction.from_probs([[3, -1]])
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dubito import DubitoError, load_dataset, metrics
-from dubito.data.cifar import CIFARS
-from dubito.estimators import load
+from dubito.api.estimators import load
+from dubito.datasets.cifar import CIFARS
 from dubito.study.grid import run_study
 from dubito.study.shorten import shorten
 from dubito.study.spec import parse_study, read_study

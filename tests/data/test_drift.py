@@ -6,10 +6,10 @@ from scipy import stats
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
-from dubito.data.drift.profile import Profile
-from dubito.data.drift.watch import Reference, Watch
-from dubito.data.sources import Held
+from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame
+from dubito.drift.monitor import DriftMonitor, Reference
+from dubito.drift.profile import Profile
 
 
 def draw(rows, seed):
@@ -29,12 +29,12 @@ def draw(rows, seed):
 
 def watching(train):
     frame = Frame.of(train)
-    reference = Reference.of(Held(train), frame)
-    return lambda: Watch(frame, reference)
+    reference = Reference.of(InMemory(train), frame)
+    return lambda: DriftMonitor(frame, reference)
 
 
 @pytest.fixture(scope="module")
-def watch():
+def monitor():
     return watching(draw(3000, 0))
 
 
@@ -44,14 +44,14 @@ def test_with_no_shift_one_row_in_a_hundred_is_flagged_and_no_batch(rows):
     for seed in range(6):
         make = watching(draw(rows, seed))
         for size in (1, 30, 2000):
-            flags = (watch := make()).add(draw(size, 100 + seed))
-            warnings.append(watch.warning())
+            flags = (monitor := make()).add(draw(size, 100 + seed))
+            warnings.append(monitor.warning())
         rates.append(flags.mean())
     assert 0.003 < np.mean(rates) < 0.015
     assert not any(warnings)
 
 
-def test_odd_rows_are_flagged_whatever_their_batch(watch):
+def test_odd_rows_are_flagged_whatever_their_batch(monitor):
     usual = {
         "height": 1.5,
         "weight": 1.5,
@@ -62,10 +62,10 @@ def test_odd_rows_are_flagged_whatever_their_batch(watch):
     }
     odd = [{}, {"weight": -1.5}, {"children": 9}, {"town": "z"}, {"height": None}, {"income": None}]
     rows = pd.DataFrame([usual | change for change in odd])
-    assert watch().add(rows).tolist() == [False, True, True, True, True, False]
+    assert monitor().add(rows).tolist() == [False, True, True, True, True, False]
     batch = pd.concat([rows, draw(200, 1).assign(day="2030-01-01")])
-    alone = [watch().add(batch[row : row + 1])[0] for row in range(20)]
-    assert_array_equal(watch().add(batch)[:20], alone)
+    alone = [monitor().add(batch[row : row + 1])[0] for row in range(20)]
+    assert_array_equal(monitor().add(batch)[:20], alone)
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_odd_rows_are_flagged_whatever_their_batch(watch):
         ({"weight": lambda t: -t.weight}, []),
     ],
 )
-def test_a_shift_is_named_however_the_rows_are_chunked(watch, change, drifted):
-    table, whole, chunked = draw(400, 1).assign(**change), watch(), watch()
+def test_a_shift_is_named_however_the_rows_are_chunked(monitor, change, drifted):
+    table, whole, chunked = draw(400, 1).assign(**change), monitor(), monitor()
     whole.add(table)
     for start in range(0, 400, 150):
         chunked.add(table[start : start + 150])

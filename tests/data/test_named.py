@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from dubito import DubitoError, load_dataset
-from dubito.data import named
-from dubito.data.idx import read_idx
+from dubito.datasets import named
+from dubito.datasets.idx import read_idx
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.arange(4, dtype=np.uint8)
 

@@ -226,9 +226,9 @@ def test_an_index_out_of_range_never_reads_another_members_table():
 
 
 def test_a_large_linear_layer_and_its_derivatives():
-    dice = torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
     shapes = [(2, 128, 200), (2, 160, 200), (2, 160)]
-    tensors = [(torch.randn(shape, generator=dice) / 10).requires_grad_() for shape in shapes]
+    tensors = [(torch.randn(shape, generator=rng) / 10).requires_grad_() for shape in shapes]
 
     def derivatives(linear):
         first = torch.autograd.grad(linear(*tensors).sin().sum(), tensors)

@@ -9,7 +9,7 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
-from dubito.core.fitted import Layered
+from dubito.core.fitted import FittedWrapper
 
 ROWS = np.ones((3, 4), np.float32)
 
@@ -54,7 +54,7 @@ def test_a_branch_on_values_is_pointed_out(tmp_path):
 
 def test_a_record_with_its_own_predict_is_not_taken_for_its_parent(blobs, tmp_path):
     @dataclass(frozen=True, eq=False)
-    class Halved(Layered):
+    class Halved(FittedWrapper):
         def predict(self, x):
             return self.base.predict(x / 2)
 

@@ -13,13 +13,13 @@ import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
 from dubito.core.schedules import one_cycle
 from dubito.likelihoods.base import Gaussian
-from dubito.methods import blend
-from dubito.methods.parts import mixing
-from dubito.methods.parts.companions import Forest
-from dubito.methods.parts.folds import Folds, out_of_fold
-from dubito.methods.parts.transcribed import transcribe
+from dubito.methods.blend import method as blend
+from dubito.methods.blend import mix as mixing
+from dubito.methods.blend.learners import Forest
+from dubito.methods.blend.out_of_fold import Folds, out_of_fold
+from dubito.methods.blend.piecewise_linear import with_piecewise_linear
+from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.built_in import BuiltIn
-from dubito.nets.ramps import ramped
 
 QUICK = {"epochs": 2, "device": "cpu"}
 
@@ -168,7 +168,7 @@ def test_the_mix_of_classes_recovers_known_odds_and_keeps_the_networks():
 def test_a_forests_variance_is_that_of_its_trees(line):
     x = torch.tensor(line[0]).float()
     model = ExtraTreesRegressor(200, random_state=0).fit(x[:20].numpy(), line[1][:20])
-    p = Forest(transcribe(model, x.double().numpy()), Gaussian(5.0, 2.0)).predict(x)
+    p = Forest(convert_sklearn(model, x.double().numpy()), Gaussian(5.0, 2.0)).predict(x)
     answers = 5 + 2 * np.stack([tree.predict(x.numpy()) for tree in model.estimators_])
     assert_allclose(p.mean, answers.mean(0))
     assert_allclose(p.total, answers.var(0), atol=1e-5)
@@ -176,7 +176,7 @@ def test_a_forests_variance_is_that_of_its_trees(line):
 
 def test_ramps_climb_between_quantiles_and_skip_flags():
     x = torch.stack([torch.arange(81.0) ** 2, torch.arange(81.0) % 2], 1)
-    found = ramped(BuiltIn("mlp", (2,), 2), x).build(0).ramps(x)
+    found = with_piecewise_linear(BuiltIn("mlp", (2,), 2), x).build(0).ramps(x)
     edges = np.arange(0, 81, 10) ** 2
     expected = [np.interp(x[:, 0], edges[i : i + 2], [-0.5, 0.5]) for i in range(8)]
     assert_allclose(found, np.column_stack([x, *expected]), atol=1e-5)

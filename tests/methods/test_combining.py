@@ -15,8 +15,8 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods, metrics
-from dubito.methods.parts import combining
-from dubito.methods.parts.foreign import Foreign
+from dubito.methods.combining import weights as combining
+from dubito.methods.combining.sklearn_member import SklearnMember
 
 QUICK = {"epochs": 5, "lr": 0.02, "device": "cpu"}
 
@@ -59,7 +59,7 @@ def test_boosting_weighs_stumps_as_scikit_learns_samme_does(digits):
     X, y = digits.X_train.reshape(-1, 64)[:300], digits.y_train[:300]
     stump = tree.DecisionTreeClassifier(max_depth=2, random_state=0)
     theirs = ensemble.AdaBoostClassifier(stump, n_estimators=4, learning_rate=0.7).fit(X, y)
-    ours = Classifier(method=methods.Boosting(Foreign(stump), 4, 0.7), validation=0).fit(X, y)
+    ours = Classifier(method=methods.Boosting(SklearnMember(stump), 4, 0.7), validation=0).fit(X, y)
     says = theirs.estimator_weights_
     assert_allclose(ours.details_["weights"], says / says.sum())
 
@@ -74,7 +74,7 @@ def test_boosting_for_numbers_follows_adaboost_r2(line):
         says.append(np.log(1 / beta))
         weights *= beta ** (1 - losses)
         weights /= weights.sum()
-    model = Regressor(method=methods.Boosting(Foreign(base), 3, 1), validation=0).fit(X, y)
+    model = Regressor(method=methods.Boosting(SklearnMember(base), 3, 1), validation=0).fit(X, y)
     assert_allclose(model.details_["weights"], says / np.sum(says), rtol=1e-4)
 
 

@@ -14,8 +14,8 @@ CLASSES = Categorical(np.arange(4))
 
 
 def outputs(members, width):
-    dice = torch.Generator().manual_seed(0)
-    return torch.randn(members, 6, width, generator=dice, dtype=torch.float64).requires_grad_()
+    rng = torch.Generator().manual_seed(0)
+    return torch.randn(members, 6, width, generator=rng, dtype=torch.float64).requires_grad_()
 
 
 def gradient(method, z, likelihood=CLASSES, clock=(0, 10, 0)):
@@ -123,6 +123,6 @@ def test_the_defaults_cost_little_on_clean_data_at_any_length(digits, method, ep
     ],
 )
 def test_what_cannot_work_is_refused_before_training(blobs, monkeypatch, kind, method, message):
-    monkeypatch.setattr("dubito.engine.team.Team.train", None)
+    monkeypatch.setattr("dubito.engine.group.MemberGroup.train", None)
     with pytest.raises(DubitoError, match=message):
         kind(method=method).fit(*blobs)

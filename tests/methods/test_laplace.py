@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.likelihoods.base import Gaussian
-from dubito.methods.parts.curvature import Full
-from dubito.methods.parts.linearised import Piece
+from dubito.methods.laplace.curvature import Full
+from dubito.methods.laplace.linearisation import LinearisedBatch
 
 
 def tiny(outputs=3, *more):
@@ -57,9 +57,9 @@ def test_the_last_layer_equals_a_brute_force_hessian(blobs, structure, more):
     many = fitted(
         *blobs, tiny(3, *more), structure=structure, prior_variance=2, link="sampled", samples=20000
     )[0]
-    dice = torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
     noise = (
-        torch.randn(20000, 9, generator=dice).double()
+        torch.randn(20000, 9, generator=rng).double()
         @ torch.linalg.cholesky(covariance.view(9, 9)).T
     )
     expected = (features @ (weights + noise.view(-1, 3, 3)).mT).softmax(-1).mean(0)
@@ -105,7 +105,7 @@ def test_all_weights_equal_the_gauss_newton_diagonal(blobs, make):
 
 def test_a_line_through_the_origin():
     x = torch.tensor([[1.0], [2], [3]], dtype=torch.float64)
-    piece = Piece(x, x, slice(0, 1))
+    piece = LinearisedBatch(x, x, slice(0, 1))
     curvature = Full.of([piece], Gaussian(noise=1))
     assert_allclose(curvature.spread(piece, 1 / (curvature.spectrum + 1)), x**2 / 15)
 

@@ -14,7 +14,7 @@ from dubito.core.plan import Step
 from dubito.core.rows import shuffles
 from dubito.core.seeds import derive
 from dubito.likelihoods.base import Categorical
-from dubito.methods.parts.mixture import MixtureLikelihood, MixtureLoss
+from dubito.methods.moe.network import MixtureHead, MixtureLoss
 from dubito.nets.gates import ConvGate, MLPGate
 
 
@@ -45,10 +45,10 @@ def slow_loss(logits, gate_logits, y, loss="ensemble", importance=0.1, top_k=Non
 
 @pytest.mark.parametrize("kind", ["ensemble", "sum"])
 def test_the_losses_equal_the_slow_ones(kind):
-    dice = torch.Generator().manual_seed(0)
-    logits, gate_logits = torch.randn(3, 7, 4, generator=dice), torch.randn(7, 3, generator=dice)
+    rng = torch.Generator().manual_seed(0)
+    logits, gate_logits = torch.randn(3, 7, 4, generator=rng), torch.randn(7, 3, generator=rng)
     outputs = torch.cat([logits.transpose(0, 1), gate_logits.log_softmax(1)[..., None]], -1)
-    y, likelihood = torch.arange(7) % 4, MixtureLikelihood(Categorical(np.arange(4)))
+    y, likelihood = torch.arange(7) % 4, MixtureHead(Categorical(np.arange(4)))
     found = MixtureLoss(kind, 0.3, False, 0.2)(
         Step(None, y[None], outputs[None], None, likelihood, None, None)
     )

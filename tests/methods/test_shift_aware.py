@@ -12,29 +12,33 @@ from torch import nn
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
 from dubito.core.fitted import Scored
-from dubito.data.stand_ins import FOR_IMAGES, FOR_TABLES
-from dubito.methods.parts.growth import Evidence, Rehearsal, fit_growth
-from dubito.methods.parts.novelty import Bank
-from dubito.methods.parts.rehearsal import Sprinkled, without_a_cluster
-from dubito.methods.shift_aware import _tempered_losses
+from dubito.methods.shift.distance_temperature import (
+    ProxyShiftResults,
+    ScoredRows,
+    fit_distance_temperature,
+)
+from dubito.methods.shift.novelty import FeatureBank
+from dubito.methods.shift.proxy_shifts import PartialBatchAugment, without_a_cluster
+from dubito.methods.shift.shift_aware import _tempered_losses
+from dubito.transforms.stand_ins import FOR_IMAGES, FOR_TABLES
 
 QUICK = {"epochs": 6, "lr": 0.01, "device": "cpu"}
 
 
-def dice():
+def rng():
     return torch.Generator().manual_seed(0)
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 9, 14)])
 @pytest.mark.parametrize("name", FOR_IMAGES)
 def test_an_image_stand_in_changes_a_copy_within_its_range(name, shape):
-    x = torch.randn(6, *shape, generator=dice())
-    before, changed = x.clone(), FOR_IMAGES[name](x, 6, dice())
+    x = torch.randn(6, *shape, generator=rng())
+    before, changed = x.clone(), FOR_IMAGES[name](x, 6, rng())
     assert torch.equal(x, before)
-    assert torch.equal(changed, FOR_IMAGES[name](x, 6, dice()))
+    assert torch.equal(changed, FOR_IMAGES[name](x, 6, rng()))
     assert not torch.allclose(changed, x)
     assert x.min() - 1e-5 <= changed.min() <= changed.max() <= x.max() + 1e-5
-    assert FOR_IMAGES[name](torch.ones(1, *shape), 1, dice()).isfinite().all()
+    assert FOR_IMAGES[name](torch.ones(1, *shape), 1, rng()).isfinite().all()
 
 
 def test_what_a_stand_in_claims_to_resemble_exists_and_the_usual_ones_move_nothing():
@@ -42,34 +46,34 @@ def test_what_a_stand_in_claims_to_resemble_exists_and_the_usual_ones_move_nothi
     x = torch.zeros(20, 1, 16, 16)
     x[:, :, 8, 5] = 1
     for name in ("filters", "tones", "splices"):
-        assert (FOR_IMAGES[name](x, 20, dice()).flatten(1).argmax(1) == 8 * 16 + 5).all()
+        assert (FOR_IMAGES[name](x, 20, rng()).flatten(1).argmax(1) == 8 * 16 + 5).all()
 
 
 @pytest.mark.parametrize("name", FOR_TABLES)
 def test_a_table_stand_in_leaves_a_flag_a_flag(name):
-    x = torch.randn(200, 3, generator=dice())
+    x = torch.randn(200, 3, generator=rng())
     x[:, 2] = x[:, 2] > 0
-    changed = FOR_TABLES[name](x, 200, dice())
+    changed = FOR_TABLES[name](x, 200, rng())
     assert set(changed[:, 2].tolist()) == {0, 1}
     assert (changed[:, :2] != x[:, :2]).float().mean() > 0.15
 
 
 def test_a_batch_keeps_its_labels_but_for_senseless_stand_ins():
     keeps, senseless = (shifts.StandIn(lambda x, g: x + 100, flag) for flag in (False, True))
-    x = Sprinkled((keeps, senseless), 0.5)(torch.arange(8.0)[:, None], dice())
+    x = PartialBatchAugment((keeps, senseless), 0.5)(torch.arange(8.0)[:, None], rng())
     assert x[:, 0].tolist() == [100, 101, 106, 107, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize(("by_angle", "floor"), [(False, 0.5), (True, 0.05)])
 def test_distances_equal_scipys(by_angle, floor):
-    known, new = torch.randn(2, 40, 6, generator=dice(), dtype=torch.float64) * torch.arange(1, 7)
+    known, new = torch.randn(2, 40, 6, generator=rng(), dtype=torch.float64) * torch.arange(1, 7)
     centred = [(each - known.mean(0)).numpy() for each in (new, known)]
     if by_angle:
         gaps = np.sqrt(2 * cdist(*centred, "cosine"))
     else:
         gaps = cdist(*centred, "seuclidean", V=centred[1].var(0))
     expected = np.log(np.sort(gaps)[:, :5].mean(1) + floor)
-    assert_allclose(Bank.of(known, by_angle).signals(new)[:, 0], expected, atol=1e-3)
+    assert_allclose(FeatureBank.of(known, by_angle).signals(new)[:, 0], expected, atol=1e-3)
 
 
 def test_a_known_growth_of_the_variance_is_recovered():
@@ -77,8 +81,10 @@ def test_a_known_growth_of_the_variance_is_recovered():
     signal = rng.uniform(-4, 6, 20_000)
     truth = 0.3 + 0.5 * np.maximum(signal - 2, 0) + 0.7 * np.maximum(-2 - signal, 0)
     y = rng.normal(size=20_000) * np.exp(truth / 2)
-    rows = Evidence(torch.tensor(signal[:, None]), Scored(Prediction.from_gaussians(0 * y, 1), y))
-    growth = fit_growth(Rehearsal(lambda x: x, rows, [], None), _tempered_losses, 0)
+    rows = ScoredRows(torch.tensor(signal[:, None]), Scored(Prediction.from_gaussians(0 * y, 1), y))
+    growth = fit_distance_temperature(
+        ProxyShiftResults(lambda x: x, rows, [], None), _tempered_losses, 0
+    )
     assert_allclose(np.log(growth(rows.signals)), truth, atol=0.15)
 
 

@@ -14,8 +14,8 @@ import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.plan import Clock
 from dubito.engine.loop import train
-from dubito.methods.parts.trajectory import Moments, flat_weights
-from dubito.methods.swag_hessian import fisher
+from dubito.methods.weights.swag_hessian import fisher
+from dubito.methods.weights.trajectory import MomentsCollector, flat_weights
 
 QUICK = {"epochs": 4, "batch_size": 30, "validation": 0, "device": "cpu"}
 QUICK |= {"lr": 0.01, "weight_decay": 0}
@@ -37,7 +37,7 @@ def draws_round(method, blobs, iterates):
     module, memory = two_layers(), {}
     for step, weights in enumerate(iterates, 1):
         nn.utils.vector_to_parameters(torch.tensor(weights), module.parameters())
-        Moments(0, 1, method.columns)(memory, module, Clock(step, len(iterates), 0))
+        MomentsCollector(0, 1, method.columns)(memory, module, Clock(step, len(iterates), 0))
     networks = method.finish(replace(train(plan, data), collected=(memory,)), plan, data)
     many = replace(networks, statistics=({},) * 3000).networks()
     return np.array([[float(t) for t in own.values()] for own in many.weights])

@@ -53,12 +53,12 @@ def test_equal_count_bins():
 
 
 def test_diversity_the_slow_way():
-    votes = LOGITS.argmax(-1)
-    expected = np.mean([(a != b).mean() for a, b in combinations(votes, 2)])
+    point_outputs = LOGITS.argmax(-1)
+    expected = np.mean([(a != b).mean() for a, b in combinations(point_outputs, 2)])
     assert metrics.disagreement(P) == pytest.approx(expected)
     assert metrics.disagreement(P.member(0)) == 0
     probs = torch.tensor(LOGITS).softmax(-1)
-    right = [votes[probs[:, row, y].argmax(), row] == y for row, y in enumerate(Y)]
+    right = [point_outputs[probs[:, row, y].argmax(), row] == y for row, y in enumerate(Y)]
     assert metrics.oracle_accuracy(P, Y) == pytest.approx(np.mean(right))
 
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dubito import DubitoError, Regressor, load_dataset, metrics
-from dubito.data import uci
+from dubito.datasets import uci
 from dubito.study.shorten import shorten_all
 from dubito.study.spec import read_study
 from dubito.study.suite import run_suite

@@ -6,7 +6,7 @@ import pytest
 from support import planned
 
 from dubito import Classifier, DubitoError, methods, metrics
-from dubito.engine.team import Team
+from dubito.engine.group import MemberGroup
 from dubito.study.fairness import cautions
 from dubito.study.grid import run_study
 from dubito.study.shorten import shorten
@@ -34,9 +34,11 @@ def read(text):
 
 
 def test_a_sweep_selects_on_the_rows_that_the_fit_held_out(tmp_path, digits, monkeypatch):
-    epochs, real = [], Team.train
+    epochs, real = [], MemberGroup.train
     monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job: None)
-    monkeypatch.setattr(Team, "train", lambda *arguments: epochs.append(1) or real(*arguments))
+    monkeypatch.setattr(
+        MemberGroup, "train", lambda *arguments: epochs.append(1) or real(*arguments)
+    )
     frame = run_study(read(STUDY), tmp_path).to_frame()
     assert len(epochs) == 2 * (3 + 1), "the two priors share one training run"
     assert not list(tmp_path.glob("checkpoints/*"))

@@ -46,9 +46,9 @@ def _options(
 @app.command()
 def methods() -> None:
     """List the methods and their options."""
-    from dubito.methods import _summaries
+    from dubito.methods import summaries
 
-    show("\n".join(_summaries()))
+    show("\n".join(summaries()))
 
 
 def main() -> None:

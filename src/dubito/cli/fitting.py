@@ -8,18 +8,18 @@ from shlex import quote
 from typing import Any
 
 from dubito import methods
+from dubito.api.estimators import Classifier, Regressor
+from dubito.api.fitting import check_settings
+from dubito.api.model_file import Model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
-from dubito.data.files.options import Options
-from dubito.data.files.targets import CLASSIFICATION, REGRESSION
-from dubito.data.files.training import Roles, Training, read_training
 from dubito.data.inputs import Inputs
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning
 from dubito.errors import DubitoError, check_choice, check_count, counted, listed
-from dubito.estimators import Classifier, Regressor
-from dubito.planning import check_settings
-from dubito.store import Model
-from dubito.study.assessing import assess
+from dubito.evaluation.assessment import assess
+from dubito.io.options import Options
+from dubito.io.targets import CLASSIFICATION, REGRESSION
+from dubito.io.training import Roles, Training, read_training
 
 _MOST_LISTED = 60
 

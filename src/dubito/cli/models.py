@@ -33,7 +33,7 @@ def fit(
 ) -> None:
     """Train a model on a table or on images."""
     from dubito.cli.fitting import run
-    from dubito.data.files.training import Roles
+    from dubito.io.training import Roles
 
     roles = Roles(target, task, ignore or (), category or (), number or ())
     settings = {"method": method, "epochs": "auto" if epochs is None else epochs}

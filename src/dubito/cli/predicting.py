@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dubito.api.estimators import Estimator, load
+from dubito.calibration.conformal import Conformal
 from dubito.cli.console import GUARANTEE, check_output, say
-from dubito.core.conformal import Conformal
-from dubito.data.drift.watch import Watch
-from dubito.data.files.new_rows import NewRows
-from dubito.data.files.options import Options
 from dubito.data.sources import open_source
+from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
-from dubito.estimators import Estimator, load
+from dubito.evaluation.assessment import interval, sets, shortfall
+from dubito.io.new_rows import NewRows
+from dubito.io.options import Options
 from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 from dubito.report.tables import to_csv
 from dubito.storage.files import writing
-from dubito.study.assessing import interval, sets, shortfall
 
 
 def run(
@@ -37,10 +37,10 @@ def run(
         check_output(out, path, model_path)
     estimator = open_model(model_path)
     model, header = estimator._fitted(), True
-    watch = Watch(model.inputs, model.reference) if model.reference else None
+    monitor = DriftMonitor(model.inputs, model.reference) if model.reference else None
     with writing(out) if out else nullcontext(sys.stdout.buffer) as file:
         for part in NewRows(model.inputs, model.layout, options, say, keep=keep).parts(path):
-            flags, done = watch.add(part.x) if watch else np.full(len(part.x), ""), 0
+            flags, done = monitor.add(part.x) if monitor else np.full(len(part.x), ""), 0
             for p in estimator._predictions(open_source(part.x)):
                 rows = slice(done, done := done + len(p))
                 columns = _columns(p, model.conformal, level) | {"unfamiliar": flags[rows]}
@@ -53,14 +53,14 @@ def run(
                 header = False
     if short := shortfall(model.conformal, level):
         say(f"Warning: sets and intervals are unbounded. {short}")
-    if not watch:
+    if not monitor:
         say(
             "No row is checked for being unfamiliar: the model has no summary of its training rows."
         )
         return
-    for note in watch.notes():
+    for note in monitor.notes():
         say(note)
-    if warning := watch.warning():
+    if warning := monitor.warning():
         say(f"Warning: {warning} {GUARANTEE} Label some of these, and run dubito calibrate.")
 
 

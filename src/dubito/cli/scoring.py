@@ -11,16 +11,16 @@ import pandas as pd
 from dubito import shifts
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
 from dubito.cli.predicting import open_model
-from dubito.data.files.new_rows import NewRows
-from dubito.data.files.options import Options
-from dubito.data.files.targets import match_labels
 from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, check_number, counted
+from dubito.evaluation import evaluate as evaluation
+from dubito.evaluation.assessment import assess, shortfall
+from dubito.io.new_rows import NewRows
+from dubito.io.options import Options
+from dubito.io.targets import match_labels
 from dubito.likelihoods.base import Categorical
 from dubito.report.assessment import Assessment
 from dubito.report.cell import CLEAN
-from dubito.study import evaluation
-from dubito.study.assessing import assess, shortfall
 
 _MOST_GROUPS = 50
 

@@ -91,13 +91,16 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and text.lower() not in _WORDS
 
 
-def spell(value: Any) -> str:
+def to_string(value: Any) -> str:
     """Write a value so that `parse` reads it back."""
     if isinstance(value, Call):
-        parts = [*map(spell, value.args), *(f"{k}={spell(v)}" for k, v in value.options.items())]
+        parts = [
+            *map(to_string, value.args),
+            *(f"{k}={to_string(v)}" for k, v in value.options.items()),
+        ]
         return f"{value.name}({', '.join(parts)})" if parts else value.name
     if isinstance(value, tuple | list):
-        return f"[{', '.join(map(spell, value))}]"
+        return f"[{', '.join(map(to_string, value))}]"
     if isinstance(value, bool) or value is None:
         return str(value).lower()
     if isinstance(value, Real):
@@ -121,13 +124,13 @@ def construct(call: Call, what: str, known: Mapping[str, Callable[..., T]]) -> T
         given = signature.bind(*call.args, **call.options).arguments
     except TypeError as error:
         raise DubitoError(
-            f"Cannot make {spell(call)}: {error}. Give options by name: "
+            f"Cannot make {to_string(call)}: {error}. Give options by name: "
             f"{', '.join(signature.parameters)}."
         ) from None
 
     def read(name: str, value: Any) -> Any:
         if isinstance(value, Call):
-            return construct(value, what, known) if name.endswith(_NESTING) else spell(value)
+            return construct(value, what, known) if name.endswith(_NESTING) else to_string(value)
         return tuple(read(name, part) for part in value) if isinstance(value, tuple) else value
 
     return known[call.name](**{name: read(name, value) for name, value in given.items()})
@@ -146,4 +149,4 @@ class Named:
             if field.default is MISSING or getattr(self, field.name) != field.default
         }
         base = (options.pop("base"),) if "base" in options else ()
-        return spell(Call(self.name, base, options))
+        return to_string(Call(self.name, base, options))

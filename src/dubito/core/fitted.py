@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dubito.calibration.temperature import best_temperature, tempered
 from dubito.core.answers import are_means, mixed
 from dubito.core.plan import Plan
 from dubito.core.rows import Data, Rows
-from dubito.core.tempering import best_temperature, tempered
 from dubito.errors import DubitoError
 from dubito.likelihoods.prediction import Prediction, join_members, join_rows
 from dubito.storage.records import Record
@@ -145,11 +145,11 @@ class Pool(Fitted, kind="pool"):
 
     def details(self) -> dict[str, Any]:
         each = [part.details() for part in self.parts]
-        return {name: [own.get(name) for own in each] for found in each for name in found}
+        return {name: [part.get(name) for part in each] for found in each for name in found}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Layered(Fitted):
+class FittedWrapper(Fitted):
     """A model that adds something to another."""
 
     base: Fitted
@@ -171,7 +171,7 @@ class Layered(Fitted):
 
     def answers(self, x: Tensor) -> Tensor:
         # A layer that changes the prediction must say how, or its base would be attacked instead.
-        unchanged = type(self).predict is Layered.predict
+        unchanged = type(self).predict is FittedWrapper.predict
         return self.base.answers(x) if unchanged else super().answers(x)
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
@@ -182,7 +182,7 @@ class Layered(Fitted):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Noted(Layered, kind="noted"):
+class WithDetails(FittedWrapper, kind="noted"):
     """A model with some `details` of its own."""
 
     notes: dict[str, Any]
@@ -192,7 +192,7 @@ class Noted(Layered, kind="noted"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tempered(Layered, kind="tempered"):
+class Tempered(FittedWrapper, kind="tempered"):
     """A model at another temperature."""
 
     temperature: float

@@ -100,7 +100,7 @@ class Runtime:
     n_jobs: int = 1
     verbose: bool = False
     checkpoint: Path | None = None
-    shelved: bool = False
+    content_addressed: bool = False
     """File checkpoints by content, so that fits which train alike share their runs."""
     runs: Iterator[int] = field(default_factory=itertools.count, compare=False, repr=False)
     """Numbers the runs of one fit, so that each has a checkpoint file of its own."""

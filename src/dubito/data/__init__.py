@@ -1,1 +1,1 @@
-"""From what users hold, and from named data sets, to encoded rows."""
+"""From what users hold to encoded rows."""

@@ -156,28 +156,28 @@ class AsGiven(Inputs, kind="as-given"):
 
 
 def recognise(
-    chunk: Any, own_dtype: Callable[[Tensor], torch.dtype] | None, pretrained: bool
+    chunk: Any, module_dtype: Callable[[Tensor], torch.dtype] | None, pretrained: bool
 ) -> Inputs:
-    """How to read data like this chunk. `own_dtype` says what a user's module takes."""
+    """How to read data like this chunk. `module_dtype` says what a user's module takes."""
     if isinstance(chunk, pd.DataFrame):
         names = tuple(map(str, chunk.columns))
         named = names != tuple(map(str, range(len(names))))
         whole = all(dtype.kind in "iu" for dtype in chunk.dtypes)
         probe = torch.zeros(2, len(names), dtype=torch.int64 if whole else torch.float32)
-        dtype = own_dtype(probe) if own_dtype else torch.float32
+        dtype = module_dtype(probe) if module_dtype else torch.float32
         table = Table(chunk.shape[1:], _name(dtype), names if named else None)
         # Trained weights expect the values that they were trained on, and an index must stay one.
         plain = torch.zeros(len(names), dtype=torch.float64)
         keep = pretrained or not dtype.is_floating_point
         return replace(table, mean=plain, scale=plain + 1) if keep else table
-    if own_dtype and keys_of(chunk):
-        packing = Packing(_name(own_dtype(torch.zeros(0)))).suited_to(chunk)
+    if module_dtype and keys_of(chunk):
+        packing = Packing(_name(module_dtype(torch.zeros(0)))).suited_to(chunk)
         return AsGiven((packing.width,), _name(PACKED), packing=packing)
     _refuse_dictionary(chunk)
-    if own_dtype:
+    if module_dtype:
         x = _tensor(chunk[:8])
         pixels = chunk.dtype == np.uint8 and chunk.ndim in (3, 4)
-        return AsGiven(tuple(x.shape[1:]), _name(own_dtype(x)), pixels)
+        return AsGiven(tuple(x.shape[1:]), _name(module_dtype(x)), pixels)
     return Table(chunk.shape[1:]) if chunk.ndim == 2 else Images(as_images(chunk[:1]).shape[1:])
 
 

@@ -28,7 +28,7 @@ _TARGET_KEYS = ("labels", "label")
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class InMemory:
     """An array, structured or not, or a DataFrame, with the targets if they came with it."""
 
     x: Any
@@ -101,11 +101,11 @@ class Stream:
 
     def _loader(self, dataset: Any, **options: Any) -> Iterable[Any]:
         # With no generator of its own, a DataLoader draws from the global one.
-        dice = torch.Generator()
-        return data.DataLoader(dataset, num_workers=self.workers, generator=dice, **options)
+        rng = torch.Generator()
+        return data.DataLoader(dataset, num_workers=self.workers, generator=rng, **options)
 
 
-def open_source(X: Any) -> Held | Stream:
+def open_source(X: Any) -> InMemory | Stream:
     """Recognise an array, tensor, list, dict, DataFrame, sparse matrix, Dataset or DataLoader."""
     if isinstance(X, data.DataLoader):
         plain = isinstance(X.sampler, data.SequentialSampler | data.RandomSampler)
@@ -142,7 +142,7 @@ def _checked(stream: Stream) -> Stream:
     return stream
 
 
-def _held(x: Any, y: np.ndarray | None = None) -> Held:
+def _held(x: Any, y: np.ndarray | None = None) -> InMemory:
     if x.ndim < 2 and not keys_of(x):
         raise DubitoError(
             f"X must have an axis for rows and one for columns; got shape {x.shape}. Reshape your "
@@ -151,7 +151,7 @@ def _held(x: Any, y: np.ndarray | None = None) -> Held:
     if 0 in x.shape:
         what = "feature(s)" if len(x) else "row(s)"
         raise DubitoError(f"X has 0 {what} (shape={x.shape}) while a minimum of 1 is required.")
-    return Held(x, y)
+    return InMemory(x, y)
 
 
 def _tensors(dataset: Any) -> list[torch.Tensor]:

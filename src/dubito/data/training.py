@@ -13,7 +13,7 @@ from torch import Tensor
 from dubito.arrays import to_column
 from dubito.core.rows import Rows, TensorRows
 from dubito.data.inputs import Inputs, recognise
-from dubito.data.sources import Held, Stream
+from dubito.data.sources import InMemory, Stream
 from dubito.data.streamed import IndexedRows, IteratedRows
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
@@ -21,9 +21,9 @@ from dubito.likelihoods.base import Likelihood
 
 
 def scan(
-    source: Held | Stream,
+    source: InMemory | Stream,
     y: Any,
-    own_dtype: Callable[[Tensor], torch.dtype] | None,
+    module_dtype: Callable[[Tensor], torch.dtype] | None,
     pretrained: bool,
 ) -> tuple[Inputs, np.ndarray]:
     """One pass over the training data: how to read its inputs, and all of its targets."""
@@ -38,30 +38,32 @@ def scan(
 
     def inputs_only() -> Iterator[Any]:
         nonlocal rows
-        for x, own_y in itertools.chain([first], chunks):
-            targets.append(own_y)
+        for x, chunk_y in itertools.chain([first], chunks):
+            targets.append(chunk_y)
             rows += len(x)
             yield x
 
     inputs: Inputs
     # A user's module has its own width, so its columns cannot be expanded or dropped.
-    if isinstance(source, Held) and isinstance(source.x, pd.DataFrame) and not own_dtype:
+    if isinstance(source, InMemory) and isinstance(source.x, pd.DataFrame) and not module_dtype:
         inputs, rows = Frame.of(source.x), source.rows
     else:
-        inputs = recognise(first[0], own_dtype, pretrained).learn(inputs_only())
+        inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only())
     column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
     return inputs, _one_a_row(column, rows)
 
 
-def targets_of(source: Held | Stream, y: Any) -> np.ndarray:
+def targets_of(source: InMemory | Stream, y: Any) -> np.ndarray:
     """`y` as one column, or else the targets that a dataset holds."""
-    own = [targets for _, targets in source.chunks() if targets is not None] if y is None else []
-    if y is None and not own:
+    found = [targets for _, targets in source.chunks() if targets is not None] if y is None else []
+    if y is None and not found:
         raise DubitoError("The targets are missing. Give y, or a dataset of (x, y) pairs.")
-    return _one_a_row(np.concatenate(own) if own else to_column(y), source.rows)
+    return _one_a_row(np.concatenate(found) if found else to_column(y), source.rows)
 
 
-def encode(source: Held | Stream, inputs: Inputs, likelihood: Likelihood, y: np.ndarray) -> Rows:
+def encode(
+    source: InMemory | Stream, inputs: Inputs, likelihood: Likelihood, y: np.ndarray
+) -> Rows:
     """The rows as the loop reads them."""
     targets = likelihood.encode(y)
     if isinstance(source, Stream):

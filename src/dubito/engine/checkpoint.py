@@ -8,8 +8,8 @@ from typing import Any
 
 from dubito.core.plan import Plan
 from dubito.core.rows import Data
+from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.member import Member
-from dubito.engine.ranks import Ranks
 from dubito.engine.runner import tensors_of
 from dubito.errors import DubitoError
 from dubito.storage import archive
@@ -17,8 +17,8 @@ from dubito.storage.identity import describe, tag_of
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """A checkpoint folder that many fits share; see `Runtime.shelved`."""
+class SharedCheckpointDir:
+    """A checkpoint folder that many fits share; see `Runtime.content_addressed`."""
 
     path: Path
 
@@ -35,7 +35,7 @@ class Checkpoint:
         self.next_write, self.start = 0.0, time.monotonic()
         self.earlier_seconds = 0.0
         self.identity = _identity(plan, data) if self.path or ranks.size > 1 else {}
-        if self.path and plan.runtime.shelved:
+        if self.path and plan.runtime.content_addressed:
             self.path /= f"{archive.digest([], str(self.identity))[:24]}.checkpoint"
         for rank, theirs in enumerate(ranks.exchange(self.identity)):
             if differing := _differences(self.identity, theirs):
@@ -52,7 +52,7 @@ class Checkpoint:
         stored = archive.read(self.path, "checkpoint") if found else None
         stored = self.ranks.exchange(stored)[0]
         if stored is None:
-            self.offer(0, last=True)  # A folder that cannot be written fails before any work.
+            self.maybe_save(0, last=True)  # A folder that cannot be written fails before any work.
             return 0
         if stored["epochs"] == 0:
             return 0
@@ -66,7 +66,7 @@ class Checkpoint:
         self.earlier_seconds = stored["seconds"]
         return stored["epochs"]
 
-    def offer(self, epochs: int, last: bool) -> None:
+    def maybe_save(self, epochs: int, last: bool) -> None:
         """Write after this epoch, unless writing would take over a twentieth of the time."""
         start = time.monotonic()
         if self.path is None or not self.ranks.exchange(last or start >= self.next_write)[0]:

@@ -14,13 +14,13 @@ from dubito.core.plan import Plan
 from dubito.core.rows import Data
 from dubito.engine import heap
 from dubito.engine.checkpoint import Checkpoint
+from dubito.engine.distributed.ranks import Ranks
+from dubito.engine.distributed.workers import processes
+from dubito.engine.execution import SAMPLE_ROWS, plan_execution
+from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
-from dubito.engine.path import SAMPLE_ROWS, choose_path
 from dubito.engine.progress import Bar
-from dubito.engine.ranks import Ranks
-from dubito.engine.team import Team, form_teams
-from dubito.engine.workers import processes
 from dubito.errors import Diverged, DubitoError
 
 
@@ -28,7 +28,7 @@ from dubito.errors import Diverged, DubitoError
 def train(plan: Plan, data: Data) -> Networks:
     """Train one network for each of the plan's seeds."""
     runtime = plan.runtime
-    if runtime.checkpoint is not None and not runtime.shelved:
+    if runtime.checkpoint is not None and not runtime.content_addressed:
         file = runtime.checkpoint / f"run-{next(runtime.runs)}.checkpoint"
         plan = replace(plan, runtime=replace(runtime, checkpoint=file))
     if plan.epochs:
@@ -38,15 +38,15 @@ def train(plan: Plan, data: Data) -> Networks:
         networks = Networks.as_built(plan.architecture, plan.likelihood, plan.seeds)
     held_out = data.validation or data.train
     outputs = ((networks.outputs(x.to(runtime.device)), y) for x, y in held_out.chunks(1024))
-    return replace(networks, likelihood=plan.likelihood.completed(outputs))
+    return replace(networks, likelihood=plan.likelihood.fit_noise(outputs))
 
 
 def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     """Train this process's share of the members; every process gets all of the result."""
     count, device = len(plan.seeds), plan.runtime.device
-    members = [_recruit(plan, index) for index in ranks.share_of(count)]
+    members = [_build_member(plan, index) for index in ranks.share_of(count)]
     sample = data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(device)
-    path = choose_path(
+    execution = plan_execution(
         [member.module for member in members],
         plan.likelihood.read,
         sample,
@@ -60,23 +60,23 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     validated = bool(held_out) or plan.folds is not None
     stopped = ranks.gather([member.stopped for member in members], count)
     active: list[Member] = []
-    teams: list[Team] = []
+    groups: list[MemberGroup] = []
     steps = len(plan.batch_sizes(len(rows))) * len(members)
     with heap.retained(), torch.enable_grad(), Bar(plan, steps, ranks.rank == 0) as bar:
         while done < plan.epochs and not all(stopped):
             running = [member for member in members if not member.stopped]
             if running != active:
-                active, teams = running, form_teams(running, path, plan, ranks)
+                active, groups = running, make_groups(running, execution, plan, ranks)
             bar.begin(done, members)
-            for team in teams:
-                team.train(rows, done, bar.tick)
+            for group in groups:
+                group.train(rows, done, bar.tick)
                 if plan.folds is not None:
-                    team.validate_on_folds(rows, path.chunk)
+                    group.validate_on_folds(rows, execution.chunk)
                 elif held_out:
-                    team.validate(held_out, path.chunk)
+                    group.validate(held_out, execution.chunk)
             done += 1
-            stopped = _review(plan, members, ranks, done, validated)
-            checkpoint.offer(done, last=done == plan.epochs or all(stopped))
+            stopped = _end_epoch(plan, members, ranks, done, validated)
+            checkpoint.maybe_save(done, last=done == plan.epochs or all(stopped))
     for seed in plan.seeds if ranks.size > 1 else ():
         plan.architecture.build(seed)  # A user's factory is called now or never.
     ends = ranks.gather([(m.weights(), m.memory, m.curves) for m in members], count)
@@ -84,19 +84,21 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     for index, tensors in enumerate(weights):
         if any(tensor.isnan().any() for tensor in tensors.values()):
             raise _diverged(plan, index, done, "weights are NaN")
-    reason = path.reason + (f"; {ranks.size} processes share the members" if ranks.size > 1 else "")
+    reason = execution.reason + (
+        f"; {ranks.size} processes share the members" if ranks.size > 1 else ""
+    )
     return Networks(
         plan.architecture,
         plan.likelihood,
         plan.seeds,
         share_equal(weights),
-        Run(path.name, reason, _table(curves), checkpoint.earlier_seconds),
+        Run(execution.name, reason, _table(curves), checkpoint.earlier_seconds),
         stackable=plan.runtime.execution != "loop",
         collected=share_equal(memories),
     )
 
 
-def _recruit(plan: Plan, index: int) -> Member:
+def _build_member(plan: Plan, index: int) -> Member:
     seed, device = plan.seeds[index], plan.runtime.device
     module = plan.architecture.build(seed).to(device)
     if not any(parameter.requires_grad for parameter in module.parameters()):
@@ -104,7 +106,7 @@ def _recruit(plan: Plan, index: int) -> Member:
     return Member(index, seed, module, torch.Generator(device))
 
 
-def _review(
+def _end_epoch(
     plan: Plan, members: Sequence[Member], ranks: Ranks, epoch: int, validated: bool
 ) -> list[bool]:
     """End an epoch: raise if any member diverged, and say which of all the members have stopped."""
@@ -115,16 +117,16 @@ def _review(
             member.stopped = True
             warnings.warn(
                 f"Member {member.index} diverged in epoch {epoch}, so it stops at its best earlier "
-                f"weights. {_cure(plan)}",
+                f"weights. {_advice(plan)}",
                 stacklevel=2,
             )
-    news = [(m.has_diverged(), m.curves["loss"][-1], m.votes) for m in members]
-    diverged, losses, votes = zip(*ranks.gather(news, count), strict=True)
+    news = [(m.has_diverged(), m.curves["loss"][-1], m.point_outputs) for m in members]
+    diverged, losses, point_outputs = zip(*ranks.gather(news, count), strict=True)
     if any(diverged):
         index = diverged.index(True)
         raise _diverged(plan, index, epoch, f"loss is {losses[index]:.3g}")
     if validated and plan.folds is None:
-        disagreement = plan.likelihood.disagreement(torch.stack(votes)).tolist()
+        disagreement = plan.likelihood.disagreement(torch.stack(point_outputs)).tolist()
         for member in members:
             member.log("disagreement", disagreement[member.index])
     if validated and plan.patience is not None:
@@ -132,15 +134,17 @@ def _review(
         # Coupled members balance each other's errors, so their weights must be of one epoch.
         losses = (sum(losses) / count,) * count if plan.penalty else losses
         for member in members:
-            member.judge(losses[member.index], plan.patience)
+            member.update_early_stopping(losses[member.index], plan.patience)
     return ranks.gather([member.stopped for member in members], count)
 
 
 def _diverged(plan: Plan, index: int, epoch: int, sign: str) -> Diverged:
-    return Diverged(f"Training diverged: in epoch {epoch}, member {index}'s {sign}. {_cure(plan)}")
+    return Diverged(
+        f"Training diverged: in epoch {epoch}, member {index}'s {sign}. {_advice(plan)}"
+    )
 
 
-def _cure(plan: Plan) -> str:
+def _advice(plan: Plan) -> str:
     lr = plan.optimizer.lr
     return f"Lower the learning rate (lr is {lr:g}), set clip=1.0, or scale the inputs."
 

@@ -28,7 +28,7 @@ class Member:
     """The collectors' state."""
     curves: dict[str, list[float]] = field(default_factory=dict)
     first_loss: float | None = None
-    votes: Tensor | None = None
+    point_outputs: Tensor | None = None
     """Its latest answers on the validation rows."""
     best: dict[str, Tensor] | None = None
     best_loss: float = math.inf
@@ -40,7 +40,7 @@ class Member:
         if not self.stopped:
             self.curves.setdefault(curve, []).append(value)
 
-    def judge(self, loss: float, patience: int) -> None:
+    def update_early_stopping(self, loss: float, patience: int) -> None:
         """Keep the best weights so far, and stop after `patience` epochs without better ones."""
         if self.stopped:
             return
@@ -66,14 +66,14 @@ class Member:
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs. Frozen parameters follow from the seed."""
         frozen = {name for name, p in self.module.named_parameters() if not p.requires_grad}
-        state = {name: getattr(self, name) for name in _STORED}
+        state = {key: getattr(self, name) for key, name in _STORED.items()}
         for key, tensors in (("weights", copy_tensors(self.module)), ("best", self.best or {})):
             state[key] = {name: t for name, t in tensors.items() if name not in frozen}
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
         """The reverse of `state`."""
-        vars(self).update({name: state[name] for name in _STORED})
+        vars(self).update({name: state[key] for key, name in _STORED.items()})
         self.curves = {name: list(values) for name, values in self.curves.items()}
         self.memory = {name: t.to(self.generator.device) for name, t in self.memory.items()}
         fresh = copy_tensors(self.module)
@@ -81,4 +81,8 @@ class Member:
         set_tensors(self.module, fresh | state["weights"])
 
 
-_STORED = ("moments", "memory", "curves", "first_loss", "votes", "best_loss", "waited", "stopped")
+# From the names in a checkpoint to the attributes.
+_STORED = {
+    name: name for name in "moments memory curves first_loss best_loss waited stopped".split()
+}
+_STORED["votes"] = "point_outputs"

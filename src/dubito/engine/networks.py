@@ -16,9 +16,9 @@ from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted, Run
 from dubito.core.seeds import derive
 from dubito.engine import heap
-from dubito.engine.path import SAMPLE_ROWS, choose_path, explained
+from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution
 from dubito.engine.runner import (
-    Chain,
+    ChainedRunners,
     copy_tensors,
     in_mode,
     is_number,
@@ -29,7 +29,7 @@ from dubito.engine.runner import (
 from dubito.errors import DubitoError, listed
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.prediction import Prediction
-from dubito.storage.memory import Rationed
+from dubito.storage.memory import AllocationLimit
 from dubito.storage.records import UNSTORED
 
 _SLACK = 2**20
@@ -106,7 +106,9 @@ class Networks(Fitted, kind="networks"):
     def modules(self, device: torch.device) -> list[nn.Module]:
         """New modules that hold the members' weights, in evaluation mode, to predict with."""
         dtype, modules = self._dtype(device), []
-        distinct = {id(t): t for own in self.weights for n, t in own.items() if not is_number(n)}
+        distinct = {
+            id(t): t for weights in self.weights for n, t in weights.items() if not is_number(n)
+        }
         moved = {
             key: t.to(device, dtype if t.is_floating_point() else None)
             for key, t in distinct.items()
@@ -134,7 +136,7 @@ class Networks(Fitted, kind="networks"):
         networks = cls(**stored)
         if supplied.get("net") is None and supplied.get("gate") is None:
             # Here the file alone says how large the network is.
-            with Rationed(_SLACK + 4 * sum(t.numel() for t in networks.weights[0].values())):
+            with AllocationLimit(_SLACK + 4 * sum(t.numel() for t in networks.weights[0].values())):
                 networks.architecture.build(networks.seeds[0])
         # A wrong net= fails here, not at the first prediction.
         networks.member(0).modules(torch.device("cpu"))
@@ -160,8 +162,11 @@ class _Predictor:
         # A fixed number of rows makes the path the same whatever is predicted first.
         sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
         self.generators = [torch.Generator(sample.device) for _ in modules]
-        path = choose_path(modules, read, sample, "auto" if networks.stackable else "loop")
-        self.runner, self.chunk = Chain(path.runners(modules, read, self.generators)), path.chunk
+        execution = plan_execution(modules, read, sample, "auto" if networks.stackable else "loop")
+        self.runner, self.chunk = (
+            ChainedRunners(execution.runners(modules, read, self.generators)),
+            execution.chunk,
+        )
         self.lock = threading.Lock()
 
     @torch.no_grad()

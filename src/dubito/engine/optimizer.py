@@ -12,7 +12,7 @@ from dubito.engine.member import Member
 from dubito.engine.runner import Leaf
 
 
-class Updater:
+class FusedOptimizer:
     """Applies torch's functional optimisers, which spare a small network most of a step's cost.
 
     Each member's `moments` become views of the state here, so they go on with the member.

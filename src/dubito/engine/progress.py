@@ -51,7 +51,7 @@ class Bar:
             if curve in members[0].curves:
                 loss = fmean(member.curves[curve][-1] for member in members)
                 text += f"  {curve.replace('_', ' ')} {loss:.4f}"
-        self.progress.update(self.task, completed=epoch * self.steps, description=text)
+        self.progress.update(self.task, fit_noise=epoch * self.steps, description=text)
         now = time.monotonic()
         then, earlier = self.logged = self.logged or (now, epoch)
         if not self.live and (now - then > 30 or epoch == self.epochs - 1):

@@ -35,7 +35,7 @@ def copy_tensors(module: nn.Module) -> dict[str, Tensor]:
 
     Numbers that a user's class keeps, such as a warm-up counter, are there too, marked by "@".
     """
-    tensors = {name: _own(tensor, tensor) for name, tensor in tensors_of(module).items()}
+    tensors = {name: _detached(tensor, tensor) for name, tensor in tensors_of(module).items()}
     for key, part, name in _numbers(module):
         value = getattr(part, name)
         tensors[key] = torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
@@ -45,7 +45,7 @@ def copy_tensors(module: nn.Module) -> dict[str, Tensor]:
 def set_tensors(module: nn.Module, values: Mapping[str, Tensor]) -> None:
     """The reverse of `copy_tensors`."""
     for name, tensor in tensors_of(module).items():
-        tensor.data = _own(tensor, values[name].to(tensor.device))
+        tensor.data = _detached(tensor, values[name].to(tensor.device))
     for key, part, name in _numbers(module):
         if key in values:
             setattr(part, name, values[key].item())
@@ -71,7 +71,7 @@ def is_frozen(tensor: Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
 
 
-def _own(tensor: Tensor, value: Tensor) -> Tensor:
+def _detached(tensor: Tensor, value: Tensor) -> Tensor:
     if is_frozen(tensor):
         return value.detach()
     return value.detach().clone(memory_format=torch.contiguous_format)
@@ -99,7 +99,7 @@ class Runner(Protocol):
     def __call__(self, x: Tensor, training: bool) -> Tensor: ...
 
 
-class Plain:
+class ModuleRunner:
     """One member, run by calling its module."""
 
     members = 1
@@ -120,7 +120,7 @@ class Plain:
             return self.read(self.module(two_rows(x[0].clone())))[None, : x.shape[1]]
 
 
-class Chain:
+class ChainedRunners:
     """Several runners, one after another, as one."""
 
     def __init__(self, runners: Sequence[Runner]) -> None:

@@ -3,23 +3,23 @@
 import numpy as np
 import onnxruntime
 
+from dubito.api.model_file import Model
 from dubito.errors import DubitoError
-from dubito.exporting.inputs import Entrance
+from dubito.exporting.inputs import GraphInputs
 from dubito.exporting.tracing import first_line
 from dubito.likelihoods.base import Gaussian, Likelihood
 from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
-from dubito.store import Model
 
 _TOLERANCE = 1e-4
 
 
-def check(content: bytes, model: Model, way_in: Entrance, cure: str) -> float:
+def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float:
     """The largest difference, for one row and for many. An error if it is too large."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    expected = _expected(model.fitted.predict(way_in.encoded), model.likelihood)
-    feeds, worst, batches = way_in.feeds, 0.0, (slice(1), slice(None))
+    expected = _expected(model.fitted.predict(inputs.encoded), model.likelihood)
+    feeds, worst, batches = inputs.feeds, 0.0, (slice(1), slice(None))
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         runs = [

@@ -59,19 +59,19 @@ def slots(column: Category) -> dict[str, float]:
     return {text: slot for text, slot in pairs if math.isnan(slot) or 0 <= slot < column.common}
 
 
-def made_up(column: Column, rows: int, dice: np.random.Generator) -> pd.Series:
+def made_up(column: Column, rows: int, rng: np.random.Generator) -> pd.Series:
     """Values as `Frame.read` gives them, some missing and some unlike the training values."""
-    values: Any = dice.integers(0, 2, rows).astype(float)
+    values: Any = rng.integers(0, 2, rows).astype(float)
     if isinstance(column, Number):
-        values = column.mean + 2 * column.scale * dice.normal(size=rows)
+        values = column.mean + 2 * column.scale * rng.normal(size=rows)
         if column.knee is not None:
             values = column.median + column.knee * np.sinh(values.clip(-300, 300))
     elif isinstance(column, Date):
-        seconds = column.first + (column.last - column.first) * dice.uniform(-0.1, 1.1, rows)
+        seconds = column.first + (column.last - column.first) * rng.uniform(-0.1, 1.1, rows)
         values = seconds.astype("datetime64[s]").astype("datetime64[h]")
     elif isinstance(column, Category):
-        values = dice.choice(np.array([*column.levels[: column.common + 1], "new"], object), rows)
-    return pd.Series(values).mask(dice.random(rows) < 0.1)
+        values = rng.choice(np.array([*column.levels[: column.common + 1], "new"], object), rows)
+    return pd.Series(values).mask(rng.random(rows) < 0.1)
 
 
 def _repeated(values: Tensor, columns: list[Any]) -> Tensor:

@@ -23,14 +23,14 @@ def read_text(
     nodes += [
         helper.make_node(
             "LabelEncoder",
-            [own],
+            [cell],
             [result],
             domain=_ML,
             keys_strings=list(known),
             values_floats=list(known.values()),
             default_float=other,
         )
-        for own, result, (known, other) in zip(cells, found, lookups, strict=True)
+        for cell, result, (known, other) in zip(cells, found, lookups, strict=True)
     ]
     nodes.append(helper.make_node("Concat", found, [numbers], axis=1))
     for place, node in enumerate(nodes):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dubito.errors import DubitoError
-from dubito.methods.parts.transcribed import Affine, Function, Live, Trees
+from dubito.methods.combining.sklearn_conversion import Affine, Function, Trees, UnconvertedSklearn
 
 # The operator answers in float32, which counts exactly up to here.
 _MOST_NODES = 2**24
@@ -20,7 +20,9 @@ def called(function: Function, x: Tensor) -> Tensor:
     elif isinstance(function, Affine):
         outputs = x.flatten(1).float().double() @ function.weight.T + function.bias
     else:
-        name = type(function.model if isinstance(function, Live) else function).__name__
+        name = type(
+            function.model if isinstance(function, UnconvertedSklearn) else function
+        ).__name__
         raise DubitoError(
             f"The member {name} cannot be exported. Train again without it; scikit-learn's trees, "
             "forests, gradient boosting and linear models can be."

@@ -22,7 +22,7 @@ _ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Entrance:
+class GraphInputs:
     """The way into the graph."""
 
     feeds: dict[str, np.ndarray]
@@ -36,62 +36,66 @@ class Entrance:
     """For each column of text, the number that `encode` gets for each cell, and for any other."""
 
 
-def entrance(inputs: Inputs, example: Any) -> Entrance:
+def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
     """For a model that reads these inputs. Without an `example`, rows are made up."""
-    chunk, dice = None, np.random.default_rng(0)
+    chunk, rng = None, np.random.default_rng(0)
     if example is not None:
         chunk = next(iter(open_source(example).chunks()))[0]
         # However few they are, the check must see another number of rows than the trace did.
         chunk = chunk.take(np.arange(_ROWS) % len(chunk), axis=0)
         inputs.check_kind(chunk)
     if isinstance(inputs, Frame):
-        return _of_frame(inputs, chunk, dice)
+        return _of_frame(inputs, chunk, rng)
     if keys_of(chunk) or (isinstance(inputs, AsGiven) and inputs.packing and inputs.packing.fields):
         raise DubitoError(
             "A module that takes a dictionary cannot be exported. Make it take one tensor, or "
             "serve the model with dubito.load."
         )
-    x = _made_up(inputs, dice) if chunk is None else inputs.encode(chunk)
+    x = _made_up(inputs, rng) if chunk is None else inputs.encode(chunk)
     if isinstance(inputs, Table):
         return _of_table(inputs, x)
-    return Entrance({"x": x.numpy()}, x, lambda given: given["x"])
+    return GraphInputs({"x": x.numpy()}, x, lambda given: given["x"])
 
 
-def _made_up(inputs: Inputs, dice: np.random.Generator) -> Tensor:
+def _made_up(inputs: Inputs, rng: np.random.Generator) -> Tensor:
     if not inputs.shape:
         raise DubitoError(
             "This model does not know the shape of its inputs. Pass a few rows as example=."
         )
     dtype, shape = getattr(torch, inputs.dtype), (_ROWS, *inputs.shape)
     if not dtype.is_floating_point:
-        return torch.from_numpy(dice.integers(0, 2, shape)).to(dtype)
-    values = dice.normal(size=shape) if len(shape) == 2 else dice.random(shape)
+        return torch.from_numpy(rng.integers(0, 2, shape)).to(dtype)
+    values = rng.normal(size=shape) if len(shape) == 2 else rng.random(shape)
     return torch.from_numpy(values).to(dtype)
 
 
-def _of_table(table: Table, x: Tensor) -> Entrance:
+def _of_table(table: Table, x: Tensor) -> GraphInputs:
     mean, scale = table.mean, table.scale
     assert mean is not None
     assert scale is not None
     raw = (x * scale + mean).numpy()
     names = {"x": list(table.columns)} if table.columns else {}
-    return Entrance(
+    return GraphInputs(
         {"x": raw}, table.encode(raw), lambda given: ((given["x"] - mean) / scale).to(x), names
     )
 
 
-def _of_frame(frame: Frame, chunk: Any, dice: np.random.Generator) -> Entrance:
+def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs:
     if chunk is None:
-        chunk = pd.DataFrame({c.name: columns.made_up(c, _ROWS, dice) for c in frame.used})
+        chunk = pd.DataFrame({c.name: columns.made_up(c, _ROWS, rng) for c in frame.used})
     values, groups = frame.read(chunk), columns.by_kind(frame)
 
     def feed(column: Any) -> np.ndarray:
-        own = values[column.name]
+        given = values[column.name]
         if column.holds == TEXT:
-            return column.as_trained(own).fillna("").to_numpy(object)
-        return cells.seconds(own) if column.holds == DATES else own.to_numpy(float, na_value=np.nan)
+            return column.as_trained(given).fillna("").to_numpy(object)
+        return (
+            cells.seconds(given)
+            if column.holds == DATES
+            else given.to_numpy(float, na_value=np.nan)
+        )
 
-    return Entrance(
+    return GraphInputs(
         {holds: np.stack([feed(c) for c in group], 1) for holds, group in groups.items()},
         frame.encode(values),
         lambda given: columns.encode(frame, given),

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from dubito.core.architecture import Wrapper
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
-from dubito.methods.parts.reweighting import Reweighted
 from dubito.nets.built_in import BuiltIn
+from dubito.nets.reweighted import Reweighted
 
 # In float64 ONNX Runtime has no error function, and some releases fuse x·sigmoid(x) into an
 # operator that they lack.

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.core.fitted import Fitted, Layered, Pool, Tempered
+from dubito.api.wrapping import WithSharedNoise
+from dubito.core.fitted import Fitted, FittedWrapper, Pool, Tempered
 from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
@@ -16,20 +17,19 @@ from dubito.exporting.members import Members
 from dubito.exporting.mixtures import Classes, Normals, Predict, doubles, joined, log, predicted
 from dubito.exporting.novelty import temperatures
 from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian, probit
-from dubito.methods.blend import Blended
-from dubito.methods.laplace import Posterior
-from dubito.methods.parts.companions import Forest
-from dubito.methods.parts.draws import Draws
-from dubito.methods.parts.fence import Fenced
-from dubito.methods.parts.foreign import Imported
-from dubito.methods.parts.gating import Mixture
-from dubito.methods.parts.linearised import LastLayer, Piece
-from dubito.methods.parts.mixing import ClassMix, GaussianMix
-from dubito.methods.parts.mixture import keep_top
-from dubito.methods.parts.relaxing import Relaxed
-from dubito.methods.shift_aware import Cautious
-from dubito.methods.views import Viewed
-from dubito.wrapping import Noisy
+from dubito.methods.blend.extrapolation import ExtrapolationVariance
+from dubito.methods.blend.learners import Forest
+from dubito.methods.blend.method import Blended
+from dubito.methods.blend.mix import ClassMix, GaussianMix
+from dubito.methods.combining.sklearn_member import FittedSklearn
+from dubito.methods.ensembles.test_time_augmentation import AugmentedViews
+from dubito.methods.laplace.linearisation import LastLayer, LinearisedBatch
+from dubito.methods.laplace.method import Posterior
+from dubito.methods.moe.gates import Mixture
+from dubito.methods.moe.network import keep_top
+from dubito.methods.moe.tempered_gate import TemperedGate
+from dubito.methods.shift.shift_aware import RowTempered
+from dubito.methods.weights.draws import WeightDraws
 
 _LEAST_WEIGHT = 1e-300
 
@@ -59,8 +59,8 @@ def _tempered(model: Tempered) -> Predict:
     return lambda x: base(x).tempered(doubles([model.temperature]))
 
 
-def _cautious(model: Cautious) -> Predict:
-    base, temperature = translate(model.base), temperatures(model.growth)
+def _cautious(model: RowTempered) -> Predict:
+    base, temperature = translate(model.base), temperatures(model.temperature)
     return lambda x: base(x).tempered(temperature(x))
 
 
@@ -69,8 +69,8 @@ def _mixture(model: Mixture) -> Predict:
     return lambda x: experts(x)._replace(weights=keep_top(gate(x).log_probs(), model.top_k).exp().T)
 
 
-def _relaxed(model: Relaxed) -> Predict:
-    base, temperature = translate(model.base), temperatures(model.growth)
+def _relaxed(model: TemperedGate) -> Predict:
+    base, temperature = translate(model.base), temperatures(model.temperature)
 
     def predict(x: Tensor) -> Any:
         p = base(x)
@@ -107,7 +107,7 @@ def _gaussian_mix(mix: GaussianMix, parts: list[Normals]) -> Normals:
     return joined([body, tail], [1 - mix.tail_share, mix.tail_share])
 
 
-def _fenced(model: Fenced) -> Predict:
+def _fenced(model: ExtrapolationVariance) -> Predict:
     base = translate(model.base)
 
     def predict(x: Tensor) -> Normals:
@@ -117,7 +117,7 @@ def _fenced(model: Fenced) -> Predict:
     return predict
 
 
-def _imported(model: Imported) -> Predict:
+def _imported(model: FittedSklearn) -> Predict:
     def predict(x: Tensor) -> Any:
         outputs = called(model.function, x)
         if model.columns is not None:
@@ -146,8 +146,8 @@ def _posterior(model: Posterior) -> Predict:
         )
     members, likelihood = Members(model.network), model.network.likelihood
     variances = 1 / (model.curvature.spectrum + model.precision)
-    dice = generator(model.network.seeds[0], "laplace")
-    noise = torch.randn(model.draws, *variances.shape, generator=dice, dtype=torch.float64)
+    rng = generator(model.network.seeds[0], "laplace")
+    noise = torch.randn(model.draws, *variances.shape, generator=rng, dtype=torch.float64)
     offsets = model.curvature.rotate(noise * variances.sqrt())
     places = slice(last.place, last.place + last.count)
 
@@ -156,7 +156,7 @@ def _posterior(model: Posterior) -> Predict:
         if members.modules[0].get_submodule(last.layer).bias is not None:
             features = F.pad(features, (0, 1), value=1)
         logits = F.pad(units[:, last.unit : last.unit + last.count], (last.place, 0)).double()
-        piece = Piece(logits, features.double(), places)
+        piece = LinearisedBatch(logits, features.double(), places)
         spread = model.curvature.spread(piece, variances)
         if isinstance(likelihood, Gaussian):
             doubt = spread[:, 0] * likelihood.scale**2
@@ -168,7 +168,7 @@ def _posterior(model: Posterior) -> Predict:
     return predict
 
 
-def _viewed(model: Viewed) -> Predict:
+def _viewed(model: AugmentedViews) -> Predict:
     if other := [each.name for each in model.transforms if each.name != "noise"]:
         raise DubitoError(
             f"test-time-augmentation cannot be exported with {other[0]}, only with noise. "
@@ -184,7 +184,7 @@ def _viewed(model: Viewed) -> Predict:
     return predict
 
 
-def _noisy(model: Noisy) -> Predict:
+def _noisy(model: WithSharedNoise) -> Predict:
     base = translate(model.base)
 
     def predict(x: Tensor) -> Normals:
@@ -197,18 +197,18 @@ def _noisy(model: Noisy) -> Predict:
 # By method and not by class: a subclass is covered if, and only if, it predicts as its parent does.
 _TRANSLATIONS: dict[Any, Callable[[Any], Predict]] = {
     Networks.predict: _networks,
-    Draws.predict: lambda draws: translate(draws.networks()),
-    Layered.predict: lambda model: translate(model.base),
+    WeightDraws.predict: lambda draws: translate(draws.networks()),
+    FittedWrapper.predict: lambda model: translate(model.base),
     Pool.predict: _pool,
     Tempered.predict: _tempered,
-    Cautious.predict: _cautious,
+    RowTempered.predict: _cautious,
     Mixture.predict: _mixture,
-    Relaxed.predict: _relaxed,
+    TemperedGate.predict: _relaxed,
     Blended.predict: _blended,
-    Fenced.predict: _fenced,
-    Imported.predict: _imported,
+    ExtrapolationVariance.predict: _fenced,
+    FittedSklearn.predict: _imported,
     Forest.predict: _forest,
     Posterior.predict: _posterior,
-    Viewed.predict: _viewed,
-    Noisy.predict: _noisy,
+    AugmentedViews.predict: _viewed,
+    WithSharedNoise.predict: _noisy,
 }

@@ -8,11 +8,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.exporting.members import Members
-from dubito.methods.parts.growth import HOTTEST, Growth, _hinges
-from dubito.methods.parts.novelty import _pooled
+from dubito.methods.shift.distance_temperature import (
+    MAX_LOG_TEMPERATURE,
+    DistanceTemperature,
+    _hinges,
+)
+from dubito.methods.shift.novelty import _pooled
 
 
-def temperatures(growth: Growth) -> Callable[[Tensor], Tensor]:
+def temperatures(growth: DistanceTemperature) -> Callable[[Tensor], Tensor]:
     """As calling `growth`."""
     novelty = growth.novelty
     members = Members(novelty.network) if novelty.network and novelty.layers else None
@@ -31,7 +35,7 @@ def temperatures(growth: Growth) -> Callable[[Tensor], Tensor]:
             each = [bank.signals(view) for bank, view in zip(novelty.banks, views(x), strict=True)]
             signals = (torch.cat(each, 1).double() - novelty.centre) / novelty.scale
             logs = logs + (_hinges(signals, growth.knots) * growth.slopes).sum(1)
-        return logs.clamp(max=HOTTEST).exp()
+        return logs.clamp(max=MAX_LOG_TEMPERATURE).exp()
 
     return run
 

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 import dubito
+from dubito.api.estimators import Estimator
+from dubito.api.model_file import Model
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError, check_number
-from dubito.estimators import Estimator
-from dubito.exporting.inputs import Entrance, entrance
+from dubito.exporting.inputs import GraphInputs, graph_inputs
 from dubito.exporting.models import translate
 from dubito.likelihoods.base import Categorical
 from dubito.storage.files import PathLike, write_atomically
-from dubito.store import Model
 
 FORMAT = 1
 _INSTALL = "Run: pip install 'dubito[onnx]'"
@@ -43,10 +43,10 @@ def export(
     if find_spec("onnx") is None:
         raise DubitoError(f"Exporting needs the package onnx. {_INSTALL}")
     model = estimator._fitted()
-    way_in = entrance(model.inputs, example)
+    inputs = graph_inputs(model.inputs, example)
     # A module that does not suit the rows gets its usual message here, and not one from the trace.
-    model.fitted.predict(way_in.encoded)
-    content, fixed = _graph(model, way_in, float(level))
+    model.fitted.predict(inputs.encoded)
+    content, fixed = _graph(model, inputs, float(level))
     places = f"The network turns a tensor into a Python value ({'; '.join(fixed[:3])})"
     difference = None
     if find_spec("onnxruntime") is None:
@@ -57,14 +57,14 @@ def export(
         cure = "Serve the model with dubito.load, or look for a step that is random or in float64."
         if fixed:
             cure = f"{places}. Write x.shape[0] for len(x), and torch.where for an if on values."
-        difference = check(content, model, way_in, cure)
+        difference = check(content, model, inputs, cure)
     if fixed:
         warnings.warn(f"{places}. The graph keeps that value whatever its input.", stacklevel=2)
     write_atomically(path, content)
     return difference
 
 
-def _graph(model: Model, way_in: Entrance, level: float) -> tuple[bytes, list[str]]:
+def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list[str]]:
     """The file's content, and the lines of a user's code whose values it has fixed."""
     import onnx
 
@@ -74,22 +74,22 @@ def _graph(model: Model, way_in: Entrance, level: float) -> tuple[bytes, list[st
     predict, threshold = translate(model.fitted), _threshold(model, level)
 
     def forward(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return predict(way_in.encode(given)).outputs(threshold)
+        return predict(inputs.encode(given)).outputs(threshold)
 
     sample = {}
-    for name, x in way_in.feeds.items():
+    for name, x in inputs.feeds.items():
         rows = x[:_TRACED_ROWS]
         sample[name] = torch.zeros(rows.shape) if name == TEXT else torch.from_numpy(rows)
     proto, fixed = trace(forward, sample)
     editing.share_constants(proto)
-    if way_in.lookups:
-        editing.read_text(proto, TEXT, way_in.lookups)
+    if inputs.lookups:
+        editing.read_text(proto, TEXT, inputs.lookups)
     about = {
         "format": FORMAT,
         "method": model.method,
         "task": model.likelihood.task,
         "level": level,
-        "columns": way_in.names,
+        "columns": inputs.names,
         "forms": getattr(model.inputs, "forms", {}),
         "missing": model.layout.missing or (),
     }

@@ -40,14 +40,14 @@ class Likelihood(Record, ABC):
         """(members, rows): the negative log likelihood of encoded targets of that shape."""
 
     @abstractmethod
-    def votes(self, outputs: Tensor) -> Tensor:
+    def point_outputs(self, outputs: Tensor) -> Tensor:
         """(members, ..., rows): each member's answers."""
 
     @abstractmethod
-    def disagreement(self, votes: Tensor) -> Tensor:
+    def disagreement(self, point_outputs: Tensor) -> Tensor:
         """(members,): how far each member's answers are from the others', on average."""
 
-    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Likelihood:
+    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Likelihood:
         """The same, with anything that the network leaves out estimated from (outputs, y)."""
         return self
 
@@ -146,7 +146,7 @@ class Categorical(Likelihood, kind="categorical"):
         return self.classes[y.numpy()]
 
     def read(self, returned: Any) -> Tensor:
-        if isinstance(returned := unboxed(returned), Tensor):
+        if isinstance(returned := logits_of(returned), Tensor):
             if returned.shape[1:] == (self.width,):
                 return returned
             if self.width == 2 and returned.shape[1:] in ((), (1,)):
@@ -177,12 +177,12 @@ class Categorical(Likelihood, kind="categorical"):
     def blurred(self, outputs: Tensor, variances: Tensor) -> ClassPrediction:
         return self.predict(probit(outputs, variances))
 
-    def votes(self, outputs: Tensor) -> Tensor:
+    def point_outputs(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(-1)
 
-    def disagreement(self, votes: Tensor) -> Tensor:
-        differing = torch.stack([(votes != own).sum() for own in votes])
-        return differing / max(votes.numel() - votes.shape[1], 1)
+    def disagreement(self, point_outputs: Tensor) -> Tensor:
+        differing = torch.stack([(point_outputs != own).sum() for own in point_outputs])
+        return differing / max(point_outputs.numel() - point_outputs.shape[1], 1)
 
     def strata(self, y: Tensor) -> Tensor:
         return y
@@ -227,7 +227,7 @@ class Gaussian(Likelihood, kind="gaussian"):
         return y.double().numpy() * self.scale + self.centre
 
     def read(self, returned: Any) -> Tensor:
-        returned = unboxed(returned)
+        returned = logits_of(returned)
         if isinstance(returned, Tensor) and returned.shape[1:] in ((1,), (2,)):
             return returned
         parts = returned if isinstance(returned, tuple | list) else [returned]
@@ -273,11 +273,11 @@ class Gaussian(Likelihood, kind="gaussian"):
         p, doubts = self.predict(outputs), variances[..., 0].double().numpy() * self.scale**2
         return replace(p, member_variances=p.member_variances + doubts, _doubts=doubts)
 
-    def votes(self, outputs: Tensor) -> Tensor:
+    def point_outputs(self, outputs: Tensor) -> Tensor:
         return outputs[..., 0]
 
-    def disagreement(self, votes: Tensor) -> Tensor:
-        return (votes - votes.mean(0)).square().mean(1)
+    def disagreement(self, point_outputs: Tensor) -> Tensor:
+        return (point_outputs - point_outputs.mean(0)).square().mean(1)
 
     def suited_to(self, endings: Sequence[str]) -> Likelihood:
         if endings[-1] in _POSITIVE and len(endings) == 2:
@@ -293,7 +293,7 @@ class Gaussian(Likelihood, kind="gaussian"):
     def unscaled(self) -> Gaussian:
         return replace(self, centre=0.0, scale=1.0)
 
-    def completed(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Gaussian:
+    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Gaussian:
         squared, rows = 0.0, 0
         for outputs, y in held_out:
             if outputs.shape[-1] == 2:
@@ -303,7 +303,7 @@ class Gaussian(Likelihood, kind="gaussian"):
         return replace(self, noise=squared / rows + VARIANCE_FLOOR)
 
 
-def unboxed(returned: Any) -> Any:
+def logits_of(returned: Any) -> Any:
     """The `logits` of a mapping or an object that holds some, or else what was returned."""
     if isinstance(returned, Mapping):
         return returned.get("logits", returned)

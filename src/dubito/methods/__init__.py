@@ -13,41 +13,41 @@ from dubito import nets
 from dubito.core import expression
 from dubito.core.method import Method
 from dubito.errors import DubitoError
-from dubito.methods.adp import ADP
-from dubito.methods.adversarial import Adversarial
-from dubito.methods.augmented import Augmented
 from dubito.methods.auto import Auto
-from dubito.methods.bagging import Bagging
-from dubito.methods.batch_ensemble import BatchEnsemble
-from dubito.methods.blend import Blend
-from dubito.methods.bma import BMA
-from dubito.methods.boosting import Boosting
-from dubito.methods.concrete_dropout import ConcreteDropout
-from dubito.methods.cosine_diversity import CosineDiversity
-from dubito.methods.dropconnect import DropConnect
-from dubito.methods.ensemble import Ensemble
-from dubito.methods.gradient_diversity import GradientDiversity
-from dubito.methods.hyper_ensemble import HyperEnsemble
-from dubito.methods.laplace import Laplace
-from dubito.methods.mc_dropout import MCDropout
-from dubito.methods.moe import MoE
-from dubito.methods.multiple_choice import MultipleChoice
-from dubito.methods.ncl import NCL
-from dubito.methods.overall_diversity import OverallDiversity
-from dubito.methods.pairwise_ce import PairwiseCE
-from dubito.methods.parts import foreign
-from dubito.methods.parts.plugins import Catalogue
-from dubito.methods.select import Select
-from dubito.methods.shift_aware import ShiftAware
+from dubito.methods.blend.method import Blend
+from dubito.methods.combining import sklearn_member
+from dubito.methods.combining.bma import BMA
+from dubito.methods.combining.hyper_ensemble import HyperEnsemble
+from dubito.methods.combining.stacking import Stacking
+from dubito.methods.diversity.adp import ADP
+from dubito.methods.diversity.cosine import CosineDiversity
+from dubito.methods.diversity.gradient import GradientDiversity
+from dubito.methods.diversity.multiple_choice import MultipleChoice
+from dubito.methods.diversity.ncl import NCL
+from dubito.methods.diversity.overall import OverallDiversity
+from dubito.methods.diversity.pairwise_ce import PairwiseCE
+from dubito.methods.dropout.concrete import ConcreteDropout
+from dubito.methods.dropout.mc_dropout import MCDropout
+from dubito.methods.ensembles.adversarial import Adversarial
+from dubito.methods.ensembles.augmented import Augmented
+from dubito.methods.ensembles.bagging import Bagging
+from dubito.methods.ensembles.batch_ensemble import BatchEnsemble
+from dubito.methods.ensembles.boosting import Boosting
+from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.ensembles.test_time_augmentation import TestTimeAugmentation
+from dubito.methods.laplace.method import Laplace
+from dubito.methods.moe.method import MoE
+from dubito.methods.plugins import Registry
+from dubito.methods.shift.select import Select
+from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.single import Single
-from dubito.methods.snapshot import Snapshot
-from dubito.methods.stacking import Stacking
-from dubito.methods.swa import SWA
-from dubito.methods.swag import SWAG, SWAGDiagonal
-from dubito.methods.swag_hessian import SWAGHessian
 from dubito.methods.temperature import Temperature
-from dubito.methods.variational import Variational
-from dubito.methods.views import TestTimeAugmentation
+from dubito.methods.weights.dropconnect import DropConnect
+from dubito.methods.weights.snapshot import Snapshot
+from dubito.methods.weights.swa import SWA
+from dubito.methods.weights.swag import SWAG, SWAGDiagonal
+from dubito.methods.weights.swag_hessian import SWAGHessian
+from dubito.methods.weights.variational import Variational
 
 __all__ = [
     "ADP",
@@ -127,24 +127,24 @@ _LIST: tuple[type[Method], ...] = (
 
 
 @cache
-def _catalogue() -> Catalogue:
+def registry() -> Registry:
     # In a list of members, a scikit-learn model or a network may stand for a method.
-    return Catalogue(_LIST, [*foreign.NAMED, *map(str.lower, nets.__all__)])
+    return Registry(_LIST, [*sklearn_member.NAMED, *map(str.lower, nets.__all__)])
 
 
 def names() -> list[str]:
     """The name of every method, and then of those that installed plug-ins add."""
-    return list(_catalogue().working())
+    return list(registry().working())
 
 
-def _summaries() -> list[str]:
+def summaries() -> list[str]:
     """Each method with its default options, and the first line of its description."""
     lines = []
-    for name, method in _catalogue().working().items():
+    for name, method in registry().working().items():
         options = {f.name: f.default for f in fields(method) if f.default is not MISSING}
-        call = expression.spell(expression.Call(name, (), options))
+        call = expression.to_string(expression.Call(name, (), options))
         lines.append(f"{call}\n    {str(getdoc(method)).splitlines()[0]}")
-    failures = _catalogue().failures.items()
+    failures = registry().failures.items()
     return lines + [f"{name}\n    Unavailable. {why}" for name, why in failures]
 
 
@@ -157,4 +157,4 @@ def parse(method: str | Method) -> Method:
             f"method must be a string such as 'ensemble', or an object such as "
             f"methods.Ensemble(); got {method!r}."
         )
-    return expression.construct(expression.parse(method), "method", _catalogue())
+    return expression.construct(expression.parse(method), "method", registry())

@@ -8,9 +8,9 @@ from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import Data, TensorRows
-from dubito.methods.blend import Blend
-from dubito.methods.ensemble import Ensemble
-from dubito.methods.shift_aware import ShiftAware
+from dubito.methods.blend.method import Blend
+from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
 

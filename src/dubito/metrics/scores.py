@@ -41,9 +41,9 @@ def disagreement(p: Prediction) -> float:
     Weights are ignored. One member gives 0.
     """
     p = expect(p, ClassPrediction)
-    votes = p.member_log_probs.argmax(-1)
+    point_outputs = p.member_log_probs.argmax(-1)
     pairs = p.members * (p.members - 1) / 2
-    differing = sum((votes[:index] != own).sum() for index, own in enumerate(votes))
+    differing = sum((point_outputs[:index] != own).sum() for index, own in enumerate(point_outputs))
     return float(differing / (pairs * len(p))) if pairs else 0.0
 
 

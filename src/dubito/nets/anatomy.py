@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
 from dubito.core.seeds import seeded
-from dubito.engine.path import explained
+from dubito.engine.execution import explained
 from dubito.engine.runner import Read, in_mode, two_rows
 
 WEIGHTED = (nn.Linear, nn.modules.conv._ConvNd)
 
 
 @contextmanager
-def specimen(architecture: Architecture, sample: Tensor) -> Iterator[nn.Module]:
+def trial_module(architecture: Architecture, sample: Tensor) -> Iterator[nn.Module]:
     """A throwaway module in evaluation mode, to try on the sample."""
     with seeded(0), explained(sample), torch.inference_mode(False), torch.enable_grad():
         yield in_mode(architecture.build(0), False)
@@ -36,7 +36,7 @@ class Layer(NamedTuple):
 
 def trainable_layers(architecture: Architecture, sample: Tensor) -> list[Layer]:
     """The layers whose weights training moves, in the order of their first calls."""
-    with specimen(architecture, sample) as module:
+    with trial_module(architecture, sample) as module:
         names = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
         found: dict[str, Layer] = {}
 
@@ -59,7 +59,7 @@ def trainable_layers(architecture: Architecture, sample: Tensor) -> list[Layer]:
 
 def final_layers(architecture: Architecture, read: Read, sample: Tensor) -> list[str]:
     """The linear and convolutional layers that reach the output through no other such layer."""
-    with specimen(architecture, sample) as module:
+    with trial_module(architecture, sample) as module:
         ends: list[tuple[str, Tensor]] = []
 
         def cut(name: str) -> Callable[..., Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
-from dubito.core.expression import construct, parse, spell
+from dubito.core.expression import construct, parse, to_string
 from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
 from dubito.nets.gates import ConvGate, MLPGate
@@ -69,7 +69,7 @@ def check_name(net: str) -> None:
 def pick(net: str, shape: tuple[int, ...]) -> str:
     """The name in standard spelling, with "auto" replaced by a network that suits the shape."""
     if net != "auto":
-        return spell(parse(net))
+        return to_string(parse(net))
     if len(shape) == 1 or min(shape[1:]) < 16:
         return "mlp"
     return "lenet5" if shape[0] == 1 and max(shape[1:]) <= 32 else "resnet20"

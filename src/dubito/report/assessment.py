@@ -50,7 +50,9 @@ class Assessment:
     def by_group(self, most: int) -> list[list[str]]:
         """The largest groups, in their own order."""
         largest = set(sorted(self.groups, key=lambda name: -self.groups[name]["rows"])[:most])
-        table = self.table({name: own for name, own in self.groups.items() if name in largest})
+        table = self.table(
+            {name: scores for name, scores in self.groups.items() if name in largest}
+        )
         table[0][0] = str(self.by)
         return table
 

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from dubito.core.expression import spell
+from dubito.core.expression import to_string
 from dubito.report import plot, tables
 from dubito.report.cell import CLEAN, VALIDATION, Sweep
 from dubito.report.plot import Line
@@ -43,10 +43,10 @@ def sweeps(view: View) -> Iterator[Section]:
     for sweep in view.setting.sweeps:
         guide = "Each point is the mean over seeds, and over any other swept setting. "
         if sweep.chosen:
+            also = " and stand-in shifts together" if sweep.on_stand_ins else ""
             guide += (
                 f"The rest of this report shows {sweep.chosen}, which has the best "
-                f"{NAMES[sweep.select or 'nll']} on validation rows"
-                f"{' and stand-in shifts together' * sweep.on_stand_ins}; test data had no say."
+                f"{NAMES[sweep.select or 'nll']} on validation rows{also}; test data had no say."
             )
         else:
             guide += "Choosing a value from the test curves would flatter the method."
@@ -65,10 +65,10 @@ def sweeps(view: View) -> Iterator[Section]:
 def _curve(
     view: View, sweep: Sweep, setting: str, title: str, part: pd.DataFrame, score: str
 ) -> Panel:
-    values = {spell(point[setting]): point[setting] for point in sweep.points.values()}
+    values = {to_string(point[setting]): point[setting] for point in sweep.points.values()}
     numeric = all(isinstance(value, Real) for value in values.values())
     ticks = sorted(values, key=values.__getitem__) if numeric else list(values)
-    swept = part["method"].map({label: spell(p[setting]) for label, p in sweep.points.items()})
+    swept = part["method"].map({label: to_string(p[setting]) for label, p in sweep.points.items()})
     table = part.assign(swept=swept).pivot_table(score, "seed", "swept")[ticks]
     place = view.methods.index(sweep.chosen or next(iter(sweep.points)))
     line = Line(place, np.arange(len(ticks)), table)

@@ -73,7 +73,9 @@ def curves(
             axes.plot([0, 1], [0, 1], color="#777777", linestyle=":", linewidth=1)
             limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), **limits}
         elif ticks:
-            axes.set_xticks(range(len(ticks)), ticks, rotation=30 * (len("".join(ticks)) > 30))
+            axes.set_xticks(
+                range(len(ticks)), ticks, rotation=30 if len("".join(ticks)) > 30 else 0
+            )
             axes.margins(x=0.12)
         elif all(np.all(np.mod(line.x, 1) == 0) for line in lines):
             axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 3, 5, 10]))
@@ -143,7 +145,7 @@ def heatmap(shares: Any, columns: Sequence[str], xlabel: str, ylabel: str) -> st
             axis.set_ticks(
                 [place + 0.5 for place in shown], [labels[place][:10] for place in shown]
             )
-        axes.tick_params("x", rotation=60 * (max(map(len, columns)) > 2))
+        axes.tick_params("x", rotation=60 if max(map(len, columns)) > 2 else 0)
         axes.invert_yaxis()
         axes.grid(False)
         return url(axes)

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 from dubito.core import expression
-from dubito.data.stand_ins import StandIn
 from dubito.errors import DubitoError
 from dubito.shifts.base import Shift
 from dubito.shifts.corrupt import RECIPES
@@ -21,6 +20,7 @@ from dubito.shifts.corruption import Corruption, all_corruptions
 from dubito.shifts.fgsm import FGSM
 from dubito.shifts.geometry import Rotation, Translation
 from dubito.shifts.unknown import hold_out_classes
+from dubito.transforms.stand_ins import StandIn
 
 __all__ = [
     "FGSM",

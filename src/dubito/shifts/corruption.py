@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dubito.core.expression import Call, spell
-from dubito.data.cifar import read_corrupted
+from dubito.core.expression import Call, to_string
 from dubito.data.images import as_images
+from dubito.datasets.cifar import read_corrupted
 from dubito.errors import DubitoError, check_choice, check_count, check_number
 from dubito.shifts.base import Shift
 from dubito.shifts.corrupt import RECIPES, pixels
@@ -40,7 +40,7 @@ class Corruption(Shift):
         return self.kind
 
     def __str__(self) -> str:
-        return spell(Call(self.kind, (), {"levels": self.levels} if self.levels else {}))
+        return to_string(Call(self.kind, (), {"levels": self.levels} if self.levels else {}))
 
     def check_level(self, level: Any) -> None:
         check_count("A severity", level)

@@ -34,7 +34,7 @@ def check_fits(what: str, size: int) -> None:
         )
 
 
-class Rationed(TorchFunctionMode):
+class AllocationLimit(TorchFunctionMode):
     """Within it, layers may ask for only so many values in all."""
 
     def __init__(self, values: float) -> None:

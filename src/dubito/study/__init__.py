@@ -1,1 +1,1 @@
-"""Scoring models under shift: one at a time, or a grid of methods and seeds."""
+"""Comparing methods under shift: a grid of methods, seeds and shift levels."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dubito import methods
-from dubito.core.expression import Call, parse, spell
+from dubito.api.estimators import Classifier
+from dubito.api.fitting import check_settings
+from dubito.core.expression import Call, parse, to_string
 from dubito.errors import DubitoError, check_choice, check_count
-from dubito.estimators import Classifier
-from dubito.planning import check_settings
 
 DEFAULTS = Classifier().get_params()
 # The study sets these itself.
@@ -36,19 +36,19 @@ class Entry:
 
     @property
     def label(self) -> str:
-        values = ", ".join(f"{name}={spell(value)}" for name, value in self.point.items())
+        values = ", ".join(f"{name}={to_string(value)}" for name, value in self.point.items())
         return f"{self.family} ({values})" if values else self.family
 
 
 def read_entries(family: str, given: Any, shared: dict[str, Any], seeds: Any) -> list[Entry]:
     """One entry, or one for each point of its sweep."""
-    own = dict(given) if isinstance(given, dict) else {"method": given}
-    seeds, select = _seeds(own.pop("seeds", seeds)), own.pop("select", None)
-    sweep, on = _sweep(own.pop("sweep", {})), own.pop("select_on", None)
+    table = dict(given) if isinstance(given, dict) else {"method": given}
+    seeds, select = _seeds(table.pop("seeds", seeds)), table.pop("select", None)
+    sweep, on = _sweep(table.pop("sweep", {})), table.pop("select_on", None)
     if on is not None:
         check_choice("select_on", on, ["validation", "stand-ins"])
         select = select or "nll"
-    base = {"method": family} | shared | read_settings(own, f"methods.{family}")
+    base = {"method": family} | shared | read_settings(table, f"methods.{family}")
     if select is not None:
         check_choice("score to select by", select, _CRITERIA)
         if not sweep:
@@ -63,7 +63,9 @@ def read_entries(family: str, given: Any, shared: dict[str, Any], seeds: Any) ->
                 settings[name] = _nullable(value)
             else:
                 call = parse(str(settings["method"]))
-                settings["method"] = spell(_with_option(call, name.removeprefix("method."), value))
+                settings["method"] = to_string(
+                    _with_option(call, name.removeprefix("method."), value)
+                )
         if select and not settings.get("validation", DEFAULTS["validation"]):
             raise DubitoError(f"{family} selects on validation rows. Set validation above 0.")
         entries.append(Entry(family, checked(settings), seeds, point, select, on == "stand-ins"))
@@ -114,7 +116,9 @@ def _with_option(call: Call, path: str, value: Any) -> Call:
         call = Call(call.name, call.args[1:], {"base": call.args[0], **call.options})
     if rest:
         if not isinstance(call.options.get(name), Call):
-            raise DubitoError(f"Cannot sweep {path}: {spell(call)} has no method as its {name}.")
+            raise DubitoError(
+                f"Cannot sweep {path}: {to_string(call)} has no method as its {name}."
+            )
         value = _with_option(call.options[name], rest, value)
     elif isinstance(value, str) and value != "none":
         value = parse(value)

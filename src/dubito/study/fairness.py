@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from dubito.data.stand_ins import FOR_IMAGES
+from dubito.transforms.stand_ins import FOR_IMAGES
 
 _RESEMBLES = {name: each.resembles for name, each in FOR_IMAGES.items()}
 _RESEMBLES |= dict.fromkeys(["crop", "crop-flip"], ("translation",))

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dubito.engine.checkpoint import Shelf
+from dubito.api.estimators import Estimator, load
+from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.errors import DubitoError
-from dubito.estimators import Estimator, load
 from dubito.storage.files import PathLike, check_writable, write_atomically
 
 FORMAT = 1
@@ -70,14 +70,14 @@ class Folder:
         return self.path / f"{name}.dubito"
 
     def model(
-        self, name: str, device: str, train: Callable[[Shelf], Estimator[Any]]
+        self, name: str, device: str, train: Callable[[SharedCheckpointDir], Estimator[Any]]
     ) -> Estimator[Any]:
         """The stored model, or else one from `train`, which is given the shelf for checkpoints."""
         file = self.model_file(name)
         try:
             return load(file, device=device)
         except (FileNotFoundError, DubitoError):
-            estimator = train(Shelf(self.path / "checkpoints"))
+            estimator = train(SharedCheckpointDir(self.path / "checkpoints"))
         estimator.save(file)
         return estimator
 

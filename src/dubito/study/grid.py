@@ -7,17 +7,17 @@ from functools import cache, partial
 
 import pandas as pd
 
-from dubito.core.expression import spell
+from dubito.core.expression import to_string
 from dubito.errors import Diverged
+from dubito.evaluation.results import Results
 from dubito.report import tables
 from dubito.report.cell import VALIDATION, Setting, Sweep
 from dubito.storage.files import PathLike, write_atomically
+from dubito.study.data import StudyData, load_study_data
 from dubito.study.entries import Entry
 from dubito.study.fairness import cautions
 from dubito.study.folder import Folder, locked
 from dubito.study.job import Job
-from dubito.study.material import Material, gather
-from dubito.study.results import Results
 from dubito.study.spec import Study
 
 
@@ -29,8 +29,8 @@ def run_study(
     bars: bool = False,
 ) -> Results:
     """Do whatever `out` does not hold yet, then write its tables and its report."""
-    at_split = cache(partial(gather, study, data_dir))
-    material = at_split(0)
+    at_split = cache(partial(load_study_data, study, data_dir))
+    data = at_split(0)
     with locked(out):
         folder = Folder(out)
         jobs = [
@@ -38,7 +38,7 @@ def run_study(
             for entry in study.entries
             for seed in entry.seeds
         ]
-        for note in material.notes:
+        for note in data.notes:
             say(note)
         lost = _complete(jobs, say, bars)
         # Its other seeds go too, since the ones that survived would flatter it.
@@ -47,7 +47,7 @@ def run_study(
         if not study.cuts:
             folder.tidy()
         study = replace(study, entries=tuple(e for e in study.entries if e.label not in lost))
-        results = _collect(study, replace(material, notes=[*material.notes, *lost.values()]), jobs)
+        results = _collect(study, replace(data, notes=[*data.notes, *lost.values()]), jobs)
         frame = results.to_frame()
         write_atomically(folder.path / "results.csv", tables.to_csv(frame))
         write_atomically(folder.path / "summary.csv", tables.to_csv(tables.over_seeds(frame)))
@@ -80,12 +80,12 @@ def _complete(jobs: Sequence[Job], say: Callable[[str], None], bars: bool) -> di
     return lost
 
 
-def _collect(study: Study, material: Material, jobs: Sequence[Job]) -> Results:
+def _collect(study: Study, data: StudyData, jobs: Sequence[Job]) -> Results:
     cells = tuple(cell for job in jobs for cell in job.cells())
     methods, curves = {}, {}
     for entry in study.entries:
         records = [job.record() for job in jobs if job.entry is entry]
-        changed = [f"{k}={spell(v)}" for k, v in entry.settings.items() if k != "method"]
+        changed = [f"{k}={to_string(v)}" for k, v in entry.settings.items() if k != "method"]
         curves[entry.label] = [record["curves"] for record in records]
         methods[entry.label] = records[0]["facts"] | {
             "Settings": ", ".join(changed) or "the defaults",
@@ -93,11 +93,11 @@ def _collect(study: Study, material: Material, jobs: Sequence[Job]) -> Results:
         }
     setting = Setting(
         study.title,
-        material.estimator._likelihood.task,
-        material.test.units,
+        data.estimator._likelihood.task,
+        data.test.units,
         methods,
-        material.facts,
-        (*material.notes, *cautions(methods, (shift.label for shift in study.shifts))),
+        data.facts,
+        (*data.notes, *cautions(methods, (shift.label for shift in study.shifts))),
         curves,
         tuple(_sweeps(study.entries, tables.tidy(cells))),
         tuple(job.costs() for job in jobs),

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 import dubito
+from dubito.api.estimators import Estimator
 from dubito.core.fitted import Scored
 from dubito.core.rows import TensorRows, held_out
-from dubito.data import stand_ins
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
-from dubito.estimators import Estimator
-from dubito.methods.parts.rehearsal import TRIED_ROWS, in_memory, shifted
+from dubito.evaluation import cells as scoring
+from dubito.evaluation.evaluate import describe, mean_curves
+from dubito.evaluation.trials import Trial
+from dubito.methods.shift.proxy_shifts import SELECTION_ROWS, in_memory, shifted
 from dubito.report.cell import UNKNOWN, VALIDATION, Cell
-from dubito.study import scoring
+from dubito.study.data import StudyData
 from dubito.study.entries import Entry
-from dubito.study.evaluation import describe, mean_curves
 from dubito.study.folder import Folder, key
-from dubito.study.material import Material
-from dubito.study.trials import Trial
+from dubito.transforms import stand_ins
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,20 @@ class Job:
 
     entry: Entry
     seed: int
-    material: Material
+    data: StudyData
     folder: Folder
 
     @property
     def name(self) -> str:
         # Where a model trains does not change what it is.
         settings = {k: v for k, v in self.entry.settings.items() if k not in ("device", "n_jobs")}
-        return "models/" + key(self.material.fingerprints["train"], settings, self.seed)
+        return "models/" + key(self.data.fingerprints["train"], settings, self.seed)
 
     def trials(self) -> list[Trial]:
-        levels = range(bool(self.entry.select) + self.entry.on_stand_ins)
-        return [*self.material.test.trials(), *(Trial(VALIDATION, level) for level in levels)]
+        levels = [0] if self.entry.select else []
+        if self.entry.on_stand_ins:
+            levels.append(1)
+        return [*self.data.test.trials(), *(Trial(VALIDATION, level) for level in levels)]
 
     def record(self) -> dict[str, Any]:
         """How the model was trained; empty until it has been."""
@@ -67,9 +69,9 @@ class Job:
     def warm_up(self) -> None:
         """Take one step, so that loading libraries is not charged to a study's first model."""
         settings = {k: v for k, v in self.entry.settings.items() if k in ("net", "device")}
-        X, y = self.material.X[:64], self.material.y[:64]
+        X, y = self.data.X[:64], self.data.y[:64]
         with suppress(DubitoError):  # The real fit reports it.
-            self.material.estimator(method="single", epochs=1, **settings).fit(X, y)
+            self.data.estimator(method="single", epochs=1, **settings).fit(X, y)
 
     def complete(self, bars: bool) -> None:
         """Train the model unless it is stored, and score the cells that are missing."""
@@ -77,9 +79,9 @@ class Job:
 
         def train(shelf: Any) -> Estimator[Any]:
             nonlocal seconds
-            make, start = self.material.estimator, time.monotonic()
+            make, start = self.data.estimator, time.monotonic()
             model = make(**settings, random_state=self.seed, checkpoint=shelf, verbose=bars)
-            model.fit(self.material.X, self.material.y)
+            model.fit(self.data.X, self.data.y)
             resumed = sum({run.earlier_seconds for run in model._fitted().fitted.runs()})
             seconds = time.monotonic() - start + resumed
             return model
@@ -95,13 +97,13 @@ class Job:
                 "seconds": seconds,
                 "curves": mean_curves(model),
                 "costs": {
-                    "predict_seconds": _seconds_for_a_thousand(model, self.material.test.X),
+                    "predict_seconds": _seconds_for_a_thousand(model, self.data.test.X),
                     "passes": fitted.passes,
                     "bytes": self.folder.model_file(self.name).stat().st_size,
                 },
             }
             self.folder.write(self.name, record)
-        score = self.material.test.scorer(model.predict_dist, fitted.gated, model)
+        score = self.data.test.scorer(model.predict_dist, fitted.gated, model)
         for trial in self.trials():
             if not self._stored(trial):
                 cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
@@ -109,30 +111,30 @@ class Job:
 
     def _validate(self, model: Estimator[Any], trial: Trial) -> dict[str, Any]:
         """Score the very rows that the fit held out, as they are or under stand-in shifts."""
-        X, y, likelihood = self.material.X, self.material.y, model._fitted().likelihood
+        X, y, likelihood = self.data.X, self.data.y, model._fitted().likelihood
         rows = held_out(
             likelihood.strata(likelihood.encode(y)), model.validation, self.seed
         ).numpy()
         if not rows.any():
             raise DubitoError(f"{self.entry.label} has no validation rows. Train on more rows.")
         p, y = (
-            self._rehearse(model, X[rows], y[rows])
+            self._under_stand_ins(model, X[rows], y[rows])
             if trial.level
             else (model.predict_dist(X[rows]), y[rows])
         )
         return {"scores": scoring.scores(p, y, p), "detail": {}}
 
-    def _rehearse(self, model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Scored:
+    def _under_stand_ins(self, model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Scored:
         stored, device = model._fitted(), resolve_device(model.device)
         rows = in_memory(
-            TensorRows(stored.inputs.encode(X), stored.likelihood.encode(y)), TRIED_ROWS
+            TensorRows(stored.inputs.encode(X), stored.likelihood.encode(y)), SELECTION_ROWS
         )
         usual = [stand_ins.look_up(name, rows.x) for name in stand_ins.usual("select", rows.x)]
-        rows = shifted(rows, usual, TRIED_ROWS, self.seed)
+        rows = shifted(rows, usual, SELECTION_ROWS, self.seed)
         return Scored(stored.fitted.predict(rows.x.to(device)), stored.likelihood.decode(rows.y))
 
     def _cell_name(self, trial: Trial) -> str:
-        prints = self.material.fingerprints
+        prints = self.data.fingerprints
         data = [prints["test"], prints["unknown"] if trial.label == UNKNOWN else ""]
         return "cells/" + key(self.name, data, trial.identity)
 

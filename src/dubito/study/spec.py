@@ -10,8 +10,8 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from dubito import methods, shifts
-from dubito.data.named import LOADERS
-from dubito.data.uci import SPLITS, TABLES
+from dubito.datasets.named import LOADERS
+from dubito.datasets.uci import SPLITS, TABLES
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.study.entries import Entry, read_entries, read_settings
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dubito.data.named import load_dataset
+from dubito.datasets.named import load_dataset
 from dubito.report import overview, tables
 from dubito.storage.files import PathLike, write_atomically
 from dubito.study.folder import locked

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from dubito import DubitoError
-from dubito.data.files.options import Options
-from dubito.data.files.training import Roles, read_training
+from dubito.io.options import Options
+from dubito.io.training import Roles, read_training
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_refusals(read, content, message):
 
 
 def test_a_file_that_unpacks_to_too_much(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("dubito.data.files.options.FREE_BYTES", 2**20)
+    monkeypatch.setattr("dubito.io.options.FREE_BYTES", 2**20)
     with pytest.raises(DubitoError, match="unpacks to over"):
         read(gzip.compress(b"1,2\n" * 2**20))
     with zipfile.ZipFile(tmp_path / "t", "w", zipfile.ZIP_DEFLATED) as archive:

@@ -151,9 +151,8 @@ class Category(Column, kind="category-column"):
     @property
     def _summary(self) -> str:
         rare = len(self.levels) - self.common
-        return f"category, {len(self.levels):,} levels" + (
-            f", {rare:,} pooled as rare" * (rare > 1)
-        )
+        pooled = f", {rare:,} pooled as rare" if rare > 1 else ""
+        return f"category, {len(self.levels):,} levels{pooled}"
 
     def _features(self, values: pd.Series) -> np.ndarray:
         places = self.places(values)
@@ -181,7 +180,7 @@ class Date(Column, kind="date-column"):
         cycles = [
             cycle
             for cycle, period in PERIODS.items()
-            if span > 0.8 * period * (cycle != "day") and np.ptp(times % period) > 0
+            if (cycle == "day" or span > 0.8 * period) and np.ptp(times % period) > 0
         ]
         missing = int(values.isna().sum())
         return cls(name, missing, float(times.min()), float(times.max()), tuple(cycles))

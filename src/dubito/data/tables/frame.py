@@ -71,8 +71,8 @@ class Frame(Inputs, kind="frame"):
     def read(self, chunk: Any, start: int = 0, owner: str = "the model") -> pd.DataFrame:
         """The values of the columns in use. Reading them again changes nothing."""
         wanted = tuple(column.name for column in self.used)
-        own = set(map(str, chunk.columns)) if isinstance(chunk, pd.DataFrame) else None
-        if own is None or not (self.columns or own.issuperset(wanted)):
+        present = set(map(str, chunk.columns)) if isinstance(chunk, pd.DataFrame) else None
+        if present is None or not (self.columns or present.issuperset(wanted)):
             self._check_width(chunk.shape, owner, len(self.names))
             chunk = pd.DataFrame(chunk).set_axis(self.names, axis=1)
         chunk, values = select(chunk, wanted), {}
@@ -92,7 +92,7 @@ class Frame(Inputs, kind="frame"):
 
 
 @dataclass(eq=False)
-class Surprises:
+class UnseenValues:
     """A running count of what training never showed: new categories, and blanks in full columns."""
 
     frame: Frame
@@ -104,24 +104,25 @@ class Surprises:
         """Count rows as `Frame.read` gives them, and flag those that should hardly ever occur."""
         flagged = np.zeros(len(values), bool)
         for column in self.frame.used:
-            own = values[column.name]
+            cells = values[column.name]
             if not column.missing:
-                flagged |= (blank := own.isna().to_numpy())
+                flagged |= (blank := cells.isna().to_numpy())
                 self._blank[column.name] += int(blank.sum())
-            if isinstance(column, Category) and (new := column.places(own) == -1).any():
+            if isinstance(column, Category) and (new := column.places(cells) == -1).any():
                 flagged |= new & column.closed
                 self._rows[column.name] += int(new.sum())
                 if len(self._unseen[column.name]) < 1000:
-                    self._unseen[column.name].update(own[new])
+                    self._unseen[column.name].update(cells[new])
         return flagged
 
     def notes(self) -> Iterable[str]:
         """One sentence for each column that had any."""
         for name, rows in self._rows.items():
             levels = [level[:40] for level, _ in self._unseen[name].most_common(4)]
+            others = " and others" if len(levels) > 3 else ""
             yield (
                 f"Column {name!r} has a category unseen in training in {counted(rows, 'row')}: "
-                f"{listed(levels[:3])}{' and others' * (len(levels) > 3)}."
+                f"{listed(levels[:3])}{others}."
             )
         for name, rows in (+self._blank).items():
             yield f"Column {name!r} is missing in {counted(rows, 'row')}, and never in training."

@@ -33,8 +33,8 @@ def find_leaks(
         return []
     alone = []
     for column in frame.used:
-        own, unordered = values[column.name], isinstance(column, Category)
-        x = pd.factorize(own)[0] if unordered else own.rank().fillna(0).to_numpy(float)
+        cells, unordered = values[column.name], isinstance(column, Category)
+        x = pd.factorize(cells)[0] if unordered else cells.rank().fillna(0).to_numpy(float)
         if _sorts(x, target) if classes else _tracks(x, target, unordered):
             alone.append(column.name)
     if alone or classes:

@@ -1,4 +1,4 @@
-"""Ways round MKL, which torch uses for products and tanh, and which is slow on AMD processors."""
+"""Ways around MKL, which torch uses for products and tanh, and which is slow on AMD processors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

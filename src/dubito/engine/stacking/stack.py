@@ -14,7 +14,7 @@ from dubito.engine.stacking.trace import Trace, Unstackable, trace
 
 
 @dataclass
-class Known:
+class TraceCache:
     """What the stacks of one architecture share."""
 
     calls: set[str]
@@ -26,7 +26,7 @@ class Stack:
     """A runner whose tensors have a leading axis for the members.
 
     The modules' own parameters and buffers become views of those tensors, so each module stays
-    a true, current copy of its member. `survey` must have passed for these modules.
+    a true, current copy of its member. `verify_stackable` must have passed for these modules.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Stack:
         modules: Sequence[nn.Module],
         read: Read,
         generators: Sequence[torch.Generator],
-        known: Known,
+        trace_cache: TraceCache,
     ) -> None:
         self.modules, self.read, self.generators = modules, read, generators
         self.members = len(modules)
@@ -45,7 +45,7 @@ class Stack:
             for name, tensor in self.state.items()
             if tensor.requires_grad
         ]
-        self._known = known
+        self._trace_cache = trace_cache
         self._programs: dict[tuple[object, ...], Callable[[Tensor], Tensor]] = {}
 
     def _bind(self) -> None:
@@ -60,7 +60,7 @@ class Stack:
         if key not in self._programs:
             if len(self._programs) >= 64:
                 self._programs.clear()
-                self._known.traces.clear()
+                self._trace_cache.traces.clear()
             self._programs[key] = self._compile(x, training)
         return self._programs[key](x)
 
@@ -72,10 +72,10 @@ class Stack:
             return trace(module, self.read, x[member], self.generators[member])
 
         try:
-            known, key = self._known, (x.shape[1:], training, torch.is_grad_enabled())
-            first = known.traces[key] = known.traces.get(key) or record(0)
+            trace_cache, key = self._trace_cache, (x.shape[1:], training, torch.is_grad_enabled())
+            first = trace_cache.traces[key] = trace_cache.traces.get(key) or record(0)
             traces = [*map(record, range(self.members))] if first.constants else [first]
-            if all(op.name in known.calls for op in first.ops):
+            if all(op.name in trace_cache.calls for op in first.ops):
                 return Program(traces, self.state, self.generators, is_shared(x))
         except Unstackable:
             pass
@@ -97,7 +97,7 @@ class Stack:
         return torch.stack(outputs)
 
 
-class LooseStack(Stack):
+class GatheringStack(Stack):
     """A stack of modules that keep their own tensors, which it gathers for every call."""
 
     def _bind(self) -> None:
@@ -115,21 +115,21 @@ class LooseStack(Stack):
         return outputs
 
 
-def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) -> Trace:
+def verify_stackable(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) -> Trace:
     """Show on a few rows that the stack gives what the modules give, or raise `Unstackable`."""
     shapes = [
         {name: (t.shape, t.dtype, t.requires_grad) for name, t in tensors_of(module).items()}
         for module in modules
     ]
     with torch.set_grad_enabled(training):
-        pairs = zip(modules, _dice(x, len(modules)), strict=True)
-        traces = [trace(in_mode(module, training), read, x, dice) for module, dice in pairs]
+        pairs = zip(modules, _generators(x, len(modules)), strict=True)
+        traces = [trace(in_mode(module, training), read, x, rng) for module, rng in pairs]
         first = traces[0]
         if any(shape != shapes[0] for shape in shapes) or any(
             (each.ops, each.state) != (first.ops, first.state) for each in traces
         ):
             raise Unstackable("its members differ in more than their weights")
-        if trace(modules[0], read, x, _dice(x, 1)[0]).ops != first.ops:
+        if trace(modules[0], read, x, _generators(x, 1)[0]).ops != first.ops:
             raise Unstackable("its forward changes from one call to the next")
         x = x.expand(len(modules), *x.shape)
         for batch in (x, x.contiguous()) if training else (x,):
@@ -137,7 +137,7 @@ def survey(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) 
     return first
 
 
-def _dice(x: Tensor, members: int) -> list[torch.Generator]:
+def _generators(x: Tensor, members: int) -> list[torch.Generator]:
     return [torch.Generator(x.device).manual_seed(seed) for seed in range(members)]
 
 
@@ -146,7 +146,7 @@ def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: Tensor) -> No
         with warnings.catch_warnings():
             # vmap warns where it loops inside, which is still right.
             warnings.filterwarnings("ignore", ".*batching rule")
-            outputs = Program(traces, state, _dice(x, len(x)), is_shared(x))(x).detach()
+            outputs = Program(traces, state, _generators(x, len(x)), is_shared(x))(x).detach()
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         raise Unstackable(f"its batched form fails ({error})") from error
     expected = torch.stack([each.result for each in traces])

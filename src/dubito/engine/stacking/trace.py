@@ -100,9 +100,9 @@ def found(item: Any, kind: type) -> list[Any]:
 def trace(module: nn.Module, read: Read, x: Tensor, generator: torch.Generator) -> Trace:
     """Record one forward, in the module's present mode. Module and generator stay unchanged."""
     _check_plain_python(module)
-    dice = torch.Generator(generator.device)
-    dice.set_state(generator.get_state())
-    with torch.autocast(x.device.type, enabled=False), drawing_from(dice), unchanged(module):
+    rng = torch.Generator(generator.device)
+    rng.set_state(generator.get_state())
+    with torch.autocast(x.device.type, enabled=False), drawing_from(rng), unchanged(module):
         x = x.detach().clone()
         recorder = _Recorder(x, tensors_of(module))
         before = _python_state(module)

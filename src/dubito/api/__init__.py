@@ -1,0 +1,1 @@
+"""From settings and data to a model, and the scikit-learn estimators around it."""

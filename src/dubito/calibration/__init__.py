@@ -1,0 +1,1 @@
+"""Fitting confidence to held-out rows: temperatures and conformal scores."""

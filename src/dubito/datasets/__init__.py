@@ -1,0 +1,1 @@
+"""Named data sets, and where their files are found."""

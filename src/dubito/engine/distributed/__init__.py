@@ -1,0 +1,1 @@
+"""Sharing the members among processes."""

@@ -1,0 +1,1 @@
+"""Scoring fitted models, on data as it is and under shift."""

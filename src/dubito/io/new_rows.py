@@ -1,0 +1,162 @@
+"""A file of new rows, read a part at a time and as a model's training file was."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dubito.arrays import to_floats
+from dubito.data.inputs import Inputs
+from dubito.data.tables import cells
+from dubito.data.tables.frame import Frame
+from dubito.data.tables.reading import NUMBERS, TEXT
+from dubito.errors import DubitoError, counted, listed
+from dubito.io import pictures
+from dubito.io.formats import open_table
+from dubito.io.options import Layout, Options, Say
+from dubito.io.table import TableFile
+from dubito.io.values import Reader
+
+
+class Part(NamedTuple):
+    x: Any
+    y: pd.Series | None
+    """Numbers or text, with NaN or None where a row has no target."""
+    kept: dict[str, Any]
+    """Other columns, as they are written."""
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """What to read. `holds` says what the target is, or is None to leave it unread."""
+
+    inputs: Inputs
+    layout: Layout
+    options: Options
+    say: Say
+    holds: str | None = None
+    target: str | None = None
+    keep: Sequence[str] = ()
+    keep_flag: str = "--keep"
+
+    def parts(self, path: str) -> Iterator[Part]:
+        if pictures.is_npz(path):
+            return self._arrays(path)
+        images = len(self.inputs.shape) == 3
+        if images != pictures.is_pictures(path):
+            wanted = "images. Give a folder of them" if images else "a table. Give a table's file"
+            raise DubitoError(f"The model was trained on {wanted}, or an .npz file, not {path}.")
+        return self._folder(path) if images else self._table(path)
+
+    def _arrays(self, path: str) -> Iterator[Part]:
+        x, y = pictures.read_npz(path)
+        self._keep_nothing(path)
+        if not self.holds:
+            yield Part(x, None, {})
+        elif y is None:
+            raise DubitoError(f"{path} has no array y. Save the targets in it under that name.")
+        else:
+            given = pd.Series(y).map(cells.spell) if self.holds == TEXT else to_floats(y, "y")
+            yield Part(x, pd.Series(given), {})
+
+    def _folder(self, path: str) -> Iterator[Part]:
+        files, done = pictures.list_pictures(path), 0
+        self._keep_nothing(path)
+        if self.holds == NUMBERS:
+            raise DubitoError("Folders are classes. For regression on images, give an .npz file.")
+        names = list(files)
+        labels = pd.Series(pictures.folder_labels(path, names)) if self.holds else None
+        for x in pictures.read_pictures(list(files.values()), self.inputs.shape):
+            rows = slice(done, done + len(x))
+            done = rows.stop
+            yield Part(x, None if labels is None else labels[rows], {"file": names[rows]})
+
+    def _keep_nothing(self, path: str) -> None:
+        if self.keep:
+            raise DubitoError(f"{path} has no columns. Leave {self.keep_flag} out.")
+
+    def _table(self, path: str) -> Iterator[Part]:
+        wanted = self._wanted()
+        expected = [*wanted, *self.layout.names, *self.keep, *filter(None, [self.target])]
+        named = self.layout.header and getattr(self.inputs, "columns", None) is not None
+        usual = replace(
+            self.layout, header=named or (self.layout.header and bool(self.layout.names))
+        )
+        with open_table(path, self.options, expected, usual, self.say) as table:
+            if not table.header or not (named or set(wanted) <= set(table.names)):
+                self._name_by_position(table, wanted, named)
+            places = _places(table, wanted)
+            kept = [table.find(self.keep_flag, name) for name in self.keep]
+            target = self._target(table) if self.holds else None
+            reader = Reader(table, self.options, self.layout, getattr(self.inputs, "forms", {}))
+            for columns, lines in table.chunks:
+                given = [(reader.cells(n, columns[p]), wanted[n]) for n, p in places.items()]
+                if target is not None and self.holds:
+                    answers = reader.cells(table.names[target], columns[target], self.holds == TEXT)
+                    given.append((answers, self.holds))
+                values = reader.read_all(given, lines)
+                y = values.pop() if self.holds else None
+                x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
+                yield Part(x, y, {table.names[place]: columns[place] for place in kept})
+
+    def _wanted(self) -> dict[str, str]:
+        """What each column that the model reads holds."""
+        if isinstance(self.inputs, Frame):
+            return {column.name: column.holds for column in self.inputs.used}
+        return dict.fromkeys(self._all_inputs(), NUMBERS)
+
+    def _all_inputs(self) -> Sequence[str]:
+        if isinstance(self.inputs, Frame):
+            return self.inputs.names
+        named = getattr(self.inputs, "columns", None)
+        return named or [*map(str, range(int(np.prod(self.inputs.shape))))]
+
+    def _name_by_position(self, table: TableFile, wanted: dict[str, str], named: bool) -> None:
+        """Give the columns their names from training, where one of the two tables had none."""
+        inputs, layout, width = list(self._all_inputs()), self.layout, len(table.names)
+        target = layout.target or "target"
+        whole = list(layout.names or [*inputs, target])
+        if self.target and not layout.names:
+            place = table.find("--target", self.target)
+            whole = [*inputs[:place], table.names[place], *inputs[place:]]
+        orders = [whole, [name for name in whole if name != target], inputs, list(wanted)]
+        if not (order := next((o for o in orders if width - table.blank <= len(o) <= width), None)):
+            lack = "The model's columns have no names" if table.header else "It has no header"
+            raise DubitoError(
+                f"{table.name} has {counted(width, 'column')}. {lack}, so it needs those of the "
+                f"training table in order: {len(whole)} with the target, or {len(whole) - 1} "
+                "without." + (" Or add a header." if named else "")
+            )
+        if named or table.header:
+            self.say("Columns are matched by position, in the order of the training table.")
+        for place, name in enumerate(order):
+            if not table.header or name in wanted or name == target:
+                table.names[place] = name
+        table.blank = width - len(order)
+
+    def _target(self, table: TableFile) -> int:
+        if self.target:
+            return table.find("--target", self.target)
+        name = self.layout.target or "target"
+        if found := table.places([name]):
+            return found[name]
+        if self.layout.target is None:
+            raise DubitoError("The model does not know its target's name. Give it with --target.")
+        raise DubitoError(
+            f"{table.name} lacks the target {name!r}. Add it, or name its column with --target."
+        )
+
+
+def _places(table: TableFile, wanted: dict[str, str]) -> dict[str, int]:
+    places = table.places(list(wanted))
+    if lacking := [name for name in wanted if name not in places]:
+        raise DubitoError(
+            f"{table.name} lacks the column {listed(lacking)}; it has {listed(table.names)}. "
+            "Add what is missing; order and extra columns do not matter."
+        )
+    repeats = {name.rpartition(" (column ")[0] for name in table.names if name not in wanted}
+    if twice := [name for name in wanted if name in repeats]:
+        raise DubitoError(f"{table.name} has two columns named {listed(twice)}. Rename one.")
+    return places

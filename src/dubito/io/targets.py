@@ -1,0 +1,64 @@
+"""The target of a file: which task it asks for, and its labels as they are written."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from dubito.data.tables import cells
+from dubito.errors import DubitoError, counted, listed
+from dubito.io.options import MOST_CLASSES, Say
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
+
+def infer_task(numbers: pd.Series | None) -> tuple[str, str]:
+    """The task and the reason, for a target's values if they are numbers."""
+    if numbers is None:
+        return CLASSIFICATION, "the target is not numbers"
+    values = np.unique(numbers.dropna())
+    if not np.isfinite(values).all() or (values % 1).any():
+        return REGRESSION, "the target has fractions"
+    numbered = 0 < len(values) <= 20 and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    task = CLASSIFICATION if len(values) <= 5 or numbered else REGRESSION
+    return task, f"the target has {counted(len(values), 'distinct whole number')}"
+
+
+def as_labels(name: str, texts: pd.Series) -> np.ndarray:
+    """Text, or integers where those would be written the same."""
+    classes = texts.unique()
+    if len(classes) > MOST_CLASSES or len(classes) > max(0.9 * len(texts), 20):
+        raise DubitoError(
+            f"The target {name!r} has {len(classes):,} different labels in {len(texts):,} rows. "
+            f"Classes must repeat, and the limit is {MOST_CLASSES:,}. Choose another target, merge "
+            "classes, or give --task regression if these are amounts."
+        )
+    plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in classes)
+    return texts.to_numpy(object).astype(np.int64 if plain else object)
+
+
+def match_labels(texts: pd.Series, classes: np.ndarray, say: Say) -> np.ndarray:
+    """Each label's place among a model's classes, or -1."""
+    exact = {cells.spell(label): place for place, label in enumerate(classes.tolist())}
+    loose = pd.Series(list(exact.values()), [*map(_loosely, exact)])
+    loose = loose[~loose.index.duplicated(keep=False)]
+    counts = texts.value_counts()
+    places = {text: exact.get(text, loose.get(_loosely(text), -1)) for text in counts.index}
+    if near := [text for text, place in places.items() if place >= 0 and text not in exact]:
+        say(f"Took {listed(near)} for {listed(classes[[places[text] for text in near]])}.")
+    unknown = counts[[text for text, place in places.items() if place < 0]]
+    if unknown.sum() > len(texts) / 2:
+        raise DubitoError(
+            f"The target holds {listed(unknown.index)}, but the model's classes are "
+            f"{listed(classes)}. Use the same labels, or give another --target."
+        )
+    if len(unknown):
+        say(
+            f"Warning: left out {counted(unknown.sum(), 'row')} of a class that the model does not "
+            f"know, and so always gets wrong: {listed(unknown.index)}."
+        )
+    return texts.map(places).to_numpy(np.int64)
+
+
+def _loosely(label: str) -> str:
+    return cells.loosely(label.removesuffix(" 00:00:00"))

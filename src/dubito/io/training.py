@@ -1,0 +1,191 @@
+"""The whole of a file, to train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from shlex import quote
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dubito.data.tables import cells
+from dubito.data.tables.reading import NUMBERS, TEXT, Cells
+from dubito.errors import DubitoError, counted, listed
+from dubito.io import pictures
+from dubito.io.formats import open_table
+from dubito.io.options import Layout, Options, Say
+from dubito.io.table import TableFile
+from dubito.io.targets import CLASSIFICATION, REGRESSION, as_labels, infer_task
+from dubito.io.values import Reader
+
+
+class Roles(NamedTuple):
+    """What the user says the columns are for."""
+
+    target: str | None = None
+    task: str | None = None
+    ignore: Sequence[str] = ()
+    category: Sequence[str] = ()
+    number: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    x: Any
+    y: np.ndarray
+    task: str
+    reason: str
+    """Why that task, if it was inferred."""
+    layout: Layout = field(default_factory=Layout)
+    forms: dict[str, str] = field(default_factory=dict)
+
+
+def read_training(path: str, roles: Roles, options: Options, say: Say) -> Training:
+    """A table, a folder of images or an .npz file."""
+    named = [*filter(None, [roles.target]), *roles.ignore, *roles.category, *roles.number]
+    if (roles.ignore or roles.category or roles.number) and (
+        pictures.is_pictures(path) or pictures.is_npz(path)
+    ):
+        raise DubitoError(f"{path} has no columns. Leave out --ignore, --category and --number.")
+    if both := set(roles.category) & set(roles.number):
+        raise DubitoError(f"{listed(both)} is given to --category and --number. Choose one.")
+    if pictures.is_pictures(path):
+        return _folder(path, roles, say)
+    if pictures.is_npz(path):
+        return _arrays(path, roles)
+    with open_table(path, options, named, Layout(units=True), say) as table:
+        if roles.target is None:
+            raise DubitoError(
+                f"Say which column to predict, with --target. {table.name} has "
+                f"{listed(table.names, 30)}."
+            )
+        return _TrainingReader(table, Reader(table, options), roles, say).read(roles.target)
+
+
+def _folder(path: str, roles: Roles, say: Say) -> Training:
+    files = pictures.list_pictures(path)
+    if roles.task == REGRESSION:
+        raise DubitoError("Folders are classes. For regression on images, give an .npz file.")
+    y = as_labels(path, pd.Series(pictures.folder_labels(path, list(files))))
+    shape = pictures.usual_shape(list(files.values()), say)
+    x = np.concatenate(list(pictures.read_pictures(list(files.values()), shape)))
+    return Training(x, y, CLASSIFICATION, "")
+
+
+def _arrays(path: str, roles: Roles) -> Training:
+    x, y = pictures.read_npz(path)
+    if y is None:
+        raise DubitoError(f"{path} has no array y. Save the targets in it under that name.")
+    task, reason = infer_task(pd.Series(y, dtype=float) if y.dtype.kind in "fiu" else None)
+    if x.ndim > 2 and y.dtype.kind in "iu":
+        task, reason = CLASSIFICATION, "the images have whole numbers as labels"
+    if (roles.task or task) == CLASSIFICATION:
+        y = as_labels("y", pd.Series(y).map(cells.spell))
+    return Training(x, y, roles.task or task, "" if roles.task else reason)
+
+
+class _TrainingReader:
+    def __init__(self, table: TableFile, reader: Reader, roles: Roles, say: Say) -> None:
+        self.table, self.reader, self.task, self.say = table, reader, roles.task, say
+        self.ignored = {table.find("--ignore", name) for name in roles.ignore}
+        self.forced = {table.find("--category", name): TEXT for name in roles.category}
+        self.forced |= {table.find("--number", name): NUMBERS for name in roles.number}
+
+    def read(self, target_name: str) -> Training:
+        table, reader = self.table, self.reader
+        target = table.find("--target", target_name)
+        places = [p for p in range(len(table.names)) if p != target and p not in self.ignored]
+        if not places:
+            raise DubitoError(
+                f"{table.name} has no column to learn from beside the target. If its columns were "
+                "not told apart, give --sep."
+            )
+        stored, self.lines = self._gather([target, *places])
+        while table.blank and _is_blank(stored.get(last := len(table.names) - 1)):
+            # A separator at the end of each line makes no column.
+            del stored[last], table.names[last]
+            table.blank -= 1
+        name, answers = table.names[target], _joined(stored.pop(target))
+        labels, amounts = reader.cells(name, answers, labels=True), reader.cells(name, answers)
+        numeric = self.task == REGRESSION or (not self.task and amounts.holds() == NUMBERS)
+        if numeric:
+            reader.note(amounts, NUMBERS)
+        x, holdings = self._inputs(stored)
+
+        cure = ", or --task classification" if self.task != REGRESSION else ""
+        y = reader.read(amounts, NUMBERS, self.lines, cure) if numeric else labels.read(TEXT)
+        task, reason = (self.task, "") if self.task else infer_task(y if numeric else None)
+        known = self._known(y, labels, not numeric)
+        if numeric and task == CLASSIFICATION:
+            y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
+        targets = as_labels(name, y[known]) if task == CLASSIFICATION else y[known].to_numpy()
+        frame = pd.DataFrame({column: x.pop(column)[known] for column in holdings}, copy=False)
+        dialect = (table.header, table.separator, table.encoding, reader.missing)
+        forms = reader.habits([*holdings.items(), (name, NUMBERS)])
+        return Training(
+            frame,
+            targets,
+            task,
+            reason,
+            Layout(tuple(table.names), name, *dialect, units=table.units),
+            forms,
+        )
+
+    def _inputs(self, stored: dict[int, list[Any]]) -> tuple[dict[str, pd.Series], dict[str, str]]:
+        """Each column's values, and what it holds. `stored` is emptied on the way."""
+        x, holdings = {}, {}
+        # A column that reads in two ways waits until the others have given their evidence.
+        for patient in (True, False):
+            for place in list(stored):
+                given = self.reader.cells(self.table.names[place], _joined(stored[place]))
+                holds = holdings[given.name] = self.forced.get(place) or given.holds()
+                if not (self.reader.note(given, holds) and patient):
+                    x[given.name] = self._values(place, given, holds)
+                    del stored[place]
+        return x, holdings
+
+    def _gather(self, places: list[int]) -> tuple[dict[int, list[Any]], np.ndarray]:
+        """Each column's chunks. Text is joined, since a string for each cell is far larger."""
+        stored, lines = {place: list[Any]() for place in places}, []
+        for chunk in self.table.chunks:
+            lines.append(chunk.lines)
+            for place, parts in stored.items():
+                part = chunk.columns[place]
+                parts.append(part if isinstance(part, pd.Series) else "\0".join(part))
+        return stored, np.concatenate(lines)
+
+    def _values(self, place: int, given: Cells, holds: str) -> pd.Series:
+        """Values of the type that makes a DataFrame's column read the same way."""
+        cure = f", or --category {quote(given.name)}, or --ignore {quote(given.name)}"
+        values = self.reader.read(given, holds, self.lines, cure)
+        if holds == TEXT and (place in self.forced or given.given.dtype == "category"):
+            return values.astype("category")
+        if place in self.forced:
+            return values.astype("Float64")
+        whole = holds == NUMBERS and given.whole()
+        return values.astype(np.int64) if whole and values.abs().max() < 2**63 else values
+
+    def _known(self, y: pd.Series, labels: Cells, text: bool) -> np.ndarray | slice:
+        known = y.notna().to_numpy() if text else np.isfinite(y.to_numpy())
+        if known.sum() < 2:
+            raise DubitoError(
+                f"{self.table.name} has {counted(known.sum(), 'row')} with a value for "
+                f"{labels.name!r}. Give more rows, or another --target."
+            )
+        if known.all():
+            return slice(None)
+        words = [word for word in labels.given[~known].map(cells.spell).unique() if word]
+        hint = f" If {listed(words, 3)} is a class, give --missing ''." if words and text else ""
+        self.say(f"Left out {counted((~known).sum(), 'row')} with no target.{hint}")
+        return known
+
+
+def _is_blank(parts: list[str] | None) -> bool:
+    return parts is not None and not any(part.strip("\0 ") for part in parts)
+
+
+def _joined(parts: list[Any]) -> np.ndarray | pd.Series:
+    if isinstance(parts[0], str):
+        return np.array("\0".join(parts).split("\0"), object)
+    whole = pd.concat(parts, ignore_index=True)
+    return whole.astype("category") if parts[0].dtype == "category" else whole

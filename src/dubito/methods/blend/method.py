@@ -1,0 +1,152 @@
+"""A cross-fitted blend of networks, trees and a linear model, for tables.
+
+Each member stops on a fold that it does not train on, so every row trains most members and has
+predictions from the others. Those out-of-fold predictions set each family's share and calibrate
+it, and then give the conformal scores: p(y | x) = Σ_f share_f · p_f(y | x).
+
+Sources: Wolpert 1992 for stacking; Krogh and Vedelsby 1995 for folds within an ensemble.
+"""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from rich.console import Console
+from torch import Tensor
+
+from dubito.core.fitted import Fitted, Scored
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data, TensorRows, shuffles
+from dubito.core.seeds import derive
+from dubito.engine.loop import train
+from dubito.errors import DubitoError, check_choice, check_count
+from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian
+from dubito.likelihoods.prediction import Prediction
+from dubito.methods.blend import mix as mixing
+from dubito.methods.blend.extrapolation import with_extrapolation_variance
+from dubito.methods.blend.learners import LEARNERS, fit_learner
+from dubito.methods.blend.out_of_fold import Folds, every_row, out_of_fold
+from dubito.methods.blend.recipe import plan_for_folds
+from dubito.storage.records import UNSTORED
+
+_NEGLIGIBLE = 0.02
+
+
+@dataclass(frozen=True)
+class Blend(Method):
+    """For tables: networks, trees and a linear model, mixed and calibrated out of fold.
+
+    There is a network for each of the `folds` in each of `repeats` divisions of the rows, and one
+    of each of the `others` for each fold of the first.
+
+    >>> print(Blend(repeats=1, others=("linear",)))
+    blend(repeats=1, others=[linear])
+    """
+
+    folds: int = 5
+    repeats: int = 4
+    others: tuple[str, ...] = tuple(LEARNERS)
+
+    name = "blend"
+
+    def __post_init__(self) -> None:
+        check_count("folds", self.folds, 2)
+        check_count("repeats", self.repeats)
+        others = self.others if isinstance(self.others, tuple | list) else (self.others,)
+        for name in others:
+            check_choice("model in others", name, LEARNERS)
+        object.__setattr__(self, "others", tuple(dict.fromkeys(others)))
+
+    @property
+    def cross_fits(self) -> bool:
+        return True
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        self._check(plan, data.train.head(1))
+        rows, likelihood = every_row(data), plan.likelihood
+        if len(rows) < 2 * self.folds:
+            raise DubitoError(
+                f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
+                "Use fewer folds, or method='ensemble'."
+            )
+        strata = likelihood.strata(rows.y)
+        seeds = plan.spawn(self.repeats).seeds
+        divisions = [Folds.dealt(strata, self.folds, derive(own, "folds")) for own in seeds]
+        networks = train(plan_for_folds(plan, rows, divisions), Data(rows))
+        models: dict[str, Fitted] = {"networks": networks}
+        for name in self.others:
+            spinner = Console(stderr=True).status(f"fitting {name}")
+            with spinner if plan.runtime.verbose else nullcontext():
+                models[name] = fit_learner(name, rows, divisions[0], plan)
+        blended = _mixed(models, rows, divisions, plan)
+        return (
+            with_extrapolation_variance(blended, rows, likelihood)
+            if isinstance(likelihood, Gaussian)
+            else blended
+        )
+
+    @staticmethod
+    def _check(plan: Plan, sample: Tensor) -> None:
+        if sample.ndim != 2 or not sample.is_floating_point():
+            raise DubitoError(
+                f"blend takes a table of numbers, but a row of X has shape "
+                f"{tuple(sample.shape[1:])} and type {sample.dtype}. Use method='ensemble'."
+            )
+        if plan.penalty or plan.samples is not None or plan.row_weights is not None:
+            raise DubitoError(
+                "blend, which is auto for a table, gives each member rows of its own, so a method "
+                "that resamples, reweights or couples them cannot go round it. Wrap 'ensemble'."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blended(Fitted, kind="blended"):
+    """Unlike models, by name, and how to mix them."""
+
+    names: tuple[str, ...]
+    parts: tuple[Fitted, ...]
+    mix: mixing.Mix
+    unseen: Scored | None = field(default=None, metadata=UNSTORED)
+    """The out-of-fold predictions."""
+
+    @property
+    def members(self) -> int:
+        return sum(part.members for part in self.parts) + self.mix.added_members
+
+    def predict(self, x: Tensor) -> Prediction:
+        return self.mix([part.predict(x) for part in self.parts])
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        return self.unseen
+
+    def details(self) -> dict[str, Any]:
+        return {"shares": dict(zip(self.names, self.mix.shares, strict=True))}
+
+
+def _mixed(
+    models: dict[str, Fitted], rows: TensorRows, divisions: list[Folds], plan: Plan
+) -> Blended:
+    """The best mix of these models, by their out-of-fold predictions for a sample of the rows."""
+    likelihood, networks = plan.likelihood, models["networks"]
+    order = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0]
+    tested = order[: networks.affordable_rows(plan)]
+    x, y = rows.x[tested].to(plan.runtime.device), likelihood.decode(rows.y[tested])
+    homes = [folds.homes(tested) for folds in divisions]
+    unseen = {
+        name: out_of_fold(model.predict(x), homes if model is networks else homes[:1])
+        for name, model in models.items()
+    }
+    if isinstance(likelihood, Gaussian):
+        floor = max(mixing.variance_floor(rows.y.double().numpy()), VARIANCE_FLOOR)
+        fit = partial(mixing.fit_numbers, y=y, floor=floor * likelihood.scale**2)
+    else:
+        fit = partial(mixing.fit_classes, labels=rows.y[tested].numpy(), rows=len(rows))
+    mix = fit(list(unseen.values()))
+    # A model that adds next to nothing is not worth storing and running.
+    names = tuple(n for n, share in zip(models, mix.shares, strict=True) if share > _NEGLIGIBLE)
+    parts = [unseen[name] for name in names]
+    if len(names) < len(models):
+        mix = fit(parts)
+    return Blended(names, tuple(models[name] for name in names), mix, Scored(mix(parts), y))

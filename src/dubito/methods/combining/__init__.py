@@ -1,0 +1,1 @@
+"""Heterogeneous members, scikit-learn's among them, and ways to weigh them."""

@@ -1,0 +1,87 @@
+"""Stacking.
+
+Every member is cross-validated, and their out-of-fold predictions decide the weights of a mixture:
+the convex weights with the lowest negative log likelihood, or those of a greedy selection. The
+members that get any weight are then trained on all of the rows.
+
+Sources: Wolpert 1992; Yao et al. 2018 for stacking distributions; Caruana et al. 2004.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.core.seeds import derive
+from dubito.errors import DubitoError, check_choice, check_count
+from dubito.likelihoods.prediction import Prediction
+from dubito.methods.blend.out_of_fold import Folds
+from dubito.methods.combining import weights as combining
+from dubito.methods.combining.members import Combination
+
+
+@dataclass(frozen=True)
+class Stacking(Combination):
+    """Unlike `members`, mixed in the weights that suit their out-of-fold predictions.
+
+    `meta` is "convex", or "greedy" for a selection of up to `picks` with replacement. With
+    `folds=0` each member trains once, and the validation rows decide.
+
+    >>> print(Stacking(["ensemble", "mlp(hidden=[50])", "gradient-boosting"], meta="greedy"))
+    stacking(members=[ensemble, single(net="mlp(hidden=[50])"), gradient-boosting], meta=greedy)
+    """
+
+    folds: int = 3
+    meta: str = "convex"
+    picks: int = 20
+
+    name = "stacking"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("folds", self.folds, 2 if self.folds else 0)
+        check_choice("meta", self.meta, ["convex", "greedy"])
+        check_count("picks", self.picks)
+
+    def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
+        models: list[Fitted | None] = [None] * len(members)
+        if self.folds:
+            logs = self._out_of_fold(members, data)
+        else:
+            rows, scores = data.validation_for("With folds=0, stacking"), []
+            for index, (member, plan) in enumerate(members):
+                models[index] = model = member.fit(plan, data)
+                scores.append(combining.each_row(Prediction.log_prob, model, rows, plan))
+            logs = np.stack(scores)
+        if self.meta == "greedy":
+            weights = combining.greedy_weights(logs, self.picks)
+        else:
+            weights = combining.convex_weights(logs)
+        for index in weights.nonzero()[0].tolist():
+            member, plan = members[index]
+            models[index] = models[index] or member.fit(plan, data)
+        notes = {"members": tuple(str(member) for member, _ in members), "nll": -logs.mean(1)}
+        return combining.weighted_pool(models, weights, notes)
+
+    def _out_of_fold(self, members: list[tuple[Method, Plan]], data: Data) -> np.ndarray:
+        """(members, rows): the log probability of each target from a model that never saw it."""
+        if len(data.train) < 2 * self.folds:
+            raise DubitoError(
+                f"stacking cannot make {self.folds} folds of {len(data.train)} rows. "
+                "Give more rows, or lower folds."
+            )
+        first = members[0][1]
+        strata, seed = first.likelihood.strata(data.train.y), derive(first.seeds[0], "folds")
+        folds, logs = Folds.dealt(strata, self.folds, seed), np.empty((len(members), len(strata)))
+        for fold in range(self.folds):
+            inside, outside = folds.kept[fold].sort().values, folds.held[fold].sort().values
+            for index, (member, plan) in enumerate(members):
+                fold_plan = replace(plan, seeds=(derive(plan.seeds[0], "fold", fold),))
+                model, rows = member.fit(*combining.restricted(fold_plan, data, inside)), data.train
+                logs[index, outside.numpy()] = combining.each_row(
+                    Prediction.log_prob, model, rows.take(outside), plan
+                )
+        return logs

@@ -1,0 +1,36 @@
+"""Diversity over the wrong classes, by their cosine.
+
+Members should agree on the true class and differ on the rest. With q_i member i's probabilities
+once the true class's is set to 0, R_i = 1/(M−1) · Σ_{j≠i} cos(q_i, q_j).
+
+Source: Dvornik, Schmid and Mairal 2019. Their opposite penalty, for cooperation, is left out.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from dubito.core.plan import Step
+from dubito.likelihoods.base import Likelihood
+from dubito.methods.diversity.base import Diversity, wrong_classes, wrong_directions
+
+
+@dataclass(frozen=True)
+class CosineDiversity(Diversity):
+    """An ensemble whose members favour different wrong classes. Needs three classes or more.
+
+    >>> print(CosineDiversity(weight=1))
+    cosine-diversity(weight=1)
+    """
+
+    name = "cosine-diversity"
+
+    def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
+        wrong_classes(likelihood, self.name)
+        return 0.1, 1
+
+    def compared(self, step: Step) -> Tensor:
+        return wrong_directions(step)
+
+    def terms(self, outputs: Tensor, likelihood: Likelihood) -> Tensor:
+        return (outputs * (outputs.sum(0) - outputs)).sum(-1) / (len(outputs) - 1)

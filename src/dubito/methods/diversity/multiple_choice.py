@@ -1,0 +1,94 @@
+"""Stochastic multiple choice learning.
+
+Members share each batch, and only the k with the lowest loss on a row learn from it, so they become
+specialists: member i minimises Σ_rows [i is among the k best]·loss_i. That raises the chance that
+some member is right. Nothing says which one, so their mixture is less sure than it should be.
+
+Source: Lee et al. 2016, whose form is `k=1, warmup=0`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method
+from dubito.core.plan import Plan, Step
+from dubito.core.rows import Data
+from dubito.errors import check_count, check_number
+from dubito.methods.diversity.base import check_uncoupled
+from dubito.methods.single import Single
+from dubito.storage.identity import checkpoint_tag
+
+
+@dataclass(frozen=True)
+class MultipleChoice(Method):
+    """An ensemble in which only the `k` best members learn from each row.
+
+    `k` is all but one unless given. For the first `warmup` of the run every member learns from
+    every row, or one that starts badly might never be chosen. Members stop together, on the
+    validation loss of each row's k best.
+
+    >>> print(MultipleChoice(k=1, warmup=0))
+    multiple-choice(k=1, warmup=0)
+    """
+
+    base: Method = Single()
+    members: int = 5
+    k: int | None = None
+    warmup: float = 0.1
+
+    name = "multiple-choice"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(f"{self.name} chooses among its members, so members", self.members, 2)
+        check_number("warmup", self.warmup, 0, 1)
+        if self.k is not None:
+            check_count("k", self.k)
+            check_number("k", self.k, 1, self.members, "[]")
+
+    @property
+    def gives_networks(self) -> bool:
+        return self.base.gives_networks
+
+    def resolve(self, plan: Plan, data: Data) -> Method:
+        return replace(self, base=self.base.resolve(plan, data), k=self.k or self.members - 1)
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        check_uncoupled(plan, self.name)
+        choice = _BestKLoss(plan.loss, self.members, self.k or self.members - 1, self.warmup)
+        plan = replace(plan.spawn(self.members), loss=choice, criterion=choice.counted)
+        return self.base.fit(replace(plan, penalty=_lock_step), data)
+
+
+@checkpoint_tag("_Choice")
+@dataclass(frozen=True)
+class _BestKLoss:
+    loss: Callable[[Step], Tensor]
+    members: int
+    k: int
+    warmup: float
+
+    def __call__(self, step: Step) -> Tensor:
+        losses = self.loss(step)
+        if step.clock.progress < self.warmup:
+            return losses
+        # This process may hold only some members; the gradient picks out which.
+        local = losses.detach().requires_grad_()
+        (chosen,) = torch.autograd.grad(self.counted(step.everyone(local)).sum(), local)
+        return losses * chosen
+
+    def counted(self, losses: Tensor) -> Tensor:
+        """All members' losses, with 0 for those that are not among a row's k best."""
+        ensembles = losses.unflatten(0, (-1, self.members))
+        places = ensembles.argsort(dim=1, stable=True).argsort(dim=1)
+        return ensembles.where(places < self.k, 0).flatten(0, 1)
+
+
+@checkpoint_tag("_lock_step")
+def _lock_step(step: Step) -> Tensor:
+    """Costs nothing, but members under a penalty share their batches."""
+    return step.outputs.new_zeros(())

@@ -1,0 +1,37 @@
+"""The pairwise cross-entropy penalty.
+
+Each member is rewarded for putting probability where the others put little:
+R_i = 1/(M−1) · Σ_{j≠i} Σ_k o_ik · sg(log o_jk), where sg stops the gradient.
+
+Source: Opitz, Possegger and Bischof 2016; this form and the annealed weight are from
+Petrulionyte 2021.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
+from dubito.methods.diversity.base import Diversity
+
+
+@dataclass(frozen=True)
+class PairwiseCE(Diversity):
+    """An ensemble whose members are pushed towards different classes. Classification only.
+
+    >>> print(PairwiseCE(weight=0.125))
+    pairwise-ce(weight=0.125)
+    """
+
+    name = "pairwise-ce"
+
+    def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
+        if likelihood.task != "classification":
+            raise DubitoError("pairwise-ce compares class probabilities. For regression use ncl.")
+        return 2, 0.88
+
+    def terms(self, outputs: Tensor, likelihood: Likelihood) -> Tensor:
+        logs = outputs.detach().log_softmax(-1)
+        others = (logs.sum(0) - logs) / (len(outputs) - 1)
+        return (outputs.softmax(-1) * others).sum(-1)

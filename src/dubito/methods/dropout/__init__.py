@@ -1,0 +1,1 @@
+"""Dropout that stays on at prediction, with its passes as members."""

@@ -1,0 +1,1 @@
+"""Independent members, which differ in their seeds, rows, augmentations or views."""

@@ -1,0 +1,106 @@
+"""Bagging.
+
+Each member keeps one bootstrap sample of the rows for the whole run. About 37% of the rows are
+left out of it, so every row can be scored by the members that never met it.
+
+Source: Breiman 1996.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.core.fitted import Fitted, Pool, Scored, WithDetails
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.core.seeds import generator
+from dubito.errors import DubitoError, check_count
+from dubito.likelihoods.prediction import GaussianPrediction, join_rows
+from dubito.methods.single import Single
+from dubito.metrics.scores import errors as row_errors
+from dubito.storage.records import UNSTORED
+
+
+@dataclass(frozen=True)
+class Bagging(Method):
+    """Members trained on bootstrap samples; `details_["out_of_bag"]` has their scores.
+
+    >>> print(Bagging(members=20))
+    bagging(members=20)
+    """
+
+    base: Method = Single()
+    members: int = 10
+
+    name = "bagging"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("members", self.members, 2)
+
+    @property
+    def cross_fits(self) -> bool:
+        return True
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        if plan.penalty:
+            raise DubitoError("A penalty needs members that share rows. Put bagging round it.")
+        plan, rows = plan.spawn(self.members), len(data.train)
+        bags = torch.stack(
+            [torch.randint(rows, (rows,), generator=generator(seed, "bag")) for seed in plan.seeds]
+        )
+        bags = bags if plan.samples is None else plan.samples.gather(1, bags)
+        fitted = self.base.fit(replace(plan, samples=bags), data)
+        unseen = torch.ones(bags.shape, dtype=torch.bool).scatter(1, bags, False)
+        bagged = Bagged(fitted, {}, unseen)
+        return replace(bagged, notes={"out_of_bag": _scores(bagged.out_of_bag(plan, data))})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bagged(WithDetails, kind="bagged"):
+    unseen: Tensor | None = field(default=None, metadata=UNSTORED)
+    """(bags, training rows)."""
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        if data.validation is not None:
+            return self.base.held_out(plan, data)
+        parts = list(self.out_of_bag(plan, data, self.affordable_rows(plan)))
+        if not parts:
+            return None
+        return Scored(join_rows(p for p, _ in parts), np.concatenate([y for _, y in parts]))
+
+    def out_of_bag(self, plan: Plan, data: Data, most: int | None = None) -> Iterator[Scored]:
+        """Each training row that some bag left out, predicted by those bags' members."""
+        assert self.unseen is not None
+        sizes: Any = self.members // len(self.unseen)
+        if isinstance(self.base, Pool) and len(self.base.parts) == len(self.unseen):
+            sizes = [part.members for part in self.base.parts]
+        rows = self.unseen.any(0).nonzero()[:, 0]
+        rows = rows[:: -(-len(rows) // most)] if most and len(rows) else rows
+        for index in rows.split(2**16) if len(rows) else ():
+            p, y = self.scored(data.train.take(index), plan)
+            # The floor is for a gate that gives a row's unseen members no weight at all.
+            weights = (p.weights + 1e-300) * self.unseen[:, index].numpy().repeat(sizes, 0)
+            yield Scored(replace(p, weights=weights / weights.sum(0)), y)
+
+
+def _scores(parts: Iterator[Scored]) -> dict[str, float]:
+    rows, nll, errors, numeric = 0, 0.0, 0.0, False
+    for p, y in parts:
+        rows, nll, errors = (
+            rows + len(p),
+            nll - p.log_prob(y).sum(),
+            errors + row_errors(p, y).sum(),
+        )
+        numeric = isinstance(p, GaussianPrediction)
+    if not rows:
+        return {"rows": 0}
+    score = {"rmse": np.sqrt(errors / rows)} if numeric else {"accuracy": 1 - errors / rows}
+    return {"rows": rows} | {name: float(v) for name, v in ({"nll": nll / rows} | score).items()}

@@ -1,0 +1,176 @@
+"""BatchEnsemble.
+
+Members share every weight matrix W, and member m uses W ⊙ r_m·s_mᵀ, with a vector over the outputs
+and one over the inputs. So M members take little more room than one.
+
+Source: Wen, Tran and Ba 2020. Every member sees the whole batch and has its own biases and batch
+statistics, and the factors learn at the same rate as W. The product is formed on the weights, not
+on the activations, so that any module will do. That saves room but no time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.engine.execution import Composite, ExecutionPlan
+from dubito.engine.networks import Networks
+from dubito.engine.submodules import SubmoduleStack
+from dubito.errors import check_count, check_number
+from dubito.likelihoods.base import Likelihood
+from dubito.methods.diversity.base import check_uncoupled
+from dubito.methods.single import Single
+from dubito.nets.reweighted import Reweighted, matrices
+from dubito.nets.user.copies import copy_module
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
+
+
+@dataclass(frozen=True)
+class BatchEnsemble(Method):
+    """An ensemble whose members share their weights but for rank-one factors.
+
+    The factors start as random signs, or, given a `spread`, normal around 1 with that standard
+    deviation. From a trained start, which signs would undo, the spread is 0.1.
+
+    >>> print(BatchEnsemble(members=4, spread=0.5))
+    batch-ensemble(members=4, spread=0.5)
+    """
+
+    members: int = 5
+    spread: float | None = None
+
+    name = "batch-ensemble"
+
+    def __post_init__(self) -> None:
+        check_count("members", self.members, 2)
+        if self.spread is not None:
+            check_number("spread", self.spread, ends="()")
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        check_uncoupled(plan, self.name)
+        spread = self.spread or (0.1 if plan.architecture.is_trained else None)
+        member = RankOne(plan.architecture, matrices(plan.architecture, self.name), spread)
+        rows = min(plan.batch_size, len(data.train))
+        network = _AllMembers(member, self.members, plan.likelihood, rows, plan.runtime.execution)
+        plan = replace(plan, architecture=network, likelihood=_MeanOfMembers(plan.likelihood))
+        return network.split(Single().fit(plan, data))
+
+
+@checkpoint_tag("RankOne")
+@dataclass(frozen=True, eq=False)
+class RankOne(Wrapper, kind="rank-one"):
+    """One member: the network, with factors on the named weights."""
+
+    names: tuple[str, ...]
+    spread: float | None
+
+    def create(self, seed: int) -> _RankOneModule:
+        return _RankOneModule(self.base.build(seed), self.names, self.spread)
+
+
+@checkpoint_tag("_Factored")
+class _RankOneModule(Reweighted):
+    def __init__(self, net: nn.Module, names: tuple[str, ...], spread: float | None) -> None:
+        super().__init__(net, names)
+
+        def factors(weight: Tensor, axis: int) -> Tensor:
+            shape = [side if i == axis else 1 for i, side in enumerate(weight.shape)]
+            draws = torch.randn(shape, dtype=weight.dtype)
+            return draws.sign() if spread is None else 1 + spread * draws
+
+        self.r = nn.ParameterList(factors(weight, 0) for weight in self.originals())
+        self.s = nn.ParameterList(factors(weight, 1) for weight in self.originals())
+
+    def changed(self, index: int, weight: Tensor) -> Tensor:
+        return weight * (self.r[index] * self.s[index])
+
+
+@checkpoint_tag("_Bundle")
+@dataclass(frozen=True, eq=False)
+class _AllMembers(Architecture):
+    """All members as one network for the training loop. Outputs are (rows, members, width)."""
+
+    member: RankOne
+    count: int
+    likelihood: Likelihood
+    rows: int
+    execution: str = field(metadata=UNSTORED)
+
+    def create(self, seed: int) -> nn.Module:
+        net, names = self.member.base.build(seed), self.member.names
+        layers = {name.rpartition(".")[0] for name in names}
+        # All that a member has to itself is the biases beside those weights, and its buffers.
+        shared = {
+            id(p): p
+            for name, p in net.named_parameters()
+            if name in names or not p.requires_grad or name.rpartition(".")[0] not in layers
+        }
+        copies = [copy_module(net, dict(shared)) for _ in range(self.count)]
+        members = [_RankOneModule(copy, names, self.member.spread) for copy in copies]
+        return _AllMembersModule(members, self)
+
+    def split(self, trained: Networks) -> Networks:
+        """The members as networks of their own, which hold the very same shared tensors."""
+        assert isinstance(trained.likelihood, _MeanOfMembers)
+
+        def of_member(weights: dict[str, Tensor], index: int) -> dict[str, Tensor]:
+            start = f"members.{index}."
+            return {n.removeprefix(start): t for n, t in weights.items() if n.startswith(start)}
+
+        # A shared tensor is listed once, under the first member.
+        each = [
+            of_member(w, 0) | of_member(w, index)
+            for w in trained.weights
+            for index in range(self.count)
+        ]
+        seeds = tuple(seed for seed in trained.seeds for _ in range(self.count))
+        likelihood = trained.likelihood.base
+        return Networks(self.member, likelihood, seeds, tuple(each), trained.run, trained.stackable)
+
+
+@checkpoint_tag("_SideBySide")
+class _AllMembersModule(Composite):
+    def __init__(self, members: list[_RankOneModule], network: _AllMembers) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.run = SubmoduleStack(members, network.likelihood.read, network.execution, network.rows)
+
+    def execution_plan(self, sample: Tensor, training: bool) -> ExecutionPlan:
+        return self.run.execution_plan(sample, training)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.run(x, self.training).transpose(0, 1)
+
+
+@checkpoint_tag("_Each")
+@dataclass(frozen=True, eq=False)
+class _MeanOfMembers(Likelihood):
+    """Reads a `_AllMembers`'s outputs, for training only. Its loss is the members' mean."""
+
+    base: Likelihood
+
+    def read(self, returned: Any) -> Tensor:
+        return returned
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        each = self.base.nll(outputs.flatten(1, 2), y.repeat_interleave(outputs.shape[2], 1))
+        return each.view(outputs.shape[:3]).mean(2)
+
+    def point_outputs(self, outputs: Tensor) -> Tensor:
+        return self.base.point_outputs(outputs).mT
+
+    def disagreement(self, point_outputs: Tensor) -> Tensor:
+        return torch.stack([self.base.disagreement(members).mean() for members in point_outputs])
+
+    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
+        return replace(self, base=self.base.fit_noise((z.mean(2), y) for z, y in held_out))

@@ -1,0 +1,113 @@
+"""Test-time augmentation.
+
+One network predicts several changed views of an input, and each view counts as a member:
+p(y | x) = 1/V · Σ_v p(y | T_v(x)). Their spread shows how much the answer hangs on details that
+should not matter. It is reported as epistemic, though it says more about the input than the model.
+
+Source: Ayhan and Berens 2018, who draw new views for every input. Here a view is one draw for all
+rows, fixed by the seed, so a row's prediction never depends on its batch.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dubito.core.answers import mixed
+from dubito.core.fitted import Fitted, FittedWrapper, Scored
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.core.seeds import generator
+from dubito.errors import check_count, check_flag
+from dubito.likelihoods.prediction import Prediction, join_members
+from dubito.methods.single import Single
+from dubito.transforms.augment import NAMED, Compose
+from dubito.transforms.named import Transform, are_images, as_listed
+
+# None of these turns or moves an image, so those shifts stay unseen.
+_FOR_IMAGES = ("zoom", "contrast", "noise")
+_FOR_OTHERS = {"classification": ("noise(0.1)",), "regression": ("noise(0.05)",)}
+
+
+@dataclass(frozen=True)
+class TestTimeAugmentation(Method):
+    """One network, with augmented `views` of each input as members.
+
+    The first view is the input itself; the others apply all of the `augmentations` in turn. Those
+    default to the estimator's `augment` if it is a name. Unless `train` is false, the network
+    trains on them too.
+
+    >>> print(TestTimeAugmentation(augmentations=["crop", "flip"], views=8))
+    test-time-augmentation(augmentations=[crop, flip], views=8)
+    """
+
+    base: Method = Single()
+    augmentations: tuple[str, ...] | None = None
+    views: int = 16
+    train: bool = True
+
+    name = "test-time-augmentation"
+    __test__ = False  # Or pytest would take it for a class of tests.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("views", self.views, 2)
+        check_flag("train", self.train)
+        if self.augmentations is not None:
+            spelled = (str(Transform.named(each)) for each in as_listed(self.augmentations))
+            object.__setattr__(self, "augmentations", tuple(spelled))
+
+    def resolve(self, plan: Plan, data: Data) -> "TestTimeAugmentation":
+        usual = _FOR_IMAGES if are_images(data.train) else _FOR_OTHERS[plan.likelihood.task]
+        in_use = tuple(name for name, augment in NAMED.items() if augment is plan.augment)
+        chosen = self.augmentations or in_use or usual
+        return replace(self, base=self.base.resolve(plan, data), augmentations=chosen)
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        names = self.resolve(plan, data).augmentations or ()
+        transforms = tuple(Transform.named(name).suited_to(data.train) for name in names)
+        new: list[Any] = [t for t in transforms if NAMED.get(t.name, t) is not plan.augment]
+        if self.train and new:
+            plan = replace(plan, augment=Compose((*new, plan.augment)))
+        # The views are scored on the validation rows, so the base must not train on those.
+        fitted = self.base.fit(plan, replace(data, reserved=True))
+        return AugmentedViews(fitted, transforms, self.views, plan.seeds[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AugmentedViews(FittedWrapper, kind="viewed"):
+    """Every member of a model, on every view."""
+
+    transforms: tuple[Transform, ...]
+    views: int
+    seed: int
+
+    @property
+    def members(self) -> int:
+        return self.views * self.base.members
+
+    @property
+    def passes(self) -> int:
+        return self.views * self.base.passes
+
+    @property
+    def gated(self) -> bool:
+        return False
+
+    def view(self, x: Tensor, number: int) -> Tensor:
+        """The inputs in one view. It is drawn on the CPU, to be the same on every device."""
+        rng = generator(self.seed, "view", number)
+        for transform in self.transforms if number else ():
+            x = transform(x, rng, alike=True)
+        return x
+
+    def predict(self, x: Tensor) -> Prediction:
+        return join_members([self.base.predict(self.view(x, n)) for n in range(self.views)])
+
+    def answers(self, x: Tensor) -> Tensor:
+        return mixed(torch.stack([self.base.answers(self.view(x, n)) for n in range(self.views)]))
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        return Fitted.held_out(self, plan, data)

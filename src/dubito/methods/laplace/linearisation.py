@@ -1,0 +1,157 @@
+"""A network's outputs as a linear function of some of its weights."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.core.architecture import Architecture
+from dubito.engine.execution import explained
+from dubito.engine.runner import two_rows
+from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
+from dubito.nets.anatomy import final_layers, trial_module
+from dubito.storage.records import Record
+
+_JACOBIAN_VALUES = 2**22
+
+
+class LinearisedBatch(NamedTuple):
+    """Some rows, in float64 on the CPU. The weights move the outputs at `places` only.
+
+    `jacobian` is (rows, features) for a last layer, whose weights are (places, features), and
+    otherwise the whole Jacobian, (rows, places, weights).
+    """
+
+    outputs: Tensor
+    jacobian: Tensor
+    places: slice
+
+    def moved(self, offsets: Tensor) -> Tensor:
+        """(draws, rows, width): the outputs with each of these offsets added to the weights."""
+        equation = "nd,skd->snk" if self.jacobian.ndim == 2 else "nkp,sp->snk"
+        return self.outputs + self.placed(torch.einsum(equation, self.jacobian, offsets))
+
+    def placed(self, values: Tensor) -> Tensor:
+        """Values at `places`, padded with zeros to the outputs' width."""
+        return F.pad(values, (self.places.start, self.outputs.shape[1] - self.places.stop))
+
+
+class Linearisation(Record, ABC):
+    """A choice of weights."""
+
+    @abstractmethod
+    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
+        """The outputs and their slopes, a few rows at a time."""
+
+    @abstractmethod
+    def squared_norm(self, module: nn.Module) -> float:
+        """Of the chosen weights."""
+
+
+@dataclass(frozen=True)
+class LastLayer(Linearisation, kind="last-layer"):
+    """`count` units of a linear layer from `unit` on, which are the outputs from `place` on."""
+
+    layer: str
+    unit: int
+    place: int
+    count: int
+    size: int
+    """How many weights that makes."""
+
+    @classmethod
+    def find(cls, architecture: Architecture, likelihood: Likelihood, sample: Tensor) -> LastLayer:
+        """The layer that gives the logits or the mean, found by comparing values."""
+        for name in final_layers(architecture, likelihood.read, sample):
+            with trial_module(architecture, sample) as module, torch.no_grad():
+                layer = module.get_submodule(name)
+                if not isinstance(layer, nn.Linear):
+                    continue
+                # A layer that starts at zero would match anything. A frozen one shares its memory.
+                layer.weight.data = torch.randn_like(layer.weight)
+                outputs, calls = _run(module, name, likelihood, sample)
+            if len(calls) != 1 or calls[0][1].shape != (len(sample), layer.out_features):
+                continue
+            units, wanted = calls[0][1], likelihood.expected(outputs)
+            # All of the logits, the one logit of two classes, or the mean among other units.
+            for place, count in dict.fromkeys([(0, wanted.shape[1]), (wanted.shape[1] - 1, 1)]):
+                for unit in range(layer.out_features - count + 1):
+                    found = likelihood.expected(F.pad(units[:, unit : unit + count], (place, 0)))
+                    if torch.allclose(found, wanted, atol=1e-5):
+                        size = count * (layer.in_features + (layer.bias is not None))
+                        return cls(name, unit, place, count, size)
+        raise DubitoError(
+            "laplace found no nn.Linear layer whose output is the network's logits or mean. "
+            "End the network with one, or use structure=all-diagonal."
+        )
+
+    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
+        with torch.set_grad_enabled(x.requires_grad), explained(x):
+            outputs, ((features, units),) = _run(module, self.layer, likelihood, x)
+        places, outputs = slice(self.place, self.place + self.count), outputs.clone()
+        # The probit depends on the logits' offset, which a final log-softmax would have changed.
+        outputs[:, : self.place] = 0
+        outputs[:, places] = units[:, self.unit : self.unit + self.count]
+        if module.get_submodule(self.layer).bias is not None:
+            features = F.pad(features, (0, 1), value=1)
+        yield LinearisedBatch(outputs.cpu().double(), features.cpu().double(), places)
+
+    def squared_norm(self, module: nn.Module) -> float:
+        weights = module.get_submodule(self.layer).parameters()
+        return sum(float(w.detach()[self.unit :][: self.count].square().sum()) for w in weights)
+
+
+@dataclass(frozen=True)
+class AllWeights(Linearisation, kind="all-weights"):
+    """Every weight that was trained."""
+
+    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
+        weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+
+        def run(weights: dict[str, Tensor], row: Tensor) -> Tensor:
+            return likelihood.read(
+                torch.func.functional_call(module, weights, two_rows(row[None]))
+            )[0]
+
+        def one_by_one(row: Tensor) -> tuple[Tensor, ...]:
+            def flat(*values: Tensor) -> Tensor:
+                return run(dict(zip(weights, values, strict=True)), row)[places]
+
+            return torch.autograd.functional.jacobian(flat, tuple(weights.values()))
+
+        with torch.no_grad(), explained(x):
+            outputs = likelihood.read(module(two_rows(x).clone()))[: len(x)]
+        places = slice(0, likelihood.expected(outputs).shape[1])
+        batched = torch.vmap(torch.func.jacrev(lambda w, row: run(w, row)[places]), (None, 0))
+        size = max(_JACOBIAN_VALUES // (places.stop * sum(map(torch.numel, weights.values()))), 1)
+        for rows, centre in zip(x.split(size), outputs.split(size), strict=True):
+            try:
+                jacobian = list(batched(weights, rows).values())
+            except RuntimeError:  # An LSTM, a branch on values and the like.
+                with torch.backends.cudnn.flags(enabled=False):
+                    jacobian = [*map(torch.stack, zip(*map(one_by_one, rows), strict=True))]
+            flat = torch.cat([part.reshape(len(rows), places.stop, -1) for part in jacobian], -1)
+            yield LinearisedBatch(centre.cpu().double(), flat.detach().cpu().double(), places)
+
+    def squared_norm(self, module: nn.Module) -> float:
+        return sum(float(p.detach().square().sum()) for p in module.parameters() if p.requires_grad)
+
+
+def _run(
+    module: nn.Module, layer: str, likelihood: Likelihood, x: Tensor
+) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    """The outputs, and what went in and out of one layer at each of its calls."""
+    calls = []
+
+    def note(layer: nn.Module, inputs: Any, output: Tensor) -> None:
+        calls.append((inputs[0][: len(x)], output[: len(x)].clone()))
+
+    with module.get_submodule(layer).register_forward_hook(note):
+        return likelihood.read(module(two_rows(x).clone()))[: len(x)], calls

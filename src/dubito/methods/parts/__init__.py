@@ -1,1 +1,0 @@
-"""Machinery that the methods are built from."""

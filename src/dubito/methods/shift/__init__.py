@@ -1,0 +1,1 @@
+"""Methods that prepare for distribution shift on stand-in shifts."""

@@ -1,0 +1,130 @@
+"""A temperature that grows as an input gets less familiar, fitted on stand-in shifts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from dubito.core.fitted import Fitted, Scored
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data, TensorRows
+from dubito.methods.shift.novelty import BANK_ROWS, Novelty
+from dubito.methods.shift.proxy_shifts import in_memory, shifted, without_a_cluster
+from dubito.methods.shift.unlabelled import density_ratio_weights
+from dubito.storage.records import Record
+from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
+
+RowLosses = Callable[[Tensor], Tensor]
+"""From each row's log temperature to its loss."""
+
+_KNOTS = (1.0, 2.0, 4.0, -2.0)
+MAX_LOG_TEMPERATURE = 7.0
+_PRIOR = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceTemperature(Record, kind="growth"):
+    """log T = `level` + Σ slope · max(0, how far a signal lies beyond a knot), with slopes ≥ 0."""
+
+    novelty: Novelty
+    knots: tuple[float, ...]
+    """A knot below 0 counts downwards: features can also be too weak, as in fog."""
+    slopes: Tensor
+    level: float
+
+    def __call__(self, x: Tensor) -> np.ndarray:
+        """(rows,): each row's temperature, which depends on no other row."""
+        logs = self.level + _hinges(self.novelty(x), self.knots) @ self.slopes
+        return logs.clamp(max=MAX_LOG_TEMPERATURE).exp().numpy()
+
+
+class ScoredRows(NamedTuple):
+    """How a model did on some rows, and how unfamiliar they were."""
+
+    signals: Tensor
+    scored: Scored
+
+
+class ProxyShiftResults(NamedTuple):
+    novelty: Novelty
+    clean: ScoredRows
+    stand_ins: list[ScoredRows]
+    deployed: Tensor | None
+    """The signals of the unlabelled rows."""
+
+
+def score_on_proxy_shifts(
+    fitted: Fitted, base: Method, entries: Sequence[str | StandIn], plan: Plan, data: Data
+) -> ProxyShiftResults:
+    """Try a model that `base` trained on the validation rows, as they are and under stand-ins."""
+    device, most = plan.runtime.device, fitted.affordable_rows(plan)
+    # The cost stays a small part of a training run's, however short that is.
+    most = min(most, max(plan.epochs * len(data.train) // 60, 1000))
+
+    def familiar(model: Fitted, known: Data) -> tuple[Novelty, TensorRows]:
+        rows = in_memory(known.validation_for("Fitting on stand-ins"), most)
+        return Novelty.of(model, in_memory(known.train, BANK_ROWS).x, rows.x[:1000], device), rows
+
+    def tried(model: Fitted, novelty: Novelty, rows: TensorRows) -> ScoredRows:
+        return ScoredRows(novelty(rows.x.to(device)), model.scored(rows, plan))
+
+    novelty, rows = familiar(fitted, data)
+    stand_ins = [look_up(entry, rows.x) for entry in entries if entry != CLUSTERS]
+    found = (
+        [tried(fitted, novelty, shifted(rows, stand_ins, most, plan.seeds[0]))] if stand_ins else []
+    )
+    if CLUSTERS in entries:
+        second, rest, cluster = without_a_cluster(plan, data)
+        model = base.fit(second, rest)
+        found.append(tried(model, familiar(model, rest)[0], in_memory(cluster, most)))
+    deployed = None if data.unlabelled is None else novelty(data.unlabelled.to(device))
+    return ProxyShiftResults(novelty, tried(fitted, novelty, rows), found, deployed)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def fit_distance_temperature(
+    results: ProxyShiftResults,
+    losses: Callable[[Scored], RowLosses],
+    caution: float,
+    level: float | None = None,
+) -> DistanceTemperature:
+    """Minimise the clean rows' loss plus `caution` times the stand-ins'.
+
+    With a `level` given, ordinary rows keep it: only the knots from 2 outwards are used.
+    """
+    knots = _KNOTS if level is None else tuple(knot for knot in _KNOTS if abs(knot) >= 2)
+    parts = [results.clean, *results.stand_ins]
+    shares = [1.0, *[caution / max(len(parts) - 1, 1)] * (len(parts) - 1)]
+    sizes = [len(part.signals) for part in parts]
+    weights = torch.cat(
+        [torch.full([n], s / n) for n, s in zip(sizes, shares, strict=True)]
+    ).double()
+    signals = torch.cat([part.signals for part in parts])
+    if results.deployed is not None:
+        weights = weights + density_ratio_weights([signals], results.deployed)
+    hinges, row_losses = _hinges(signals, knots), [losses(part.scored) for part in parts]
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        free = torch.tensor(values, requires_grad=True)
+        logs = (free[0] + hinges @ free[1:]).clamp(max=MAX_LOG_TEMPERATURE).split(sizes)
+        total = weights @ torch.cat([f(t) for f, t in zip(row_losses, logs, strict=True)])
+        # A normal prior, which matters only where the validation rows are few.
+        total = total + _PRIOR * free.square().sum() / sizes[0]
+        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+
+    bounds = [(-3, 5) if level is None else (level, level), *[(0, None)] * hinges.shape[1]]
+    start = np.array([level or 0, *[0.0] * hinges.shape[1]])
+    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
+    return DistanceTemperature(results.novelty, knots, torch.tensor(found[1:]), float(found[0]))
+
+
+def _hinges(signals: Tensor, knots: Sequence[float]) -> Tensor:
+    return torch.cat([(signals - k if k >= 0 else k - signals).clamp(min=0) for k in knots], 1)

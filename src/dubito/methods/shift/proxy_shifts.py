@@ -1,0 +1,93 @@
+"""Trying a trained model on stand-in shifts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from sklearn.cluster import KMeans
+from torch import Generator, Tensor
+
+from dubito.core.plan import Plan
+from dubito.core.rows import Data, Rows, TensorRows, shuffles
+from dubito.core.seeds import derive, generator
+from dubito.errors import DubitoError
+from dubito.methods.combining.weights import restricted
+from dubito.storage.identity import checkpoint_tag
+from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
+
+SELECTION_ROWS = 3000
+"""How many rows a choice between models is made on."""
+_CLUSTERS = 5
+
+
+def check_stand_ins(entries: Sequence[str | StandIn], data: Data, who: str | None) -> None:
+    """Refuse, before any training, stand-ins that fail; `who` will try them on validation rows."""
+    sample = data.train.head(4)
+    for entry in entries:
+        if entry != CLUSTERS:
+            look_up(entry, sample)(sample, len(sample), Generator())
+    if entries and who:
+        in_memory(data.validation_for(who), 1024)
+
+
+def in_memory(rows: Rows, most: int) -> TensorRows:
+    """Some of the rows as one tensor, shuffled, so that neighbours in a batch are unrelated."""
+    xs, ys = zip(*rows.thinned(most).chunks(256), strict=True)
+    if len({x.shape[1:] for x in xs}) > 1:
+        raise DubitoError("Stand-ins need rows of one shape. Pad or resize them.")
+    order = shuffles([0], sum(map(len, ys)))[0]
+    return TensorRows(torch.cat(xs)[order], torch.cat(ys)[order])
+
+
+def shifted(rows: TensorRows, stand_ins: Sequence[StandIn], count: int, seed: int) -> TensorRows:
+    """About `count` rows, an equal part for each stand-in. Few rows are used several times."""
+    each, parts = math.ceil(count / len(stand_ins)), []
+    for number, stand_in in enumerate(stand_ins):
+        rng = generator(seed, "stand-in", number)
+        for index in ((number * each + torch.arange(each)) % len(rows)).split(256):
+            parts.append((stand_in(rows.x[index], len(index), rng), rows.y[index]))
+    return TensorRows(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def without_a_cluster(plan: Plan, data: Data) -> tuple[Plan, Data, Rows]:
+    """The run with its most outlying cluster of inputs left out of training, and that cluster."""
+    sample = in_memory(data.train, 10_000).x.flatten(1).double()
+    if plan.samples is not None or len(sample.unique(dim=0)) < 4 * _CLUSTERS:
+        raise DubitoError("The stand-in 'clusters' needs 20 distinct rows, and no resampling.")
+    centre, scale = sample.mean(0), sample.std(0).clamp(min=1e-6)
+    means = KMeans(_CLUSTERS, random_state=derive(plan.seeds[0], "clusters") % 2**32)
+    means.fit((sample - centre) / scale)
+
+    def clusters_of(rows: Rows) -> Tensor:
+        found = (means.predict((x.flatten(1) - centre) / scale) for x, _ in rows.chunks(4096))
+        return torch.cat([*map(torch.from_numpy, found)])
+
+    cluster_of = clusters_of(data.train)
+    # Distance times the root of size passes over a far cluster of a row or two.
+    sizes = cluster_of.bincount(minlength=_CLUSTERS)
+    pull = torch.from_numpy(means.cluster_centers_).norm(dim=1) * sizes.sqrt()
+    chosen = pull.masked_fill(sizes > len(cluster_of) / 2, 0).argmax()
+    left_out = data.train.take((cluster_of == chosen).nonzero()[:, 0])
+    plan, data = restricted(plan, data, (cluster_of != chosen).nonzero()[:, 0])
+    if data.validation and (kept := clusters_of(data.validation) != chosen).any():
+        data = replace(data, validation=data.validation.take(kept.nonzero()[:, 0]))
+    return plan, data, left_out
+
+
+@checkpoint_tag("Sprinkled")
+@dataclass(frozen=True)
+class PartialBatchAugment:
+    """An augmentation that hands `share` of each batch to the stand-ins, in equal parts."""
+
+    stand_ins: tuple[StandIn, ...]
+    share: float
+
+    def __call__(self, x: Tensor, rng: Generator) -> Tensor:
+        rows, parts = max(round(self.share * len(x) / len(self.stand_ins)), 1), []
+        starts = range(0, len(x) - rows + 1, rows)
+        for start, stand_in in zip(starts, self.stand_ins, strict=False):
+            parts.append(stand_in(x.roll(-start, 0), rows, rng))
+        return torch.cat([*parts, x[rows * len(parts) :]])

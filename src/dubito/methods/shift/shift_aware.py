@@ -1,0 +1,167 @@
+"""Caution on unfamiliar inputs, learned from stand-in shifts.
+
+Two steps, neither of which sees a real shift. In training, a `share` of each batch is replaced by
+stand-ins: the network learns to see through those that keep their sense, and to give no answer to
+those that do not. Afterwards each row gets a temperature T(x) that grows with its distance from the
+training rows, fitted to minimise NLL(validation rows) + `caution` · NLL(other stand-ins).
+
+Sources: Hendrycks, Mazeika and Dietterich 2019 for training on outliers; Modas et al. 2022 for
+random filters and tones; Sun et al. 2022 for distances between features; Tomani et al. 2021 and
+2023 for calibrating on perturbed rows and by density. `docs/shift-aware.md` has the measurements.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.calibration.temperature import tempered
+from dubito.core.answers import are_means
+from dubito.core.fitted import Fitted, FittedWrapper, Scored
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.rows import Data
+from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.prediction import ClassPrediction, Prediction
+from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.shift.distance_temperature import (
+    DistanceTemperature,
+    RowLosses,
+    fit_distance_temperature,
+    score_on_proxy_shifts,
+)
+from dubito.methods.shift.proxy_shifts import PartialBatchAugment, check_stand_ins
+from dubito.storage.records import stored_as
+from dubito.transforms import stand_ins
+from dubito.transforms.augment import Compose
+
+
+@dataclass(frozen=True)
+class ShiftAware(Method):
+    """The `base` method, trained on stand-in shifts and less sure of unfamiliar inputs.
+
+    `train` and `calibrate` list the stand-ins for the two steps, as names, functions or `StandIn`s;
+    an empty list skips that step. Those that resemble a shift in `without` are left out.
+    `caution` is 0.01 for a table and 0.05 otherwise.
+
+    >>> print(ShiftAware(without=["translation"]))
+    shift-aware(without=[translation])
+    """
+
+    base: Method = field(default=Ensemble())
+    train: Any = None
+    calibrate: Any = None
+    without: Any = ()
+    share: float = 0.25
+    caution: float | None = None
+
+    name = "shift-aware"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("share", self.share, 0, 1, "(]")
+        if self.caution is not None:
+            check_number("caution", self.caution)
+        for step in ("train", "calibrate"):
+            if getattr(self, step) is not None:
+                object.__setattr__(self, step, stand_ins.checked(getattr(self, step)))
+        object.__setattr__(self, "without", stand_ins.shift_names(self.without))
+        if stand_ins.CLUSTERS in (self.train or ()):
+            raise DubitoError("The stand-in 'clusters' changes no row. Move it to calibrate.")
+
+    @property
+    def cross_fits(self) -> bool:
+        return self.base.cross_fits
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        return bool(self.calibrate)
+
+    def resolve(self, plan: Plan, data: Data) -> ShiftAware:
+        sample = data.train.head(2)
+        if not stand_ins.on_offer(sample) and self.train is None and self.calibrate is None:
+            raise DubitoError(
+                f"{self.name} has stand-ins for tables and images, but a row of X has shape "
+                f"{tuple(sample.shape[1:])} and type {sample.dtype}. Give your own as calibrate=, "
+                "or use method='temperature(ensemble)'."
+            )
+        train, calibrate = (
+            stand_ins.unlike(
+                stand_ins.usual(step, sample) if given is None else given, self.without, sample
+            )
+            for step, given in (("train", self.train), ("calibrate", self.calibrate))
+        )
+        base, caution = self.base.resolve(plan, data), self.caution
+        if caution is None:
+            caution = 0.01 if sample.ndim == 2 else 0.05
+        return replace(
+            self, base=base, train=train, calibrate=calibrate, without=(), caution=caution
+        )
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        method, sample = self.resolve(plan, data), data.train.head(2)
+        check_stand_ins(method.train, data, None)
+        check_stand_ins(method.calibrate, data, self.name)
+        if method.train:
+            chosen = tuple(stand_ins.look_up(entry, sample) for entry in method.train)
+            plan = replace(
+                plan, augment=Compose((plan.augment, PartialBatchAugment(chosen, self.share)))
+            )
+        fitted = method.base.fit(plan, data)
+        if not method.calibrate:
+            return fitted
+        # Ordinary rows keep the base's confidence where the validation rows cannot set another:
+        # a table's are often few, and a base that cross-fits may have trained on them.
+        level = 0.0 if sample.ndim == 2 or method.base.cross_fits else None
+        results = score_on_proxy_shifts(fitted, method.base, method.calibrate, plan, data)
+        temperature = fit_distance_temperature(
+            results, _tempered_losses, method.caution or 0, level
+        )
+        return RowTempered(fitted, temperature, method.base.cross_fits)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RowTempered(FittedWrapper, kind="cautious"):
+    """A model with a temperature for each row."""
+
+    temperature: DistanceTemperature = field(metadata=stored_as("growth"))
+    cross_fitted: bool
+
+    @property
+    def passes(self) -> int:
+        return self.base.passes + bool(self.temperature.novelty.layers)
+
+    def predict(self, x: Tensor) -> Prediction:
+        return tempered(self.base.predict(x), self.temperature(x))
+
+    def answers(self, x: Tensor) -> Tensor:
+        answers, t = self.base.answers(x), torch.from_numpy(self.temperature(x.detach()))
+        return answers if are_means(answers) else (answers / t[:, None]).log_softmax(-1)
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        return (
+            self.base.held_out(plan, data)
+            if self.cross_fitted
+            else Fitted.held_out(self, plan, data)
+        )
+
+    def details(self) -> dict[str, Any]:
+        return self.base.details() | {"least_temperature": math.exp(self.temperature.level)}
+
+
+def _tempered_losses(scored: Scored) -> RowLosses:
+    p, y = scored
+    if isinstance(p, ClassPrediction):
+        logs = torch.from_numpy(np.maximum(p._log_mix(p.member_log_probs), -1e4))
+        targets = torch.from_numpy(p._targets(y))
+        return lambda log_t: torch.nn.functional.cross_entropy(
+            logs / log_t.exp()[:, None], targets, reduction="none"
+        )
+    # One normal with the mixture's moments stands in for it, which keeps the loss convex.
+    squares = torch.from_numpy((p.point - y) ** 2 / p.total)
+    return lambda log_t: (log_t + squares / log_t.exp()) / 2

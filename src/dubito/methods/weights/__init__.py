@@ -1,0 +1,1 @@
+"""Distributions over one network's weights: from its trajectory, or learned or masked."""

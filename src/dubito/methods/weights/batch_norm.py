@@ -1,0 +1,49 @@
+"""Batch-norm statistics for weights that no training step has seen."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.plan import Plan
+from dubito.core.rows import Rows
+from dubito.core.seeds import derive, generator, seeded
+from dubito.engine.networks import Networks
+from dubito.engine.runner import in_mode, set_tensors
+
+# A mean over this many rows is within a hundredth of a standard deviation.
+_ROWS = 10_000
+
+
+@torch.no_grad()
+def batch_norm_statistics(member: Networks, plan: Plan, rows: Rows) -> Mapping[str, Tensor]:
+    """One member's running means and variances, measured on training batches with dropout off."""
+    (seed,), device = member.seeds, plan.runtime.device
+    module = in_mode(member.architecture.build(seed), True)
+    # A layer that the user keeps in evaluation mode keeps its statistics.
+    norms = {
+        name: layer
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.modules.batchnorm._NormBase)
+        and layer.track_running_stats
+        and layer.training
+    }
+    if not norms:
+        return {}
+    set_tensors(in_mode(module.to(device), False), member.weights[0])
+    for layer in norms.values():
+        layer.train()
+    batches = rows.batches([derive(seed, "statistics")], plan.batch_sizes(len(rows)))
+    rng, seen = generator(seed, "statistics", device=device), 0
+    with seeded(seed, "statistics"):
+        for (x,), _, _ in islice(batches, -(-_ROWS // plan.batch_size)):
+            seen += len(x)
+            for layer in norms.values():
+                layer.momentum = len(x) / seen
+            module(plan.augment(x.to(device), rng) if plan.augment else x.to(device))
+    return {
+        f"{name}.{statistic}".lstrip("."): getattr(layer, statistic).cpu()
+        for name, layer in norms.items()
+        for statistic in ("running_mean", "running_var")
+    }

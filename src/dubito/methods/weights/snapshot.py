@@ -1,0 +1,88 @@
+"""Snapshot ensembles.
+
+The learning rate falls and restarts, η(s) = ½η₀(1 + cos(π·(s mod C)/C)) for cycles of C steps, and
+the network at the end of each cycle is a member.
+
+Source: Huang et al. 2017.
+"""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from dubito.core.plan import Clock, Collector, Plan
+from dubito.core.rows import Data
+from dubito.core.schedules import Schedule, cosine
+from dubito.engine.networks import Networks
+from dubito.engine.runner import copy_tensors
+from dubito.errors import DubitoError, check_count
+from dubito.methods.weights.trajectory import Trajectory, with_fresh_batch_norm
+from dubito.storage.identity import checkpoint_tag
+
+
+@dataclass(frozen=True)
+class Snapshot(Trajectory):
+    """One run in `cycles`, with the network at the end of each as a member.
+
+    A `schedule` given to the estimator takes the place of the cosine within each cycle.
+
+    >>> print(Snapshot(cycles=3))
+    snapshot(cycles=3)
+    """
+
+    cycles: int = 5
+
+    name = "snapshot"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("cycles", self.cycles)
+
+    @property
+    def gives_networks(self) -> bool:
+        return True
+
+    def schedule_and_collector(self, plan: Plan, rows: int) -> tuple[Schedule, Collector]:
+        if (steps := plan.epochs * len(plan.batch_sizes(rows))) < self.cycles:
+            raise DubitoError(
+                f"snapshot has {self.cycles} cycles, but the run has only {steps} steps. "
+                "Train for more epochs, or lower cycles."
+            )
+        shape = cosine if "schedule" in plan.unset else plan.schedule
+        return _WarmRestarts(shape, self.cycles), _SnapshotCollector(self.cycles)
+
+    def finish(self, networks: Networks, plan: Plan, data: Data) -> Networks:
+        members = [
+            replace(
+                networks,
+                seeds=(seed,),
+                weights=({name: memory[f"{cycle}/{name}"] for name in last},),
+                collected=(),
+            )
+            for seed, last, memory in zip(
+                networks.seeds, networks.weights, networks.collected, strict=True
+            )
+            for cycle in range(1, self.cycles + 1)
+        ]
+        return with_fresh_batch_norm(members, plan, data)
+
+
+@dataclass(frozen=True)
+class _WarmRestarts:
+    shape: Schedule
+    cycles: int
+
+    def __call__(self, progress: float) -> float:
+        # Rounded, or a step on the border could fall at the end of the cycle before.
+        return self.shape(round(progress * self.cycles, 10) % 1)
+
+
+@checkpoint_tag("_Camera")
+@dataclass(frozen=True)
+class _SnapshotCollector:
+    cycles: int
+
+    def __call__(self, memory: dict[str, Tensor], module: nn.Module, clock: Clock) -> None:
+        done = clock.step * self.cycles // clock.steps
+        if done > (clock.step - 1) * self.cycles // clock.steps:
+            memory.update({f"{done}/{name}": t for name, t in copy_tensors(module).items()})

@@ -1,0 +1,95 @@
+"""SWAG with a curvature correction. Experimental: it has no published figure to be held to.
+
+Noise in the gradients, not the posterior, sets how far a run roams. Dividing by the curvature
+corrects for that: a draw is θ̄ + c·(Dε/√(R − 1))/(τ + F), elementwise. F is the diagonal Fisher
+information at θ̄, summed over the rows with labels drawn from the model, and τ damps it.
+
+Source: Maddox et al. 2018.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dubito.core.plan import Plan
+from dubito.core.rows import Data, Rows
+from dubito.core.seeds import generator
+from dubito.engine.networks import Networks
+from dubito.engine.runner import two_rows
+from dubito.errors import check_number
+from dubito.methods.weights.draws import WeightDraws
+from dubito.methods.weights.swag import SWAG, low_rank
+from dubito.methods.weights.trajectory import trainable, with_fresh_batch_norm
+
+# Each row costs a backward pass of its own, so F is estimated from this many.
+_FISHER_ROWS = 1000
+_TRIAL_SAMPLES = 8
+# The candidates for c make the draws this many times as wide as the run's own deviations.
+_WIDTHS = (0.25, 0.5, 1, 2, 4)
+
+
+@dataclass(frozen=True)
+class SWAGHessian(SWAG):
+    """SWAG's draws, shrunk where the loss is steep and widened where it is flat. Experimental.
+
+    `damping` is τ, by default the mean of F. `scale` is c, by default chosen on validation rows.
+
+    >>> print(SWAGHessian(damping=10))
+    swag-hessian(damping=10)
+    """
+
+    damping: float | None = None
+    scale: float | None = None
+
+    name = "swag-hessian"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in (("damping", self.damping), ("scale", self.scale)):
+            if value is not None:
+                check_number(name, value, ends="()")
+
+    def prepare(self, plan: Plan, data: Data) -> Plan:
+        if self.scale is None:
+            data.validation_for(f"Without a scale, {self.name}")
+        return super().prepare(plan, data)
+
+    def distribution(
+        self, mean: Networks, memory: Mapping[str, Tensor], plan: Plan, data: Data
+    ) -> WeightDraws:
+        information = fisher(
+            with_fresh_batch_norm([mean], plan, data), data.train, plan.runtime.device
+        )
+        deviations = low_rank(memory)
+        columns = deviations / ((self.damping or information.mean() + 1e-12) + information)
+        if self.scale is not None:
+            return WeightDraws(mean, None, self.scale * columns)
+        unit = deviations.norm() / columns.norm().clamp(min=1e-30)
+
+        def loss(draws: WeightDraws) -> float:
+            held_out = draws.drawn(_TRIAL_SAMPLES, plan, data.train).held_out(plan, data)
+            assert held_out is not None
+            return -held_out.prediction.log_prob(held_out.y).sum()
+
+        return min((WeightDraws(mean, None, width * unit * columns) for width in _WIDTHS), key=loss)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def fisher(member: Networks, rows: Rows, device: torch.device) -> Tensor:
+    """The diagonal of the Fisher information, summed over the rows, as a flat vector."""
+    (module,), likelihood = member.modules(device), member.likelihood
+    weights, rng = list(trainable(module).values()), generator(member.seeds[0], "fisher")
+    sample, total = rows.thinned(_FISHER_ROWS), [torch.zeros_like(weight) for weight in weights]
+    # cuDNN's recurrent layers have no backward pass in evaluation mode.
+    with torch.backends.cudnn.flags(enabled=False):
+        for row in (row for x, _ in sample.chunks(256) for row in x.split(1)):
+            outputs = likelihood.read(module(two_rows(member.widened(row.to(device))).clone()))
+            outputs = outputs[None, :1].cpu()
+            loss = likelihood.nll(outputs, likelihood.sample(outputs.detach(), rng)).sum()
+            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+            for part, gradient in zip(total, gradients, strict=True):
+                part += gradient.to_dense().square()
+    return torch.cat([part.flatten() for part in total]).float().cpu() * len(rows) / len(sample)

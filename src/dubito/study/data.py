@@ -1,0 +1,96 @@
+"""The data that a study trains and tests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from dubito.api.estimators import Classifier, Regressor
+from dubito.datasets.cifar import find_corrupted, read_corrupted
+from dubito.datasets.locate import DataMissing
+from dubito.datasets.named import load_dataset
+from dubito.errors import DubitoError
+from dubito.evaluation.trials import TestData
+from dubito.shifts import Corruption, Shift, hold_out_classes
+from dubito.shifts.corruption import Published
+from dubito.storage.archive import digest
+from dubito.storage.files import PathLike
+from dubito.study.spec import Study
+
+
+@dataclass(frozen=True, eq=False)
+class StudyData:
+    """Training and test data, with what a report should say about them."""
+
+    X: np.ndarray
+    y: np.ndarray
+    test: TestData
+    facts: dict[str, str]
+    notes: list[str]
+
+    @property
+    def estimator(self) -> type[Classifier] | type[Regressor]:
+        return Regressor if self.y.dtype.kind == "f" else Classifier
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of the training rows, the test rows and the unknown inputs."""
+        test = self.test
+        unknown = [] if test.unknown is None else [test.unknown]
+        parts = {"train": [self.X, self.y], "test": [test.X, test.y], "unknown": unknown}
+        return {name: digest(map(torch.from_numpy, arrays)) for name, arrays in parts.items()}
+
+
+def load_study_data(study: Study, data_dir: PathLike | None, split: int = 0) -> StudyData:
+    """Load the study's data. Unknown inputs that cannot be had are left out, with a note."""
+    X, y, X_test, y_test = load_dataset(study.data, data_dir, split=split)
+    unknown, about, rows = None, study.unknown, np.arange(len(y_test))
+    notes: list[str] = []
+    if isinstance(study.unknown, list):
+        X, y, _ = hold_out_classes(X, y, study.unknown)
+        rows, _, strange = hold_out_classes(rows, y_test, study.unknown)
+        unknown = X_test[strange]
+        about = f"classes {', '.join(map(str, study.unknown))}, left out of training"
+    elif study.unknown:
+        try:
+            unknown = load_dataset(study.unknown, data_dir).X_test
+        except DataMissing as missing:
+            notes.append(f"Unknown inputs were not scored. {missing}")
+    if unknown is not None and unknown.shape[1:] != X.shape[1:]:
+        raise DubitoError(
+            f"{study.unknown} has images of shape {unknown.shape[1:]} and {study.data} of "
+            f"{X.shape[1:]}. Choose unknown inputs of the same shape, or a list of classes."
+        )
+    X, y, rows = X[: study.rows], y[: study.rows], rows[: study.test_rows]
+    shifts = _with_official_files(study, data_dir, y_test, rows)
+    unknown = None if unknown is None else unknown[: study.test_rows]
+    test = TestData(X_test[rows], y_test[rows], shifts, unknown)
+    unit = "rows; each seed has its own standard split" if study.has_splits else "images"
+    facts = {"Data": f"{study.data}: {len(y):,} training and {len(test.y):,} test {unit}"}
+    if unknown is not None:
+        facts["Unknown inputs"] = f"{about} ({len(test.unknown):,} images)"
+    if study.cuts:
+        notes.insert(0, f"This study was shortened to {', '.join(study.cuts)}.")
+    return StudyData(X, y, test, facts | test.facts, notes)
+
+
+def _with_official_files(
+    study: Study, data_dir: PathLike | None, y_test: np.ndarray, rows: np.ndarray
+) -> Sequence[Shift]:
+    """The shifts, with corruptions read from CIFAR-10-C or CIFAR-100-C if that folder is here."""
+    folder = find_corrupted(study.data, data_dir)
+    if folder is None or not any(isinstance(shift, Corruption) for shift in study.shifts):
+        return study.shifts
+    if not np.array_equal(read_corrupted(folder / "labels.npy")[0], y_test):
+        raise DubitoError(
+            f"The labels in {folder} are not those of {study.data}'s test set. "
+            "Use the whole official test set, or remove that folder."
+        )
+    return [
+        Published(s.kind, folder / f"{s.kind}.npy", tuple(rows.tolist()), levels=s.levels)
+        if isinstance(s, Corruption)
+        else s
+        for s in study.shifts
+    ]

@@ -1,0 +1,1 @@
+"""Random changes to inputs: augmentations, and stand-in shifts."""

@@ -1,0 +1,66 @@
+"""Random crops and flips, on a whole batch at once. With `alike`, one draw serves every row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.core.plan import Augment
+from dubito.errors import DubitoError, check_choice
+from dubito.storage.identity import checkpoint_tag
+
+
+@checkpoint_tag("crop")
+def crop(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
+    """Pad by an eighth with zeros, which is 4 pixels of 32, and cut out a window at random."""
+    rows, _, height, width = x.shape
+    pad = max(round(min(height, width) / 8), 1)
+    shape = (2, 1 if alike else rows)
+    top, left = torch.randint(2 * pad + 1, shape, generator=generator, device=generator.device)
+    windows = F.pad(x, [pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
+    return windows[torch.arange(rows, device=x.device), :, top.to(x.device), left.to(x.device)]
+
+
+@checkpoint_tag("flip")
+def flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
+    """Mirror half of the images, left to right."""
+    draws = torch.rand(1 if alike else len(x), generator=generator, device=generator.device)
+    return torch.where(draws.to(x.device).view(-1, 1, 1, 1) < 0.5, x.flip(-1), x)
+
+
+@checkpoint_tag("crop_flip")
+def crop_flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
+    """Both: the usual recipe for CIFAR."""
+    return flip(crop(x, generator, alike), generator, alike)
+
+
+NAMED: dict[str, Callable[..., Tensor]] = {"crop": crop, "flip": flip, "crop-flip": crop_flip}
+
+
+def augmentation(augment: Any, shape: tuple[int, ...] | None = None) -> Augment | None:
+    """What `augment=` names, checked against the shape of a row if that is known."""
+    if augment is None or callable(augment):
+        return augment
+    check_choice("augment", augment, NAMED)
+    if shape is not None and len(shape) != 3:
+        raise DubitoError(
+            f"augment={augment!r} is for images, but the rows have shape {shape}. Leave it out, "
+            "or pass X as (rows, channels, height, width)."
+        )
+    return NAMED[augment]
+
+
+@checkpoint_tag("InTurn")
+@dataclass(frozen=True)
+class Compose:
+    """One augmentation after another. None is passed over."""
+
+    augments: tuple[Augment | None, ...]
+
+    def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        for augment in filter(None, self.augments):
+            x = augment(x, generator)
+        return x

@@ -1,0 +1,127 @@
+"""Stand-in shifts: made from the training rows alone, in place of shifts that nobody has shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Generator, Tensor
+
+from dubito.core.plan import Augment
+from dubito.errors import DubitoError, check_choice
+from dubito.transforms.stand_ins import images, tables
+
+
+def shift_names(given: Any) -> tuple[str, ...]:
+    """A user's list of the names of shifts; one alone counts as a list."""
+    names = given if isinstance(given, tuple | list) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise DubitoError(f"Give the names of shifts, such as [translation]; got {given!r}.")
+    return tuple(names)
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A `function` from a batch of encoded rows and a `torch.Generator` to a changed batch.
+
+    A changed row keeps its target, unless the stand-in is `senseless`: then it gets another row's,
+    so that no answer is right. `resembles` names the shifts for which it would be no fair stand-in.
+
+    >>> dark = StandIn(lambda x, generator: x / 2, resembles=["brightness", "contrast"])
+    """
+
+    function: Augment
+    senseless: bool = False
+    resembles: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise DubitoError(
+                "A stand-in is a name, or a function of a batch and a torch.Generator; "
+                f"got {self.function!r}. Unlabelled rows go to fit(X, y, unlabelled=rows)."
+            )
+        object.__setattr__(self, "resembles", shift_names(self.resembles))
+
+    def __call__(self, x: Tensor, rows: int, rng: Generator) -> Tensor:
+        """What takes the place of the batch's first rows."""
+        source = (x.roll(max(len(x) // 2, 1), 0) if self.senseless else x)[:rows]
+        changed = self.function(source.clone(), rng)
+        if getattr(changed, "shape", None) != source.shape:
+            got = tuple(changed.shape) if isinstance(changed, Tensor) else type(changed).__name__
+            raise DubitoError(
+                f"A stand-in returned {got} for a batch of shape {tuple(source.shape)}. "
+                "Make it return a tensor of that shape."
+            )
+        return changed.to(x)
+
+
+CLUSTERS = "clusters"
+"""The stand-in that changes no row: it leaves a cluster of rows out of a second training."""
+
+_BLURS = ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur", "gaussian_blur")
+_NOISES = ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise")
+
+FOR_IMAGES = {
+    "filters": StandIn(images.filters, resembles=_BLURS),
+    "tones": StandIn(images.tones, resembles=("brightness", "contrast", "saturate")),
+    "noise": StandIn(images.noise, resembles=_NOISES),
+    "masks": StandIn(images.masks, resembles=("spatter", "snow")),
+    "mixes": StandIn(images.mixes, resembles=("frost", "fog")),
+    "splices": StandIn(images.splices),
+    "patches": StandIn(images.patches, True, resembles=("translation",)),
+    "scrambles": StandIn(images.scrambles, True),
+}
+FOR_TABLES = {
+    "resampled": StandIn(tables.resampled),
+    "noise": StandIn(tables.noise),
+    "extrapolation": StandIn(tables.extrapolation),
+}
+
+# By the number of axes of a batch. A stand-in that a network has trained on tells little about
+# shifts that it has not, so it is not calibrated on.
+_USUAL: dict[str, dict[int, tuple[str, ...]]] = {
+    "train": {4: ("filters", "tones", "scrambles")},
+    "calibrate": {2: tuple(FOR_TABLES), 4: ("splices",)},
+    "select": {2: tuple(FOR_TABLES), 4: ("splices", "scrambles")},
+}
+
+
+def checked(given: Any) -> tuple[str | StandIn, ...]:
+    """A user's list of names, functions and stand-ins; one alone counts as a list."""
+    entries = given if isinstance(given, tuple | list) else [given]
+    for entry in entries:
+        if isinstance(entry, str):
+            check_choice("stand-in", entry, {**FOR_IMAGES, **FOR_TABLES, CLUSTERS: None})
+    return tuple(e if isinstance(e, str | StandIn) else StandIn(e) for e in entries)
+
+
+def on_offer(sample: Tensor) -> dict[str, StandIn]:
+    """The built-in stand-ins for rows like these."""
+    known = {2: FOR_TABLES, 4: FOR_IMAGES}.get(sample.ndim, {})
+    return known if sample.is_floating_point() else {}
+
+
+def look_up(entry: str | StandIn, sample: Tensor) -> StandIn:
+    """The stand-in itself, or an error if there is none of that name for these rows."""
+    if isinstance(entry, StandIn):
+        return entry
+    if entry not in (known := on_offer(sample)):
+        raise DubitoError(
+            f"The stand-in {entry!r} does not suit rows of shape {tuple(sample.shape[1:])} and "
+            f"type {sample.dtype}. Choose from: {', '.join([*known, 'a function of your own'])}."
+        )
+    return known[entry]
+
+
+def unlike(
+    entries: Iterable[str | StandIn], shifts: Iterable[str], sample: Tensor
+) -> tuple[str | StandIn, ...]:
+    """The entries that resemble none of these shifts."""
+    names = set(shifts)
+    return tuple(e for e in entries if e == CLUSTERS or not names & {*look_up(e, sample).resembles})
+
+
+def usual(step: str, sample: Tensor) -> tuple[str, ...]:
+    """The stand-ins to "train", "calibrate" or "select" on, for rows like these."""
+    return _USUAL[step].get(sample.ndim, ()) if on_offer(sample) else ()
