@@ -13,6 +13,8 @@ from torch import nn
 
 import dubito
 from dubito.api.fitting import prepare
+from dubito.core.input_spec import InputSpec
+from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.loop import train
 from dubito.likelihoods.base import Categorical, Gaussian
 from dubito.storage.archive import digest
@@ -38,6 +40,10 @@ def planned(X, y, members=3, **settings):
     settings = {"epochs": 3, "batch_size": 32, "validation": 0, "device": "cpu", **settings}
     plan, data, _ = prepare(dubito.Classifier(**settings).get_params(deep=False), kind, X, y)
     return plan.spawn(members), data
+
+
+def rows_of(x, y, **info):
+    return TensorRows(x, y, InputSpec.of(x), RowInfo(**info))
 
 
 def running(plan, **changes):

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dubito import Regressor, load
-from dubito.engine.progress import Bar
+from dubito.api.progress import ProgressBar
 
 
 def test_it_says_what_it_read_and_ends_with_scores(home):
@@ -58,18 +58,18 @@ def test_a_leak_is_named_with_the_flags_that_remove_it(fit, houses, tmp_path):
 def test_an_interrupted_fit_resumes_to_the_same_model(fit, home, tmp_path, monkeypatch):
     job, epochs = (home[0] / "train.csv", tmp_path / "m", "--target", "price"), []
 
-    def begin(self, epoch, members):
-        epochs.append(epoch)
+    def epoch_end(self, state):
+        epochs.append(state.epochs_done)
         if len(epochs) == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Bar, "begin", begin)
+    monkeypatch.setattr(ProgressBar, "epoch_end", epoch_end)
     status, _, err = fit(*job)
     assert (status, "--resume" in err, (tmp_path / "m").exists()) == (130, True, False)
     status, _, err = fit(*job, "--resume", "--seed", 1)
     assert (status, "leave out --resume" in err) == (2, True)
     assert fit(*job, "--resume")[0] == 0
-    assert epochs.count(0) == 1
+    assert epochs.count(1) == 1
     X = pd.read_csv(job[0])
     assert_array_equal(load(tmp_path / "m").predict(X), load(home[0] / "model").predict(X))
     assert [path.name for path in tmp_path.iterdir()] == ["m"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import planned
 
-from dubito.core.rows import Data
+from dubito.core.data import Data
 from dubito.engine.loop import train
 
 

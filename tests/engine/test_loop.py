@@ -7,12 +7,18 @@ import torch
 from support import Small, assert_same_weights, planned, running, spread_penalty
 from torch import nn
 from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from dubito import Classifier, DubitoError
 from dubito.core import schedules
+from dubito.core.callbacks import Callback
+from dubito.core.plan import Clock
 from dubito.core.rows import shuffles
 from dubito.core.seeds import derive
 from dubito.engine.loop import train
+from dubito.engine.member import Member
+from dubito.engine.runner import ModuleRunner
+from dubito.engine.step import TrainStep
 
 PATHS = pytest.mark.parametrize("execution", ["stacked", "loop"])
 
@@ -176,3 +182,52 @@ def test_progress_goes_to_standard_error(blobs, capsys):
     out, err = capsys.readouterr()
     assert not out
     assert "epoch 2/2  loss" in err
+
+
+class Recorder(Callback):
+    def __init__(self):
+        self.events, self.steps = [], 0
+
+    def run_start(self, state):
+        self.events.append(state)
+
+    def step_end(self, members):
+        self.steps += members
+
+    epoch_end = run_start
+
+    def run_end(self):
+        self.events.append("end")
+
+
+def test_a_callback_hears_every_step_and_every_members_figures(blobs):
+    plan, data = planned(*blobs, validation=0.2)
+    trained = train(running(plan, callbacks=(heard := Recorder(),)), data)
+    start, *epochs, end = heard.events
+    assert (start.epochs_done, start.metrics, end) == (0, {}, "end")
+    assert [state.finished for state in epochs] == [False, False, True]
+    assert heard.steps == 3 * start.steps == 3 * 3 * 3
+    for name, curve in trained.run.curves.items():
+        torch.testing.assert_close(torch.tensor([state.metrics[name] for state in epochs]).T, curve)
+    assert_same_weights(trained, train(plan, data), 0)
+
+
+def test_a_step_alone_is_a_plain_update_that_reads_nothing_back(blobs):
+    class NoReading(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            assert func is not torch.ops.aten._local_scalar_dense.default
+            return func(*args, **kwargs or {})
+
+    plan, data = planned(*blobs, members=1, net="mlp", optimizer="sgd", lr=0.1)
+    module, twin = (plan.architecture.build(plan.seeds[0]) for _ in range(2))
+    member = Member(0, plan.seeds[0], module, torch.Generator())
+    runner = ModuleRunner(module, plan.likelihood.read, member.generator)
+    step = TrainStep(plan, [member], runner, plan.seeds, lambda tensor: tensor)
+    batch = next(data.train.batches([0], [len(data.train)]))
+    with NoReading():
+        losses = step(batch, Clock(0, 1, 0))
+    loss = torch.nn.functional.cross_entropy(twin(batch.x[0]), batch.y[0])
+    loss.backward()
+    torch.optim.SGD(twin.parameters(), 0.1).step()
+    torch.testing.assert_close(losses.mean(), loss)
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())

@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import assert_same_weights, planned
+from support import assert_same_weights, planned, rows_of
 
 from dubito import Classifier, DubitoError, methods
-from dubito.core.rows import TensorRows
 from dubito.transforms.named import Transform
 
 
@@ -46,7 +45,7 @@ def test_a_share_of_the_rows_is_changed_even_under_a_penalty(blobs):
 def test_noise_is_measured_in_each_columns_spread():
     rng = torch.Generator().manual_seed(0)
     x = torch.randn(5000, 3, generator=rng) * torch.tensor([0, 1, 1000])
-    noise = Transform.named("noise(0.2)").suited_to(TensorRows(x, torch.zeros(5000)))
+    noise = Transform.named("noise(0.2)").suited_to(rows_of(x, torch.zeros(5000)))
     assert (noise(x, rng) - x).std(0).tolist() == pytest.approx([0, 0.2, 200], rel=0.05)
 
 

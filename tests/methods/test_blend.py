@@ -5,18 +5,19 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import ExtraTreesRegressor
-from support import Small, planned
+from support import Small, planned, rows_of
 from torch import nn
 from torch.utils.data import ConcatDataset, TensorDataset
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
 from dubito.core.schedules import one_cycle
+from dubito.core.splits import Splitter
 from dubito.likelihoods.base import Gaussian
 from dubito.methods.blend import method as blend
 from dubito.methods.blend import mix as mixing
 from dubito.methods.blend.learners import Forest
-from dubito.methods.blend.out_of_fold import Folds, out_of_fold
+from dubito.methods.blend.out_of_fold import out_of_fold
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.built_in import BuiltIn
@@ -117,10 +118,13 @@ def test_repeated_rows_of_whole_numbers_get_no_spike():
 @pytest.mark.parametrize("rows", [23, 25])
 def test_folds_are_even_and_cover_every_row(rows):
     strata = (torch.arange(rows) < 10).long()
-    folds, everything = Folds.dealt(strata, 5, seed=0), torch.arange(rows)
+    folds, everything = (
+        Splitter(lambda y: y).folds(rows_of(strata, strata), 5, seed=0),
+        torch.arange(rows),
+    )
     assert (torch.cat([folds.held, folds.kept], 1).sort().values == everything).all()
     assert (strata[folds.held].sum(1) == 2).all()
-    assert (folds.held[folds.homes(everything)] == everything[:, None]).any(1).all()
+    assert (folds.held[folds.fold_of(everything)] == everything[:, None]).any(1).all()
 
 
 def test_a_few_members_stand_for_all_of_them():

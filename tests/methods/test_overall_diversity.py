@@ -3,9 +3,9 @@ import pytest
 import torch
 from penalties import assert_same_with_gradients, made_up_step
 from scipy.stats import kstest
-from support import Small, planned
+from support import Small, planned, rows_of
 
-from dubito.core.rows import Data, TensorRows
+from dubito.core.data import Data
 from dubito.methods import OverallDiversity
 
 METHOD = OverallDiversity(members=3, weight=2, decay=1)
@@ -19,7 +19,7 @@ def penalised(blobs, x):
         asked.append(x)
         return step.outputs
 
-    plan = METHOD.coupled(planned(*blobs)[0], Data(TensorRows(x, torch.zeros(len(x)))))
+    plan = METHOD.coupled(planned(*blobs)[0], Data(rows_of(x, torch.zeros(len(x)))))
     value = plan.penalty(step._replace(x=x.expand(3, *x.shape), outputs=None, forward=forward))
     return value, step.outputs, asked[0]
 

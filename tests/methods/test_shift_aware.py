@@ -172,7 +172,7 @@ def test_a_relaxed_gate_is_the_plain_one_at_a_temperature(blobs):
         for more in ("", ", relax=true")
     )
     model, rows = relaxed._model, np.vstack([X, 5 * X[:, ::-1]])
-    heat = model.fitted.growth(model.inputs.encode(rows))
+    heat = model.fitted.temperature(model.inputs.encode(rows))
     p, before = relaxed.predict_dist(rows), plain.predict_dist(rows)
     assert_allclose(p.weights, softmax(np.log(before.weights) / heat, 0), atol=1e-9)
     assert_array_equal(p.member_log_probs, before.member_log_probs)

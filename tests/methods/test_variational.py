@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import planned
+from support import planned, rows_of
 from torch import nn
 
 from dubito import Classifier, DubitoError
-from dubito.core.rows import Data, TensorRows
+from dubito.core.data import Data
 from dubito.likelihoods.base import Gaussian
 from dubito.methods import Variational
 
@@ -18,7 +18,7 @@ def test_a_linear_model_gets_the_exact_posterior(kl_weight, precision):
     x, y = np.array([[1.0], [2.0], [3.0]]), np.array([1.0, 2.5, 2.0])
     settings = {"net": lambda: nn.Linear(1, 1, bias=False), "lr": 0.1, "schedule": "cosine"}
     plan, _ = planned(x, y, members=10, epochs=200, **settings)
-    data = Data(TensorRows(torch.tensor(x).float(), torch.tensor(y).float()))
+    data = Data(rows_of(torch.tensor(x).float(), torch.tensor(y).float()))
     method = Variational(prior_std=1, kl_weight=kl_weight, start=0.2, samples=60)
     fitted = method.fit(replace(plan, likelihood=Gaussian()), data)
     assert next(fitted.runs()).execution == "stacked"

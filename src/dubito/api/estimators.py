@@ -20,7 +20,7 @@ from dubito.api.model_file import Model, read_model, write_model
 from dubito.arrays import to_column
 from dubito.calibration.conformal import Conformal
 from dubito.core.fitted import Fitted, Scored
-from dubito.core.method import Method
+from dubito.core.method import Method, check_supported
 from dubito.core.plan import Augment
 from dubito.core.schedules import Schedule
 from dubito.data.inputs import Inputs
@@ -154,6 +154,7 @@ class Estimator(BaseEstimator, Generic[P]):
         if isinstance(inputs, Frame) and isinstance(X, pd.DataFrame):
             leaks = find_leaks(inputs, X, to_column(y), self._likelihood is Categorical)
         review(inputs, leaks)
+        check_supported(method, plan, data)
         method = method.resolve(plan, data)
         if not plan.epochs and not method.is_post_hoc:
             raise DubitoError(
@@ -250,7 +251,7 @@ class Estimator(BaseEstimator, Generic[P]):
 
     @property
     def n_features_in_(self) -> int:
-        if not (inputs := self._fitted().inputs).shape or getattr(inputs, "packing", None):
+        if not (inputs := self._fitted().inputs).shape or getattr(inputs, "dictionary", None):
             raise AttributeError("Wrapped modules and dictionaries have no fixed features.")
         return len(inputs.names) if isinstance(inputs, Frame) else int(np.prod(inputs.shape))
 

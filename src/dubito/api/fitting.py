@@ -12,10 +12,13 @@ import numpy as np
 import torch
 
 from dubito.api.model_file import Model
+from dubito.api.progress import ProgressBar
 from dubito.core.architecture import Architecture
+from dubito.core.data import Data
 from dubito.core.plan import Optimizer, Plan, Runtime
-from dubito.core.rows import Data, hold_out
+from dubito.core.rows import Rows
 from dubito.core.schedules import SCHEDULES, Schedule
+from dubito.core.splits import Splitter
 from dubito.data import training
 from dubito.data.inputs import Images, Inputs
 from dubito.data.sources import open_source
@@ -46,18 +49,18 @@ def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Pla
     if params["pretrained"]:
         likelihood = likelihood.unscaled()
     if own:
-        own = replace(own, packing=getattr(inputs, "packing", None))
-        own = own.sized_for(torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype)))
+        own = replace(own, dictionary=getattr(inputs, "dictionary", None))
+        own = own.sized_for(inputs.spec)
         likelihood = likelihood.suited_to(own.endings())
     rows = training.encode(source, inputs, likelihood, targets)
-    data = hold_out(rows, likelihood.strata(rows.y), params["validation"], seed)
+    data = _split(rows, likelihood, params["validation"], seed)
 
     architecture: Architecture
     if own:
         architecture = own
     else:
         scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
-        net = pick(params["net"], inputs.shape)
+        net = pick(params["net"], inputs.spec)
         architecture = BuiltIn(net, inputs.shape, likelihood.width, *scaling)
     return _plan(params, architecture, likelihood, (seed,), data, inputs), data, inputs
 
@@ -72,7 +75,7 @@ def prepare_from(
         raise DubitoError(f"net was trained for {likelihood.task}. Use the same kind of estimator.")
     architecture, source = warm_start(model.fitted, model.method), open_source(X)
     rows = training.encode(source, inputs, likelihood, training.targets_of(source, y))
-    data = hold_out(rows, likelihood.strata(rows.y), params["validation"], _seed(params))
+    data = _split(rows, likelihood, params["validation"], _seed(params))
     seeds = tuple(architecture.weights)
     return _plan(params, architecture, likelihood, seeds, data, inputs), data, inputs
 
@@ -95,7 +98,7 @@ def _plan(
         _optimizer(params),
         _schedule(params["schedule"]),
         patience,
-        augmentation(params["augment"], inputs.shape),
+        augmentation(params["augment"], data.inputs),
         runtime=_runtime(params),
         unset=frozenset(name for name, value in params.items() if _is_auto(value)),
     )
@@ -162,7 +165,7 @@ def _runtime(params: Params) -> Runtime:
             raise DubitoError(f"checkpoint must be a folder's path; got {params['checkpoint']!r}.")
         checkpoint = Path(params["checkpoint"]).expanduser()
     n_jobs = 1 if n_jobs is None else torch.get_num_threads() if n_jobs == -1 else n_jobs
-    mixed, verbose = params["mixed_precision"], bool(params["verbose"])
+    mixed, verbose = params["mixed_precision"], (ProgressBar(),) if params["verbose"] else ()
     content_addressed = isinstance(params["checkpoint"], SharedCheckpointDir)
     return Runtime(
         params["execution"], device, mixed, n_jobs, verbose, checkpoint, content_addressed
@@ -182,3 +185,8 @@ def _seed(params: Params) -> int:
         return int(state.integers(2**31 - 1))
     check_count("random_state", state, 0)
     return int(state)
+
+
+def _split(rows: Rows, likelihood: Likelihood, share: float, seed: int) -> Data:
+    splitter = Splitter(likelihood.strata)
+    return Data(*splitter.hold_out(rows, share, seed), splitter=splitter)

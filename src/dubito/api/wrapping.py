@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from dubito.api.estimators import Classifier, Regressor
 from dubito.api.model_file import Model
 from dubito.arrays import to_column, to_floats
+from dubito.core.dictionary import DictionaryLayout
 from dubito.core.fitted import Fitted, FittedWrapper, Pool, pooled
-from dubito.core.packing import Packing
+from dubito.core.input_spec import InputSpec
 from dubito.data.inputs import AsGiven
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice
@@ -62,8 +63,8 @@ def wrap(
             "Convert them to one, for instance with module.float()."
         )
     floats = (p.dtype for p in given[0].parameters() if p.is_floating_point())
-    packing = Packing(str(next(floats, "float32")).removeprefix("torch."))
-    architectures = [replace(architecture, packing=packing) for architecture in architectures]
+    dictionary = DictionaryLayout(str(next(floats, "float32")).removeprefix("torch."))
+    architectures = [replace(architecture, dictionary=dictionary) for architecture in architectures]
     members = tuple(_member(*pair, likelihood) for pair in zip(architectures, probes, strict=True))
     fitted = pooled(members) if weights is None else Pool(members, _shares(weights, len(members)))
     if task == "regression" and any(each.width == 1 for each in probes):
@@ -78,7 +79,7 @@ def wrap(
     estimator = kind(
         given if len(given) > 1 else given[0], "single", pretrained=True, device=device
     )
-    inputs = AsGiven((), dtypes.pop(), packing=packing)
+    inputs = AsGiven((), dtypes.pop(), dictionary=dictionary)
     estimator._model = Model(inputs, likelihood, "wrapped", fitted)
     return estimator
 
@@ -107,7 +108,7 @@ class WithSharedNoise(FittedWrapper, kind="noisy"):
 
 def _member(architecture: UserModule, found: Probe, likelihood: Likelihood) -> Networks:
     if found.sample is not None:
-        architecture = architecture.sized_for(found.sample)
+        architecture = architecture.sized_for(InputSpec.of(found.sample))
         likelihood.suited_to(architecture.endings())
     return Networks.as_built(architecture, likelihood, (0,))
 

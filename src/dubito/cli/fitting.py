@@ -69,7 +69,7 @@ def _reading(data: Training, inputs: Inputs) -> str:
             lines.append(
                 f"  and {len(rest):,} more" + f"; set aside: {listed(aside)}" * bool(aside)
             )
-    elif len(inputs.shape) == 3:
+    elif inputs.spec.is_image:
         lines = ["Read {:,} images of {}×{}×{}.".format(len(data.y), *inputs.shape)]
     target = f" of {data.layout.target!r}" if data.layout.target else ""
     if data.task == CLASSIFICATION:

@@ -68,7 +68,7 @@ def evaluate(
 ) -> None:
     check_number("--level", level, 0, 1, "()")
     chosen = shifts.parse(list(shift_names))
-    images = len(rows.estimator._fitted().inputs.shape) == 3
+    images = rows.estimator._fitted().inputs.spec.is_image
     if chosen and not images:
         raise DubitoError(
             "--shift alters images, and this model reads a table. Leave it out: evaluate on rows "

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from dubito.calibration.temperature import best_temperature, tempered
 from dubito.core.answers import are_means, mixed
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows
+from dubito.core.rows import Rows
 from dubito.errors import DubitoError
 from dubito.likelihoods.prediction import Prediction, join_members, join_rows
 from dubito.storage.records import Record

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
+from dubito.core.callbacks import Callback
 from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import derive
+from dubito.core.tensor_batch import InputBatch
 from dubito.errors import check_choice, check_count, check_flag, check_number
 from dubito.likelihoods.base import Likelihood
 from dubito.storage.identity import checkpoint_tag
@@ -44,7 +46,7 @@ class Step(NamedTuple):
     The members are those that this process trains in lock-step, which may be only some of them.
     """
 
-    x: Tensor
+    x: InputBatch
     y: Tensor
     outputs: Tensor
     clock: Clock
@@ -98,7 +100,7 @@ class Runtime:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     mixed_precision: bool = False
     n_jobs: int = 1
-    verbose: bool = False
+    callbacks: tuple[Callback, ...] = ()
     checkpoint: Path | None = None
     content_addressed: bool = False
     """File checkpoints by content, so that fits which train alike share their runs."""

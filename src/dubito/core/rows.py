@@ -3,30 +3,57 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dubito.core.seeds import derive, generator
+from dubito.core.input_spec import InputSpec
+from dubito.core.seeds import generator
+from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.errors import DubitoError
-from dubito.storage.archive import digest
 
 
 class Batch(NamedTuple):
     """One batch for each of several shuffles; every tensor begins (shuffles, rows)."""
 
-    x: Tensor
+    x: InputBatch
     y: Tensor
     index: Tensor  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, eq=False)
+class RowInfo:
+    """What else may be known of each row, (rows,). It stays with the row through every split."""
+
+    weight: Tensor | None = None
+    group: Tensor | None = None
+    time: Tensor | None = None
+
+    def map(self, edit: Callable[[Tensor], Tensor]) -> RowInfo:
+        """With everything that is known edited alike."""
+        return RowInfo(**{name: edit(known) for name, known in self._known().items()})
+
+    def take(self, index: Tensor) -> RowInfo:
+        return self.map(lambda known: known[index])
+
+    def followed_by(self, other: RowInfo) -> RowInfo:
+        """For these rows and then the other's."""
+        pairs = self._known().items()
+        return RowInfo(**{name: torch.cat([first, getattr(other, name)]) for name, first in pairs})
+
+    def _known(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 class Rows(ABC):
     """Inputs with their targets `y`. The targets are in memory; the inputs need not be."""
 
     y: Tensor
+    spec: InputSpec
+    info: RowInfo
 
     def __len__(self) -> int:
         return len(self.y)
@@ -36,7 +63,7 @@ class Rows(ABC):
         """The rows at these ascending positions."""
 
     @abstractmethod
-    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def chunks(self, size: int) -> Iterator[tuple[InputBatch, Tensor]]:
         """Every row once, as (x, y), in order."""
 
     @abstractmethod
@@ -45,7 +72,7 @@ class Rows(ABC):
     ) -> Iterator[Batch]:
         """One epoch in batches of these sizes, as `shuffles` orders it."""
 
-    def head(self, size: int) -> Tensor:
+    def head(self, size: int) -> InputBatch:
         """The first inputs, to try a network on."""
         return next(self.chunks(size))[0]
 
@@ -53,9 +80,12 @@ class Rows(ABC):
         """At most that many rows, evenly spaced."""
         return self if len(self) <= most else self.take(torch.arange(most) * len(self) // most)
 
-    def fingerprint(self) -> str:
-        """A hash that changes when any value does."""
-        return digest(tensor for chunk in self.chunks(1024) for tensor in chunk)
+    def loaded(self) -> TensorRows:
+        """The rows in memory, which needs them to be of one shape."""
+        xs, ys = zip(*self.chunks(256), strict=True)
+        if len({layout_of(x, 1) for x in xs}) > 1:
+            raise DubitoError("This method needs rows of one shape. Pad or resize them.")
+        return TensorRows(torch.cat(xs), torch.cat(ys), self.spec, self.info)
 
     def to(self, device: torch.device) -> Rows:
         """The rows on that device, if they fit there."""
@@ -71,69 +101,38 @@ def shuffles(seeds: Sequence[int], rows: int, samples: Tensor | None = None) -> 
 
 @dataclass(frozen=True, eq=False)
 class TensorRows(Rows):
-    """Rows held in memory. Batches are indexed straight from one tensor."""
+    """Rows held in memory. Batches are indexed straight from `x`, and `take` keeps any order."""
 
-    x: Tensor
+    x: InputBatch
     y: Tensor
+    spec: InputSpec
+    info: RowInfo = field(default_factory=RowInfo)
 
     def take(self, index: Tensor) -> TensorRows:
-        return TensorRows(self.x[index], self.y[index])
+        return TensorRows(self.x[index], self.y[index], self.spec, self.info.take(index))
 
-    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def followed_by(self, other: TensorRows) -> TensorRows:
+        """These rows and then the other's."""
+        x, y = torch.cat([self.x, other.x]), torch.cat([self.y, other.y])
+        return TensorRows(x, y, self.spec, self.info.followed_by(other.info))
+
+    def loaded(self) -> TensorRows:
+        return self
+
+    def chunks(self, size: int) -> Iterator[tuple[InputBatch, Tensor]]:
         for start in range(0, len(self), size):
             yield self.x[start : start + size], self.y[start : start + size]
 
     def batches(
         self, seeds: Sequence[int], sizes: Sequence[int], samples: Tensor | None = None
     ) -> Iterator[Batch]:
-        shape = (len(seeds), -1, *self.x.shape[1:])
         for index in shuffles(seeds, len(self), samples).to(self.x.device).split(list(sizes), 1):
             flat = index.reshape(-1)
             x, y = self.x.index_select(0, flat), self.y.index_select(0, flat)
-            yield Batch(x.view(shape), y.view(index.shape), index)
+            yield Batch(x.unflatten(0, index.shape), y.unflatten(0, index.shape), index)
 
     def to(self, device: torch.device) -> TensorRows:
         if device.type == "cuda" and self.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:
             return self
-        return TensorRows(self.x.to(device), self.y.to(device))
-
-
-@dataclass(frozen=True)
-class Data:
-    """The rows to train on, and those held out for stopping and calibration."""
-
-    train: Rows
-    validation: Rows | None = None
-    unlabelled: Tensor | None = None
-    """Inputs from where the model will be used."""
-    reserved: bool = False
-    """Whether an outer method scores on `validation`, so that not even folds may train on it."""
-
-    def validation_for(self, who: str) -> Rows:
-        """The validation rows, which `who` cannot do without."""
-        if self.validation is None:
-            raise DubitoError(
-                f"{who} needs rows that it does not train on, and there are none. "
-                "Set validation above 0, or give more rows."
-            )
-        return self.validation
-
-
-def held_out(strata: Tensor, share: float, seed: int) -> Tensor:
-    """Flag `share` of the rows, evenly over the strata. Each stratum keeps a row to train on."""
-    order = shuffles([derive(seed, "split")], len(strata))[0]
-    order = order[strata[order].argsort(stable=True)]
-    # One row from each stretch of 1/share rows, never the first of its stratum.
-    spare = order[1:][strata[order][1:] == strata[order][:-1]]
-    count = min(round(share * len(strata)), len(spare))
-    held = torch.zeros(len(strata), dtype=torch.bool)
-    held[spare[(2 * torch.arange(count) + 1) * len(spare) // max(2 * count, 1)]] = True
-    return held
-
-
-def hold_out(rows: Rows, strata: Tensor, share: float, seed: int) -> Data:
-    """Split off the rows that `held_out` flags."""
-    held = held_out(strata, share, seed)
-    if not held.any():
-        return Data(rows)
-    return Data(rows.take((~held).nonzero()[:, 0]), rows.take(held.nonzero()[:, 0]))
+        info = self.info.map(lambda known: known.to(device))
+        return TensorRows(self.x.to(device), self.y.to(device), self.spec, info)

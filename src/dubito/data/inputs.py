@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,12 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from dubito.arrays import check_finite, to_floats
-from dubito.core.packing import PACKED, Packing, keys_of
+from dubito.core.dictionary import DictionaryLayout, keys_of
+from dubito.core.input_spec import InputKind, InputSpec
+from dubito.core.tensor_batch import InputBatch
 from dubito.data.images import as_images
 from dubito.errors import DubitoError, listed
-from dubito.storage.records import Record
+from dubito.storage.records import Record, stored_as
 
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
 _BRIGHTEST = 20
@@ -30,6 +33,15 @@ class Inputs(Record):
     """The shape of one encoded row."""
     dtype: str = "float32"
 
+    @property
+    def spec(self) -> InputSpec:
+        """What an encoded row is. For a wrapped module, only `spec_of` can tell."""
+        return InputSpec(InputKind.TABLE, self.shape, getattr(torch, self.dtype))
+
+    def spec_of(self, encoded: InputBatch) -> InputSpec:
+        """The same, given some rows that `encode` returned."""
+        return self.spec
+
     def learn(self, chunks: Iterable[Any]) -> Self:
         """Check every training row, and take any statistics from them."""
         start = 0
@@ -37,7 +49,7 @@ class Inputs(Record):
             start += len(self.encode(chunk, start))
         return self
 
-    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
         """Encode rows that begin at row `start` of X."""
         raise NotImplementedError
 
@@ -62,6 +74,11 @@ class Table(Inputs, kind="table"):
     columns: tuple[str, ...] | None = None
     mean: Tensor | None = None
     scale: Tensor | None = None
+
+    @property
+    def spec(self) -> InputSpec:
+        spec = super().spec
+        return spec if spec.dtype.is_floating_point else replace(spec, kind=InputKind.TOKENS)
 
     def learn(self, chunks: Iterable[Any]) -> Self:
         scaler, start = StandardScaler(), 0
@@ -98,6 +115,10 @@ class Images(Inputs, kind="images"):
     unit: bool | None = None
     """Whether the training pixels were on a scale of 1."""
 
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(InputKind.IMAGE, self.shape)
+
     def learn(self, chunks: Iterable[Any]) -> Self:
         sums, rows, peak = torch.zeros(2, self.shape[0], dtype=torch.float64), 0, 0.0
         for chunk in chunks:
@@ -132,21 +153,31 @@ class AsGiven(Inputs, kind="as-given"):
 
     pixels: bool = False
     """Whether the training rows were such images."""
-    packing: Packing | None = None
-    """For dictionaries."""
+    dictionary: DictionaryLayout | None = field(default=None, metadata=stored_as("packing"))
+    """For a module that takes dictionaries. `shape` then only says how large a row is."""
+
+    @property
+    def spec(self) -> InputSpec:
+        if self.dictionary and self.dictionary.entries:
+            return InputSpec(InputKind.DICTIONARY, entries=self.dictionary.entries)
+        return InputSpec.of(torch.empty(0, *self.shape, dtype=getattr(torch, self.dtype)))
+
+    def spec_of(self, encoded: InputBatch) -> InputSpec:
+        # A module may take rows of another size than it was trained on.
+        return replace(InputSpec.of(encoded), entries=self.spec.entries)
 
     def check_kind(self, chunk: Any) -> None:
-        if not self.packing:
+        if not self.dictionary:
             super().check_kind(chunk)
 
-    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
-        if self.packing and (self.packing.fields or keys_of(chunk)):
-            return self.packing.pack(chunk, start)
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
+        if self.dictionary and (self.dictionary.entries or keys_of(chunk)):
+            return self.dictionary.encode(chunk, start)
         x, dtype = _tensor(chunk), getattr(torch, self.dtype)
         if self.pixels:
             _check_unit_scale(float(x.max()), owner)
         # Sequences and images may vary in size if the module allows it.
-        if len(self.shape) == 1 and dtype.is_floating_point:
+        if self.spec.is_table:
             self._check_width(tuple(x.shape), owner)
         if x.is_floating_point():
             check_finite(x.numpy(), "X", start)
@@ -171,8 +202,9 @@ def recognise(
         keep = pretrained or not dtype.is_floating_point
         return replace(table, mean=plain, scale=plain + 1) if keep else table
     if module_dtype and keys_of(chunk):
-        packing = Packing(_name(module_dtype(torch.zeros(0)))).suited_to(chunk)
-        return AsGiven((packing.width,), _name(PACKED), packing=packing)
+        dictionary = DictionaryLayout(_name(module_dtype(torch.zeros(0)))).suited_to(chunk)
+        values = sum(math.prod(shape) for _, _, shape in dictionary.entries)
+        return AsGiven((values,), dictionary.floats, dictionary=dictionary)
     _refuse_dictionary(chunk)
     if module_dtype:
         x = _tensor(chunk[:8])

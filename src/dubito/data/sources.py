@@ -15,7 +15,7 @@ from scipy import sparse
 from torch.utils import data
 
 from dubito.arrays import to_column, to_numpy
-from dubito.core.packing import as_records, keys_of
+from dubito.core.dictionary import as_records, keys_of
 from dubito.core.seeds import derive, seeded
 from dubito.errors import DubitoError
 

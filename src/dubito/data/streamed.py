@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from dubito.core.rows import Batch, Rows, TensorRows, shuffles
+from dubito.core.input_spec import InputSpec
+from dubito.core.rows import Batch, RowInfo, Rows, TensorRows, shuffles
 from dubito.core.seeds import derive
+from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.data.inputs import Inputs
 from dubito.data.sources import Stream
 from dubito.errors import DubitoError
@@ -26,11 +28,14 @@ class IndexedRows(Rows):
     inputs: Inputs
     positions: Tensor
     y: Tensor
+    spec: InputSpec
+    info: RowInfo = field(default_factory=RowInfo)
 
     def take(self, index: Tensor) -> IndexedRows:
-        return replace(self, positions=self.positions[index], y=self.y[index])
+        info = self.info.take(index)
+        return replace(self, positions=self.positions[index], y=self.y[index], info=info)
 
-    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def chunks(self, size: int) -> Iterator[tuple[InputBatch, Tensor]]:
         groups = self.positions.split(size)
         read = self.stream.fetch((int(group[0]), group.tolist()) for group in groups)
         for (x, _), y in zip(read, self.y.split(size), strict=True):
@@ -47,7 +52,7 @@ class IndexedRows(Rows):
         )
         for index in indices:
             parts = [self.inputs.encode(next(read)[0]) for _ in seeds]
-            if any(part.shape != parts[0].shape for part in parts):
+            if len({layout_of(part) for part in parts}) > 1:
                 raise DubitoError(
                     "The members' batches differ in shape. Pad the rows to one length, "
                     "or use execution='loop'."
@@ -65,12 +70,14 @@ class IteratedRows(Rows):
     kept: Tensor
     """One flag for each row of the dataset."""
     y: Tensor
+    spec: InputSpec
+    info: RowInfo = field(default_factory=RowInfo)
 
     def take(self, index: Tensor) -> IteratedRows:
         kept = torch.zeros_like(self.kept).index_fill_(0, self.kept.nonzero()[index, 0], True)
-        return replace(self, kept=kept, y=self.y[index])
+        return replace(self, kept=kept, y=self.y[index], info=self.info.take(index))
 
-    def chunks(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def chunks(self, size: int) -> Iterator[tuple[InputBatch, Tensor]]:
         for window in self._windows([len(part) for part in self.y.split(size)]):
             yield window.x, window.y
 
@@ -92,7 +99,7 @@ class IteratedRows(Rows):
 
     def _windows(self, sizes: Sequence[int]) -> Iterator[TensorRows]:
         parts, start = self._read(), 0
-        held: list[tuple[Tensor, Tensor]] = []
+        held: list[tuple[InputBatch, Tensor]] = []
         for size in sizes:
             count = sum(len(y) for _, y in held)
             while count < size:
@@ -101,7 +108,7 @@ class IteratedRows(Rows):
                 held.append(part)
                 count += len(part[1])
             held = [part for part in held if len(part[1])]
-            if len({x.shape[1:] for x, _ in held}) > 1:
+            if len({layout_of(x, 1) for x, _ in held}) > 1:
                 raise DubitoError(
                     "The rows of an IterableDataset differ in shape. Pad them to one length, "
                     "or pass a dataset that can be indexed."
@@ -110,10 +117,10 @@ class IteratedRows(Rows):
             # Rows are held out by position, so another order would leak them into training.
             if len(self) < len(self.kept) and not torch.equal(y[:size], self.y[start:][:size]):
                 raise _unsteady()
-            yield TensorRows(x[:size], y[:size])
+            yield TensorRows(x[:size], y[:size], self.spec)
             held, start = [(x[size:], y[size:])], start + size
 
-    def _read(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _read(self) -> Iterator[tuple[InputBatch, Tensor]]:
         start = 0
         for x, y in self.stream.chunks():
             kept = self.kept[start : start + len(x)]

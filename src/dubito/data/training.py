@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from dubito.arrays import to_column
 from dubito.core.rows import Rows, TensorRows
+from dubito.core.tensor_batch import layout_of, tensors_in
 from dubito.data.inputs import Inputs, recognise
 from dubito.data.sources import InMemory, Stream
 from dubito.data.streamed import IndexedRows, IteratedRows
@@ -65,20 +67,24 @@ def encode(
     source: InMemory | Stream, inputs: Inputs, likelihood: Likelihood, y: np.ndarray
 ) -> Rows:
     """The rows as the loop reads them."""
-    targets = likelihood.encode(y)
+    targets, chunk = likelihood.encode(y), next(source.chunks(inputs.shape))[0]
+    inputs.check_kind(chunk)
+    first = inputs.encode(chunk[:1])
+    spec = inputs.spec_of(first)
     if isinstance(source, Stream):
-        if source.indexed:
-            return IndexedRows(source, inputs, torch.arange(len(y)), targets)
-        everything = torch.ones(len(y), dtype=torch.bool)
-        return IteratedRows(source, inputs, likelihood, everything, targets)
-    inputs.check_kind(source.x)
-    # A module may take rows of another size than it was trained on.
-    first = inputs.encode(next(source.chunks(inputs.shape))[0][:1])
-    x, start = first.new_empty(len(y), *first.shape[1:]), 0
+        if not source.indexed:
+            everything = torch.ones(len(y), dtype=torch.bool)
+            return IteratedRows(source, inputs, likelihood, everything, targets, spec)
+        rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec)
+        layouts = {layout_of(x, 1) for x, _ in rows.thinned(256).chunks(16)}
+        return replace(rows, spec=replace(spec, ragged=len(layouts | {layout_of(first, 1)}) > 1))
+    # Filled a chunk at a time, so that the rows are never held twice.
+    x, start = first[torch.zeros(len(y), dtype=torch.int64)], 0
     for chunk, _ in source.chunks(inputs.shape):
-        x[start : start + len(chunk)] = inputs.encode(chunk, start)
+        for whole, part in zip(tensors_in(x), tensors_in(inputs.encode(chunk, start)), strict=True):
+            whole[start : start + len(chunk)] = part
         start += len(chunk)
-    return TensorRows(x, targets)
+    return TensorRows(x, targets, spec)
 
 
 def _one_a_row(targets: np.ndarray, rows: int | None) -> np.ndarray:

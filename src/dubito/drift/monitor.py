@@ -40,10 +40,9 @@ class Reference(Record, kind="reference"):
     @classmethod
     def of(cls, source: InMemory | Stream, inputs: Inputs) -> Reference | None:
         """None for inputs that are neither a table nor images, or that cannot be sampled."""
-        images = len(inputs.shape) == 3
-        if (source.rows or 0) < _FEWEST_ROWS or not (images or len(inputs.shape) == 1):
-            return None
-        if not getattr(torch, inputs.dtype).is_floating_point:
+        spec = inputs.spec
+        images = spec.is_image and spec.is_continuous
+        if (source.rows or 0) < _FEWEST_ROWS or not (images or spec.is_table):
             return None
         most = 2000 if images else min(max(_VALUES // inputs.shape[0], 200), _ROWS)
         rows = np.random.default_rng(0).permutation(source.rows or 0)[:most]
@@ -141,7 +140,7 @@ def _view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.
     if isinstance(inputs, Frame):
         return _view_frame(inputs, inputs.read(chunk, start))
     x = inputs.encode(chunk, start).double()
-    if x.ndim == 4:
+    if inputs.spec.is_image:
         return _view_images(x)
     values = x.numpy()
     if isinstance(inputs, Table) and inputs.mean is not None and inputs.scale is not None:

@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.distributed.ranks import Ranks
+from dubito.engine.identity import identity_of
 from dubito.engine.member import Member
-from dubito.engine.runner import tensors_of
 from dubito.errors import DubitoError
 from dubito.storage import archive
-from dubito.storage.identity import describe, tag_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Checkpoint:
         self.count = len(plan.seeds)
         self.next_write, self.start = 0.0, time.monotonic()
         self.earlier_seconds = 0.0
-        self.identity = _identity(plan, data) if self.path or ranks.size > 1 else {}
+        self.identity = identity_of(plan, data) if self.path or ranks.size > 1 else {}
         if self.path and plan.runtime.content_addressed:
             self.path /= f"{archive.digest([], str(self.identity))[:24]}.checkpoint"
         for rank, theirs in enumerate(ranks.exchange(self.identity)):
@@ -83,32 +81,3 @@ class Checkpoint:
 def _differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
     # A setting that is newer than the file is not held against it.
     return ", ".join(name for name in theirs if theirs[name] != ours.get(name))
-
-
-def _identity(plan: Plan, data: Data) -> dict[str, str]:
-    """Everything that decides a run's result, under the names that a user knows."""
-    module = plan.architecture.build(plan.seeds[0])
-    # Trainable weights may be drawn differently by another version of torch, and the file
-    # replaces them; frozen ones it does not hold.
-    frozen = [parameter for parameter in module.parameters() if not parameter.requires_grad]
-    layout = {name: tuple(tensor.shape) for name, tensor in tensors_of(module).items()}
-    layers = [(tag_of(type(part)), _numbers(part)) for part in module.modules()]
-    settings: dict[str, Any] = {
-        "data": [rows.fingerprint() for rows in (data.train, data.validation) if rows],
-        "targets": plan.likelihood,
-        "net": (plan.architecture, layers, layout, frozen),
-        "members or random_state": plan.seeds,
-        "schedule": [round(plan.schedule(i / 1000), 9) for i in range(1000)],
-        "mixed_precision": plan.runtime.mixed_precision,
-        "method": (plan.loss, plan.penalty, plan.collectors, plan.row_weights),
-        "method's settings": (plan.priors, plan.samples),
-        "members' augmentations": plan.augments,
-        **{name: getattr(plan, name) for name in ("epochs", "batch_size", "patience", "augment")},
-        **{name.replace("name", "optimizer"): v for name, v in asdict(plan.optimizer).items()},
-    }
-    return {name: archive.digest([], describe(value)) for name, value in settings.items()}
-
-
-def _numbers(module: Any) -> list[float]:
-    """Settings such as a dropout rate, which the shapes of the weights do not reveal."""
-    return [value for _, value in sorted(vars(module).items()) if type(value) is float]

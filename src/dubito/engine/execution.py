@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dubito.core.packing import PACKED
 from dubito.core.seeds import seeded
+from dubito.core.tensor_batch import InputBatch, TensorBatch
 from dubito.engine.devices import drawing_from
 from dubito.engine.runner import ModuleRunner, Read, Runner, in_mode, two_rows
 from dubito.engine.stacking.stack import Stack, TraceCache, verify_stackable
@@ -61,7 +61,7 @@ class ExecutionPlan:
 class Composite(nn.Module):
     """A module that stacks its own parts, and so is simply called."""
 
-    def execution_plan(self, sample: Tensor, training: bool) -> ExecutionPlan:
+    def execution_plan(self, sample: InputBatch, training: bool) -> ExecutionPlan:
         """How its main parts run."""
         raise NotImplementedError
 
@@ -69,7 +69,7 @@ class Composite(nn.Module):
 def plan_execution(
     modules: Sequence[nn.Module],
     read: Read,
-    sample: Tensor,
+    sample: InputBatch,
     execution: str,
     batch_size: int = 128,
     training: bool = False,
@@ -115,22 +115,25 @@ def plan_execution(
 
 
 @contextmanager
-def explained(x: Tensor) -> Iterator[None]:
+def explained(x: InputBatch) -> Iterator[None]:
     """Turn a network's failure on these inputs into a clear error."""
     try:
         yield
     except (DubitoError, torch.OutOfMemoryError):
         raise
     except (RuntimeError, ValueError, LookupError, TypeError, AssertionError) as error:
-        batch = f"a batch of shape {tuple(x.shape)} and type {x.dtype}"
+        if isinstance(x, TensorBatch):
+            batch = "a dictionary of inputs"
+        else:
+            batch = f"a batch of shape {tuple(x.shape)} and type {x.dtype}"
         reason = f"it finds no {error}" if isinstance(error, KeyError) else error
         raise DubitoError(
-            f"The network fails on {'a dictionary of inputs' if x.dtype == PACKED else batch}: "
+            f"The network fails on {batch}: "
             f"{reason}. Reshape X to what its forward expects, or change the network."
         ) from error
 
 
-def _try_out(module: nn.Module, read: Read, sample: Tensor, training: bool) -> None:
+def _try_out(module: nn.Module, read: Read, sample: InputBatch, training: bool) -> None:
     """Find out before any work is done whether the network fits the data."""
     with explained(sample), unchanged(module), drawing_from(torch.Generator(sample.device)):
         outputs = read(in_mode(module, training)(sample.clone()))

@@ -1,141 +1,105 @@
-"""Members that take their steps together."""
+"""Members that take their steps together, and the passes over the rows that drive them."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from dubito.core.plan import Clock, Plan, Step
+from dubito.core.callbacks import Callback
+from dubito.core.plan import Clock, Plan
 from dubito.core.rows import Rows
-from dubito.core.seeds import derive, generator, seeded
+from dubito.core.seeds import derive, seeded
+from dubito.core.tensor_batch import InputBatch
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.execution import ExecutionPlan
 from dubito.engine.member import Member
-from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.runner import ChainedRunners, Runner
+from dubito.engine.step import TrainStep
 
 
 class MemberGroup:
-    """One runner and one optimiser over some members. Their losses add, so none affects another."""
+    """Some members, with the step that they share."""
 
     def __init__(self, members: Sequence[Member], runner: Runner, plan: Plan, ranks: Ranks) -> None:
-        self.members, self.runner, self.plan = members, runner, plan
-        self.device = plan.runtime.device
-        self.optimizer = FusedOptimizer(plan.optimizer, runner.leaves, members)
+        self.members, self.plan = members, plan.only(torch.tensor([m.index for m in members]))
         self.everyone = partial(ranks.everyone, members=len(plan.seeds))
-        own = plan.only(torch.tensor([member.index for member in members]))
-        self.seeds, self.samples, self.row_weights = own.seeds, own.samples, own.row_weights
-        self.folds, self.augments = own.folds, own.augments
-        if self.row_weights is not None:
-            self.row_weights = self.row_weights.float().to(self.device)
+        self.shuffle_seeds = self.plan.seeds
         if plan.penalty:
             # Coupled members must see the same rows.
-            alike = own.samples is None and not own.augments
-            self.seeds = plan.seeds[:1] * (1 if alike else len(members))
+            one_batch = plan.samples is None and not plan.augments
+            self.shuffle_seeds = plan.seeds[:1] if one_batch else plan.seeds[:1] * len(members)
+        self.step = TrainStep(self.plan, members, runner, self.shuffle_seeds, self.everyone)
 
-    def train(self, rows: Rows, epoch: int, tick: Callable[[int], None]) -> None:
+    def train(self, rows: Rows, epoch: int, callbacks: Sequence[Callback]) -> None:
         """Take one pass over the rows."""
-        plan, members, device = self.plan, self.members, self.device
+        plan, members = self.plan, self.members
         sizes = plan.batch_sizes(len(rows))
-        orders = [derive(seed, "shuffle", epoch) for seed in self.seeds]
-        batches = rows.batches(orders, sizes, self.samples)
-        rng = [generator(seed, "augment", epoch, device=device) for seed in self.seeds]
-        member_rngs = [generator(m.seed, "own augment", epoch, device=device) for m in members]
-        for member in members:
-            member.generator.manual_seed(derive(member.seed, "noise", epoch))
-        forward = partial(self._forward, training=True)
-        total = torch.zeros(len(members), device=device)
+        orders = [derive(seed, "shuffle", epoch) for seed in self.shuffle_seeds]
+        batches = rows.batches(orders, sizes, plan.samples)
+        total = torch.zeros(len(members), device=plan.runtime.device)
+        self.step.reseed(epoch)
         with seeded(members[0].seed, "python", epoch):
-            for number, (x, y, index) in enumerate(batches, epoch * len(sizes)):
-                if self.augments:
-                    x = torch.stack([*map(operator.call, self.augments, x.to(device), member_rngs)])
-                if plan.augment:
-                    x = torch.stack([*map(plan.augment, x.to(device), rng)])
-                x, y = self._spread(x), self._spread(y)
+            for number, batch in enumerate(batches, epoch * len(sizes)):
                 clock = Clock(number, plan.epochs * len(sizes), epoch)
-                step = Step(x, y, forward(x), clock, plan.likelihood, forward, self.everyone)
-                losses = plan.loss(step)
-                if self.row_weights is not None:
-                    losses = losses * self.row_weights.gather(1, self._spread(index))
-                objective = losses.sum() / y.shape[1]
-                if plan.penalty:
-                    objective = objective + plan.penalty(step).sum()
-                for prior in plan.priors:
-                    objective = objective + sum(prior(part).sum() for part in self._weights())
-                objective.backward()
-                self.optimizer.step(plan.schedule(clock.progress))
-                total += losses.detach().sum(1)
+                losses = self.step(batch, clock)
+                total += losses.sum(1)
                 if number == 0:
                     for member, loss in zip(members, losses.mean(1).tolist(), strict=True):
                         member.first_loss = loss
                 for collect in plan.collectors:
                     for member in members:
                         collect(member.memory, member.module, clock._replace(step=number + 1))
-                tick(len(members))
-        for member, loss in zip(members, (total / sum(sizes)).tolist(), strict=True):
-            member.log("loss", loss)
+                for callback in callbacks:
+                    callback.step_end(len(members))
+        self._log("loss", total / sum(sizes))
 
     @torch.no_grad()
     def validate(self, rows: Rows, chunk: int) -> None:
         """Score each member on held-out rows."""
-        likelihood, point_outputs, parts = self.plan.likelihood, [], []
+        points, parts = [], []
         with seeded(self.members[0].seed, "validation"):
             for x, y in rows.chunks(chunk):
-                outputs = self._forward(self._spread(x[None]), training=False)
-                parts.append(likelihood.nll(outputs, self._spread(y[None])))
-                point_outputs.append(likelihood.point_outputs(outputs))
-        each = torch.cat(parts, 1)
+                outputs, losses = self._evaluate(x[None], y[None])
+                parts.append(losses)
+                points.append(self.plan.likelihood.point_outputs(outputs))
+        losses = torch.cat(parts, 1)
         if self.plan.criterion:
-            each = self.plan.criterion(self.everyone(each))[[m.index for m in self.members]]
-        losses = each.mean(1).tolist()
-        for member, loss, own in zip(
-            self.members, losses, torch.cat(point_outputs, -1).cpu(), strict=True
-        ):
-            member.log("validation_loss", loss)
-            member.point_outputs = own
+            losses = self.plan.criterion(self.everyone(losses))[[m.index for m in self.members]]
+        self._log("validation_loss", losses.mean(1))
+        for member, answers in zip(self.members, torch.cat(points, -1).cpu(), strict=True):
+            member.point_outputs = answers
 
     @torch.no_grad()
     def validate_on_folds(self, rows: Rows, chunk: int) -> None:
         """Score each member on its own fold of the training rows."""
-        assert self.folds is not None
+        folds = self.plan.folds
+        assert folds is not None
         seeds = [derive(member.seed, "fold") for member in self.members]
-        sizes = [len(part) for part in self.folds[0].split(chunk)]
-        total = torch.zeros(len(self.members), device=self.device)
+        sizes = [len(part) for part in folds[0].split(chunk)]
+        total = torch.zeros(len(self.members), device=self.plan.runtime.device)
         with seeded(self.members[0].seed, "validation"):
-            for x, y, _ in rows.batches(seeds, sizes, self.folds):
-                outputs = self._forward(self._spread(x), training=False)
-                total += self.plan.likelihood.nll(outputs, self._spread(y)).sum(1)
-        for member, loss in zip(self.members, (total / sum(sizes)).tolist(), strict=True):
-            member.log("validation_loss", loss)
+            for x, y, _ in rows.batches(seeds, sizes, folds):
+                total += self._evaluate(x, y)[1].sum(1)
+        self._log("validation_loss", total / sum(sizes))
 
-    def _weights(self) -> list[dict[str, Tensor]]:
-        """Each stack's trainable tensors by name, with an axis for its members."""
-        stacks: dict[range, dict[str, Tensor]] = {}
-        for name, tensor, members, stacked in self.runner.leaves:
-            stacks.setdefault(members, {})[name] = tensor if stacked else tensor[None]
-        return list(stacks.values())
+    def _evaluate(self, x: InputBatch, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs as the members would predict, and their losses."""
+        outputs = self.step.forward(self.step.for_each_member(x), training=False)
+        return outputs, self.plan.likelihood.nll(outputs, self.step.for_each_member(y))
 
-    def _spread(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.to(self.device)
-        members = len(self.members)
-        return tensor if len(tensor) == members else tensor.expand(members, *tensor.shape[1:])
-
-    def _forward(self, x: Tensor, training: bool) -> Tensor:
-        if not self.plan.runtime.mixed_precision:
-            return self.runner(x, training)
-        with torch.autocast(self.device.type, torch.bfloat16):
-            return self.runner(x, training).float()
+    def _log(self, curve: str, values: Tensor) -> None:
+        for member, value in zip(self.members, values.tolist(), strict=True):
+            member.log(curve, value)
 
 
 def make_groups(
     members: Sequence[Member], execution: ExecutionPlan, plan: Plan, ranks: Ranks
 ) -> list[MemberGroup]:
-    """A team for each stack, or one team of all if a penalty couples them."""
+    """A group for each stack, or one of all the members if a penalty couples them."""
     modules, generators = [m.module for m in members], [m.generator for m in members]
     runners = execution.runners(modules, plan.likelihood.read, generators)
     if plan.penalty and len(runners) > 1:
         return [MemberGroup(members, ChainedRunners(runners), plan, ranks)]
     pairs = zip(execution.groups(len(members)), runners, strict=True)
-    return [MemberGroup(members[group], runner, plan, ranks) for group, runner in pairs]
+    return [MemberGroup(members[span], runner, plan, ranks) for span, runner in pairs]

@@ -9,18 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dubito.core.callbacks import RunState, reported_run
+from dubito.core.data import Data
 from dubito.core.fitted import Run
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
+from dubito.core.rows import Rows
 from dubito.engine import heap
 from dubito.engine.checkpoint import Checkpoint
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.distributed.workers import processes
-from dubito.engine.execution import SAMPLE_ROWS, plan_execution
+from dubito.engine.execution import SAMPLE_ROWS, ExecutionPlan, plan_execution
 from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
-from dubito.engine.progress import Bar
 from dubito.errors import Diverged, DubitoError
 
 
@@ -45,45 +46,37 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     """Train this process's share of the members; every process gets all of the result."""
     count, device = len(plan.seeds), plan.runtime.device
     members = [_build_member(plan, index) for index in ranks.share_of(count)]
-    sample = data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(device)
-    execution = plan_execution(
-        [member.module for member in members],
-        plan.likelihood.read,
-        sample,
-        plan.runtime.execution,
-        min(plan.batch_size, len(data.train)),
-        training=True,
-    )
+    execution = _execution(plan, data, members)
     checkpoint = Checkpoint(plan, data, members, ranks)
-    done = checkpoint.resume()
     rows, held_out = data.train.to(device), data.validation and data.validation.to(device)
     validated = bool(held_out) or plan.folds is not None
-    stopped = ranks.gather([member.stopped for member in members], count)
+    callbacks = plan.runtime.callbacks if ranks.rank == 0 else ()
+    state = _state(plan, rows, members, ranks, checkpoint.resume())
     active: list[Member] = []
     groups: list[MemberGroup] = []
-    steps = len(plan.batch_sizes(len(rows))) * len(members)
-    with heap.retained(), torch.enable_grad(), Bar(plan, steps, ranks.rank == 0) as bar:
-        while done < plan.epochs and not all(stopped):
+    with heap.retained(), torch.enable_grad(), reported_run(callbacks, state):
+        while not state.finished:
             running = [member for member in members if not member.stopped]
             if running != active:
                 active, groups = running, make_groups(running, execution, plan, ranks)
-            bar.begin(done, members)
             for group in groups:
-                group.train(rows, done, bar.tick)
+                group.train(rows, state.epochs_done, callbacks)
                 if plan.folds is not None:
                     group.validate_on_folds(rows, execution.chunk)
                 elif held_out:
                     group.validate(held_out, execution.chunk)
-            done += 1
-            stopped = _end_epoch(plan, members, ranks, done, validated)
-            checkpoint.maybe_save(done, last=done == plan.epochs or all(stopped))
+            _end_epoch(plan, members, ranks, state.epochs_done + 1, validated)
+            state = _state(plan, rows, members, ranks, state.epochs_done + 1)
+            checkpoint.maybe_save(state.epochs_done, last=state.finished)
+            for callback in callbacks:
+                callback.epoch_end(state)
     for seed in plan.seeds if ranks.size > 1 else ():
         plan.architecture.build(seed)  # A user's factory is called now or never.
     ends = ranks.gather([(m.weights(), m.memory, m.curves) for m in members], count)
     weights, memories, curves = zip(*ends, strict=True)
     for index, tensors in enumerate(weights):
         if any(tensor.isnan().any() for tensor in tensors.values()):
-            raise _diverged(plan, index, done, "weights are NaN")
+            raise _diverged(plan, index, state.epochs_done, "weights are NaN")
     reason = execution.reason + (
         f"; {ranks.size} processes share the members" if ranks.size > 1 else ""
     )
@@ -106,10 +99,34 @@ def _build_member(plan: Plan, index: int) -> Member:
     return Member(index, seed, module, torch.Generator(device))
 
 
+def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPlan:
+    asked = plan.runtime.execution
+    execution = plan_execution(
+        [member.module for member in members],
+        plan.likelihood.read,
+        data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(plan.runtime.device),
+        asked,
+        min(plan.batch_size, len(data.train)),
+        training=True,
+    )
+    # Under a penalty the members share each batch, and so its shape.
+    if data.inputs.ragged and execution.group > 1 and asked == "auto" and not plan.penalty:
+        return ExecutionPlan("loop", "the members' batches differ in shape")
+    return execution
+
+
+def _state(plan: Plan, rows: Rows, members: Sequence[Member], ranks: Ranks, done: int) -> RunState:
+    local = [(m.stopped, {name: curve[-1] for name, curve in m.curves.items()}) for m in members]
+    stopped, latest = zip(*ranks.gather(local, len(plan.seeds)), strict=True)
+    metrics = {name: tuple(each.get(name, math.nan) for each in latest) for name in latest[0]}
+    steps = len(plan.batch_sizes(len(rows))) * len(members)
+    return RunState(done, plan.epochs, steps, metrics, stopped)
+
+
 def _end_epoch(
     plan: Plan, members: Sequence[Member], ranks: Ranks, epoch: int, validated: bool
-) -> list[bool]:
-    """End an epoch: raise if any member diverged, and say which of all the members have stopped."""
+) -> None:
+    """End an epoch: raise if any member diverged, and stop those that no longer improve."""
     count = len(plan.seeds)
     for member in members:
         # Its best weights can stand alone, unless other members or a collector count on the rest.
@@ -135,7 +152,6 @@ def _end_epoch(
         losses = (sum(losses) / count,) * count if plan.penalty else losses
         for member in members:
             member.update_early_stopping(losses[member.index], plan.patience)
-    return ranks.gather([member.stopped for member in members], count)
 
 
 def _diverged(plan: Plan, index: int, epoch: int, sign: str) -> Diverged:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor, nn
 
+from dubito.core.tensor_batch import InputBatch
 from dubito.engine.devices import drawing_from
 
 M = TypeVar("M", bound=nn.Module)
@@ -20,7 +21,7 @@ def in_mode(module: M, training: bool) -> M:
     return module
 
 
-def two_rows(x: Tensor, axis: int = 0) -> Tensor:
+def two_rows(x: InputBatch, axis: int = 0) -> InputBatch:
     """A single row twice over, because a forward's `squeeze()` would drop its axis."""
     return torch.cat([x, x], axis) if x.shape[axis] == 1 else x
 
@@ -96,7 +97,7 @@ class Runner(Protocol):
     members: int
     leaves: list[Leaf]
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor: ...
+    def __call__(self, x: InputBatch, training: bool) -> Tensor: ...
 
 
 class ModuleRunner:
@@ -112,7 +113,7 @@ class ModuleRunner:
             if parameter.requires_grad
         ]
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor:
+    def __call__(self, x: InputBatch, training: bool) -> Tensor:
         if training != self.module.training:
             self.module.train(training)
         with drawing_from(self.generator):
@@ -132,7 +133,7 @@ class ChainedRunners:
             self.leaves += [leaf._replace(members=span) for leaf in runner.leaves]
             self.members = span.stop
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor:
+    def __call__(self, x: InputBatch, training: bool) -> Tensor:
         parts = x.split([runner.members for runner in self.runners])
         pairs = zip(self.runners, parts, strict=True)
         return torch.cat([runner(part, training) for runner, part in pairs])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from dubito.core.tensor_batch import InputBatch, tensors_in
 from dubito.engine.execution import SAMPLE_ROWS, ExecutionPlan, plan_execution
 from dubito.engine.runner import ChainedRunners, Read
 from dubito.engine.stacking.stack import GatheringStack
@@ -19,21 +20,21 @@ class SubmoduleStack:
             tuple[object, ...], tuple[ExecutionPlan, ChainedRunners, list[torch.Generator]]
         ] = {}
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor:
+    def __call__(self, x: InputBatch, training: bool) -> Tensor:
         """(modules, rows, width)."""
         _, runner, generators = self._prepare(x, training)
         for generator in generators if training else ():
             generator.manual_seed(int(torch.randint(2**62, (), device=x.device)))
         return runner(x.expand(len(self.modules), *x.shape), training)
 
-    def execution_plan(self, x: Tensor, training: bool) -> ExecutionPlan:
+    def execution_plan(self, x: InputBatch, training: bool) -> ExecutionPlan:
         """How the modules run on inputs like these."""
         return self._prepare(x, training)[0]
 
     def _prepare(
-        self, x: Tensor, training: bool
+        self, x: InputBatch, training: bool
     ) -> tuple[ExecutionPlan, ChainedRunners, list[torch.Generator]]:
-        key = (x.device, x.dtype, training)
+        key = (x.device, tuple(tensor.dtype for tensor in tensors_in(x)), training)
         if key not in self._ready:
             sample = x[:SAMPLE_ROWS].detach()
             with torch.autocast(x.device.type, enabled=False):

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from dubito import metrics
-from dubito.core.packing import keys_of
+from dubito.core.dictionary import keys_of
 from dubito.data.images import as_images
 from dubito.data.sources import open_source
 from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction

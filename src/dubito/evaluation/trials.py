@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dubito.arrays import to_floats
-from dubito.core.packing import keys_of
+from dubito.core.dictionary import keys_of
 from dubito.data.images import as_images
 from dubito.errors import DubitoError
 from dubito.evaluation import cells as scoring

@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dubito.core.packing import keys_of
-from dubito.data.inputs import AsGiven, Inputs, Table
+from dubito.core.dictionary import keys_of
+from dubito.core.input_spec import InputKind
+from dubito.data.inputs import Inputs, Table
 from dubito.data.sources import open_source
 from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
@@ -46,7 +47,7 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
         inputs.check_kind(chunk)
     if isinstance(inputs, Frame):
         return _of_frame(inputs, chunk, rng)
-    if keys_of(chunk) or (isinstance(inputs, AsGiven) and inputs.packing and inputs.packing.fields):
+    if keys_of(chunk) or inputs.spec.kind is InputKind.DICTIONARY:
         raise DubitoError(
             "A module that takes a dictionary cannot be exported. Make it take one tensor, or "
             "serve the model with dubito.load."
@@ -65,7 +66,7 @@ def _made_up(inputs: Inputs, rng: np.random.Generator) -> Tensor:
     dtype, shape = getattr(torch, inputs.dtype), (_ROWS, *inputs.shape)
     if not dtype.is_floating_point:
         return torch.from_numpy(rng.integers(0, 2, shape)).to(dtype)
-    values = rng.normal(size=shape) if len(shape) == 2 else rng.random(shape)
+    values = rng.normal(size=shape) if inputs.spec.is_table else rng.random(shape)
     return torch.from_numpy(values).to(dtype)
 
 

@@ -44,7 +44,7 @@ class NewRows:
     def parts(self, path: str) -> Iterator[Part]:
         if pictures.is_npz(path):
             return self._arrays(path)
-        images = len(self.inputs.shape) == 3
+        images = self.inputs.spec.is_image
         if images != pictures.is_pictures(path):
             wanted = "images. Give a folder of them" if images else "a table. Give a table's file"
             raise DubitoError(f"The model was trained on {wanted}, or an .npz file, not {path}.")

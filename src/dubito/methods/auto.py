@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
-
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, TensorRows
+from dubito.core.rows import TensorRows
 from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.shift.shift_aware import ShiftAware
@@ -40,17 +39,21 @@ class Auto(Method):
 def _for_networks(data: Data) -> Method:
     if data.validation is None or len(data.validation) < _FEWEST_HELD_OUT:
         return Ensemble()
-    (*shape,), *others = {x.shape[1:] for x, _ in data.validation.thinned(256).chunks(16)}
-    image = len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) >= _SMALLEST_SIDE
-    if (image or len(shape) == 1) and not others and data.train.head(1).dtype == torch.float32:
-        return ShiftAware()
-    return Temperature(Ensemble())
+    spec = data.inputs
+    if not spec.suits_built_in or spec.ragged:
+        return Temperature(Ensemble())
+    if spec.is_image:
+        channels, *sides = spec.shape
+        if channels > 4 or min(sides) < _SMALLEST_SIDE:
+            return Temperature(Ensemble())
+    return ShiftAware()
 
 
 def _for_table(plan: Plan, data: Data) -> Blend | None:
     """The blend, unless the user chose the network or asked that every member see every row."""
-    net = plan.architecture
-    if not (isinstance(net, BuiltIn) and len(net.shape) == 1 and "net" in plan.unset):
+    if not (
+        isinstance(plan.architecture, BuiltIn) and data.inputs.is_table and "net" in plan.unset
+    ):
         return None
     if data.validation is None:
         return None

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows
+from dubito.core.rows import Rows
 from dubito.errors import DubitoError
 from dubito.nets.anatomy import trial_module
 from dubito.storage.identity import checkpoint_tag
@@ -25,13 +26,13 @@ def input_range(rows: Rows) -> tuple[Tensor, Tensor]:
 def with_input_gradients(plan: Plan, data: Data, who: str) -> Plan:
     """The plan whose `Step.x` takes gradients, or an error if the network has none to give."""
     sample = data.train.head(2)
-    if sample.is_floating_point():
+    if data.inputs.is_continuous:
         sample = sample.clone().requires_grad_()
         with trial_module(plan.architecture, sample) as module:
             outputs = plan.likelihood.read(module(sample.clone()))
             if outputs.requires_grad:
                 outputs.sum().backward()
-    if sample.grad is None:
+    if not data.inputs.is_continuous or sample.grad is None:
         raise DubitoError(
             f"{who} needs the gradient with respect to the inputs, and this network gives none: "
             "its inputs are indices, or it detaches them. Use another method."

@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
 from dubito.methods.single import Single

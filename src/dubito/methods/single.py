@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from dubito.core.data import Data
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.loop import train
 from dubito.engine.networks import Networks
 

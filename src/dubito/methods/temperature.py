@@ -10,10 +10,10 @@ Sources: Guo et al. 2017; Rahaman and Thiery 2021 for pooling first; Levi et al.
 from dataclasses import dataclass
 
 from dubito.calibration.temperature import best_temperature
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Tempered
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.methods.single import Single
 
 

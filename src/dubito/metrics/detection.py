@@ -48,7 +48,7 @@ def aurc(p: Prediction, y: Any, score: str = "total") -> float:
 
 def _uncertainty(p: Prediction, score: str) -> np.ndarray:
     check_choice("score", score, ["total", "aleatoric", "epistemic"])
-    return getattr(expect(p, Prediction), score)  # type: ignore[type-abstract]
+    return getattr(expect(p, Prediction), score)
 
 
 def _labelled(known: Prediction, unknown: Prediction, score: str) -> tuple[np.ndarray, np.ndarray]:

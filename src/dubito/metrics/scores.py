@@ -19,7 +19,7 @@ def errors(p: Prediction, y: Any) -> np.ndarray:
 
 def nll(p: Prediction, y: Any) -> float:
     """The mean negative log probability, or density, that the mixture gives the targets; nats."""
-    return float(-expect(p, Prediction).log_prob(y).mean())  # type: ignore[type-abstract]
+    return float(-expect(p, Prediction).log_prob(y).mean())
 
 
 def accuracy(p: Prediction, y: Any) -> float:

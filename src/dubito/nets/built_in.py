@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
 from dubito.core.expression import construct, parse, to_string
+from dubito.core.input_spec import InputSpec
 from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
 from dubito.nets.gates import ConvGate, MLPGate
@@ -66,13 +67,14 @@ def check_name(net: str) -> None:
     check_choice("network", parse(net).name, ["auto", *_FOR_IMAGES])
 
 
-def pick(net: str, shape: tuple[int, ...]) -> str:
-    """The name in standard spelling, with "auto" replaced by a network that suits the shape."""
+def pick(net: str, spec: InputSpec) -> str:
+    """The name in standard spelling, with "auto" replaced by a network that suits the rows."""
     if net != "auto":
         return to_string(parse(net))
-    if len(shape) == 1 or min(shape[1:]) < 16:
+    if not spec.is_image or min(spec.shape[1:]) < 16:
         return "mlp"
-    return "lenet5" if shape[0] == 1 and max(shape[1:]) <= 32 else "resnet20"
+    channels, *sides = spec.shape
+    return "lenet5" if channels == 1 and max(sides) <= 32 else "resnet20"
 
 
 @checkpoint_tag("_Standardise")

@@ -54,7 +54,7 @@ KINDS = {
     "novelty": "dubito.methods.shift.novelty",
     "number-column": "dubito.data.tables.columns",
     "own": "dubito.nets.user.module",
-    "packing": "dubito.core.packing",
+    "packing": "dubito.core.dictionary",
     "passes": "dubito.methods.dropout.masks",
     "plug-ins": "dubito.methods.plugins",
     "pool": "dubito.core.fitted",

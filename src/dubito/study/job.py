@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 import dubito
 from dubito.api.estimators import Estimator
 from dubito.core.fitted import Scored
-from dubito.core.rows import TensorRows, held_out
+from dubito.core.rows import TensorRows
+from dubito.core.splits import Splitter
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
 from dubito.evaluation import cells as scoring
@@ -112,11 +114,11 @@ class Job:
     def _validate(self, model: Estimator[Any], trial: Trial) -> dict[str, Any]:
         """Score the very rows that the fit held out, as they are or under stand-in shifts."""
         X, y, likelihood = self.data.X, self.data.y, model._fitted().likelihood
-        rows = held_out(
-            likelihood.strata(likelihood.encode(y)), model.validation, self.seed
-        ).numpy()
-        if not rows.any():
+        every = TensorRows(torch.arange(len(y)), likelihood.encode(y), model._fitted().inputs.spec)
+        held = Splitter(likelihood.strata).hold_out(every, model.validation, self.seed)[1]
+        if held is None:
             raise DubitoError(f"{self.entry.label} has no validation rows. Train on more rows.")
+        rows = held.loaded().x.numpy()
         p, y = (
             self._under_stand_ins(model, X[rows], y[rows])
             if trial.level
@@ -127,9 +129,12 @@ class Job:
     def _under_stand_ins(self, model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Scored:
         stored, device = model._fitted(), resolve_device(model.device)
         rows = in_memory(
-            TensorRows(stored.inputs.encode(X), stored.likelihood.encode(y)), SELECTION_ROWS
+            TensorRows(stored.inputs.encode(X), stored.likelihood.encode(y), stored.inputs.spec),
+            SELECTION_ROWS,
         )
-        usual = [stand_ins.look_up(name, rows.x) for name in stand_ins.usual("select", rows.x)]
+        usual = [
+            stand_ins.look_up(name, rows.spec) for name in stand_ins.usual("select", rows.spec)
+        ]
         rows = shifted(rows, usual, SELECTION_ROWS, self.seed)
         return Scored(stored.fitted.predict(rows.x.to(device)), stored.likelihood.decode(rows.y))
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Augment
 from dubito.errors import DubitoError, check_choice
 from dubito.storage.identity import checkpoint_tag
@@ -40,15 +41,15 @@ def crop_flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Ten
 NAMED: dict[str, Callable[..., Tensor]] = {"crop": crop, "flip": flip, "crop-flip": crop_flip}
 
 
-def augmentation(augment: Any, shape: tuple[int, ...] | None = None) -> Augment | None:
-    """What `augment=` names, checked against the shape of a row if that is known."""
+def augmentation(augment: Any, spec: InputSpec | None = None) -> Augment | None:
+    """What `augment=` names, checked against the rows if they are known."""
     if augment is None or callable(augment):
         return augment
     check_choice("augment", augment, NAMED)
-    if shape is not None and len(shape) != 3:
+    if spec is not None and not spec.is_image:
         raise DubitoError(
-            f"augment={augment!r} is for images, but the rows have shape {shape}. Leave it out, "
-            "or pass X as (rows, channels, height, width)."
+            f"augment={augment!r} is for images, but the rows have shape {spec.shape}. "
+            "Leave it out, or pass X as (rows, channels, height, width)."
         )
     return NAMED[augment]
 

@@ -101,16 +101,16 @@ class Transform(Record, kind="transform"):
 
     def suited_to(self, rows: Rows) -> Transform:
         """The same for these rows, or an error if it cannot apply to them."""
-        sample = rows.head(1)
-        if not sample.is_floating_point():
+        spec = rows.spec
+        if not spec.is_continuous:
             raise DubitoError(f"The inputs are indices, which {self} cannot change.")
         if self.name == "noise":
-            most = max(2**22 // sample.numel(), 2)
+            most = max(2**22 // math.prod(spec.shape), 2)
             x = rows.thinned(most).head(most)
-            return replace(self, spread=x.std(0 if x.ndim == 2 else None, correction=0))
-        if not are_images(rows):
+            return replace(self, spread=x.std(0 if spec.is_table else None, correction=0))
+        if not spec.is_image:
             raise DubitoError(
-                f"{self} is for images, but the rows have shape {tuple(sample.shape[1:])}. "
+                f"{self} is for images, but the rows have shape {spec.shape}. "
                 "Use noise, or pass X as (rows, channels, height, width)."
             )
         return self
@@ -123,11 +123,6 @@ class Transform(Record, kind="transform"):
         strength = usual if self.strength is None else self.strength
         scaled = strength if self.spread is None else strength * self.spread.to(x)
         return change(x, scaled, _RowDraws(generator, 1 if alike else len(x), x))
-
-
-def are_images(rows: Rows) -> bool:
-    """Whether the inputs are (rows, channels, height, width)."""
-    return rows.head(1).ndim == 4
 
 
 def as_listed(given: Any) -> tuple[Any, ...]:

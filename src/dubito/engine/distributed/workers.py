@@ -16,8 +16,8 @@ import cloudpickle
 import torch
 from torch import distributed as dist
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.distributed.ranks import RankLost, Ranks, launched
 from dubito.errors import DubitoError
 
@@ -79,7 +79,7 @@ def _follow_parent() -> None:
 def _write_job(folder: Path, job: Job, plan: Plan, data: Data, size: int) -> None:
     # A private folder that only our own workers read. cloudpickle carries classes that were
     # defined in a script or a notebook, so the script needs no __main__ guard.
-    plan = replace(plan, runtime=replace(plan.runtime, runs=iter(())))
+    plan = replace(plan, runtime=replace(plan.runtime, runs=iter(()), callbacks=()))
     try:
         with (folder / "job").open("wb") as file:
             cloudpickle.dump((job, plan, data, size, torch.get_num_threads()), file)

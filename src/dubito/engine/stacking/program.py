@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dubito.core.tensor_batch import InputBatch, tensors_in
 from dubito.engine.devices import drawing_from
 from dubito.engine.stacking import layers, tensors
 from dubito.engine.stacking.kernels import Kernel, Site, fold, unfold
@@ -52,13 +53,14 @@ class Program:
         frozen weights alone is computed once.
         """
         trace = traces[0]
-        self._members, self._copies_input = len(generators), 0 in trace.written
+        given = set(range(trace.inputs))
+        self._members, self._copies_input = len(generators), bool(given & trace.written)
         self._start: list[Any] = [None] * trace.slots
         self._state, self._names = state, list(trace.state.items())
         for slot in trace.constants:
             self._start[slot] = torch.stack([each.constants[slot] for each in traces])
         shared = {slot for slot, name in trace.state.items() if is_shared(state[name])}
-        shared = (shared | {0} if one_input else shared) - trace.written
+        shared = (shared | given if one_input else shared) - trace.written
         self._steps: list[_Step] = []
         self._folded: set[int] = set()
         for op in _reusing_memory(trace):
@@ -75,11 +77,12 @@ class Program:
             step.spent.extend({*step.inputs, *step.results} - needed)
             needed.update(step.inputs)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: InputBatch) -> Tensor:
         values = self._start.copy()
         for slot, name in self._names:
             values[slot] = self._state[name]
-        values[0] = x.clone() if self._copies_input else x
+        given = tensors_in(x.clone() if self._copies_input else x)
+        values[: len(given)] = given
         for run, inputs, results, spent in self._steps:
             result = run(*[values[slot] for slot in inputs])
             if isinstance(result, Tensor):
@@ -109,9 +112,10 @@ class Program:
         return len(self._start) - 1
 
 
-def is_shared(tensor: Tensor) -> bool:
-    """Whether a stacked tensor is one member's, expanded."""
-    return len(tensor) > 1 and tensor.stride(0) == 0 and not tensor.requires_grad
+def is_shared(stacked: InputBatch) -> bool:
+    """Whether a stacked tensor or batch is one member's, expanded."""
+    first = tensors_in(stacked)[0]
+    return len(first) > 1 and first.stride(0) == 0 and not first.requires_grad
 
 
 def _reusing_memory(trace: Trace) -> Iterator[Op]:

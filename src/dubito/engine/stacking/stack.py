@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Leaf, Read, in_mode, is_frozen, tensors_of, two_rows
 from dubito.engine.stacking.program import Program, is_shared
@@ -53,10 +54,10 @@ class Stack:
             for name, tensor in tensors_of(module).items():
                 tensor.data = self.state[name].data[member]
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor:
+    def __call__(self, x: InputBatch, training: bool) -> Tensor:
         if x.shape[1] == 1:
             return Stack.__call__(self, two_rows(x, 1), training)[:, :1]
-        key = (x.shape, training, torch.is_grad_enabled(), is_shared(x))
+        key = (layout_of(x), training, torch.is_grad_enabled(), is_shared(x))
         if key not in self._programs:
             if len(self._programs) >= 64:
                 self._programs.clear()
@@ -64,7 +65,7 @@ class Stack:
             self._programs[key] = self._compile(x, training)
         return self._programs[key](x)
 
-    def _compile(self, x: Tensor, training: bool) -> Callable[[Tensor], Tensor]:
+    def _compile(self, x: InputBatch, training: bool) -> Callable[[Tensor], Tensor]:
         """A forward may depend on the batch's shape, so each shape is traced anew."""
 
         def record(member: int) -> Trace:
@@ -72,7 +73,10 @@ class Stack:
             return trace(module, self.read, x[member], self.generators[member])
 
         try:
-            trace_cache, key = self._trace_cache, (x.shape[1:], training, torch.is_grad_enabled())
+            trace_cache, key = (
+                self._trace_cache,
+                (layout_of(x, 1), training, torch.is_grad_enabled()),
+            )
             first = trace_cache.traces[key] = trace_cache.traces.get(key) or record(0)
             traces = [*map(record, range(self.members))] if first.constants else [first]
             if all(op.name in trace_cache.calls for op in first.ops):
@@ -81,7 +85,7 @@ class Stack:
             pass
         return lambda x: self._one_by_one(x, training)
 
-    def _one_by_one(self, x: Tensor, training: bool) -> Tensor:
+    def _one_by_one(self, x: InputBatch, training: bool) -> Tensor:
         """For the rare shape on which the forward does something that the survey did not see."""
         outputs = []
         for member, module in enumerate(self.modules):
@@ -103,7 +107,7 @@ class GatheringStack(Stack):
     def _bind(self) -> None:
         pass
 
-    def __call__(self, x: Tensor, training: bool) -> Tensor:
+    def __call__(self, x: InputBatch, training: bool) -> Tensor:
         states = [tensors_of(module) for module in self.modules]
         for name, first in states[0].items():
             if not is_frozen(first):
@@ -115,7 +119,9 @@ class GatheringStack(Stack):
         return outputs
 
 
-def verify_stackable(modules: Sequence[nn.Module], read: Read, x: Tensor, training: bool) -> Trace:
+def verify_stackable(
+    modules: Sequence[nn.Module], read: Read, x: InputBatch, training: bool
+) -> Trace:
     """Show on a few rows that the stack gives what the modules give, or raise `Unstackable`."""
     shapes = [
         {name: (t.shape, t.dtype, t.requires_grad) for name, t in tensors_of(module).items()}
@@ -137,11 +143,11 @@ def verify_stackable(modules: Sequence[nn.Module], read: Read, x: Tensor, traini
     return first
 
 
-def _generators(x: Tensor, members: int) -> list[torch.Generator]:
+def _generators(x: InputBatch, members: int) -> list[torch.Generator]:
     return [torch.Generator(x.device).manual_seed(seed) for seed in range(members)]
 
 
-def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: Tensor) -> None:
+def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: InputBatch) -> None:
     try:
         with warnings.catch_warnings():
             # vmap warns where it loops inside, which is still right.

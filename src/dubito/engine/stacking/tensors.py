@@ -45,7 +45,7 @@ def pointwise(site: Site) -> Kernel | None:
 def reshape(site: Site) -> Kernel | None:
     x, (result,) = site.op.inputs[0], site.op.results
     if result.dtype != x.dtype:
-        # Bytes read as another type, for which vmap has no rule in older versions of torch.
+        # A view as another type, for which vmap has no rule in older versions of torch.
         fresh = partial(Tensor.clone, memory_format=torch.contiguous_format)
         return Kernel(lambda x: fresh(x).view(result.dtype), [x]) if x.shape else None
     # Never `view`: a stacked tensor's strides are not the ones that the forward expects.

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from dubito.core.tensor_batch import InputBatch, tensors_in
 from dubito.engine.devices import drawing_from, random_state
 from dubito.engine.runner import Read, tensors_of
 
@@ -61,8 +62,9 @@ class Op:
 
 @dataclass
 class Trace:
-    """A forward as a list of calls. Slot 0 is the input."""
+    """A forward as a list of calls. The first slots are its inputs: one, or a dictionary's."""
 
+    inputs: int
     ops: list[Op] = field(default_factory=list)
     state: dict[int, str] = field(default_factory=dict)
     """The slots of parameters and buffers, with their names."""
@@ -97,7 +99,7 @@ def found(item: Any, kind: type) -> list[Any]:
     return items
 
 
-def trace(module: nn.Module, read: Read, x: Tensor, generator: torch.Generator) -> Trace:
+def trace(module: nn.Module, read: Read, x: InputBatch, generator: torch.Generator) -> Trace:
     """Record one forward, in the module's present mode. Module and generator stay unchanged."""
     _check_plain_python(module)
     rng = torch.Generator(generator.device)
@@ -149,16 +151,17 @@ _OPENED = frozenset({"multi_head_attention_forward"})
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, x: Tensor, state: dict[str, Tensor]) -> None:
+    def __init__(self, x: InputBatch, state: dict[str, Tensor]) -> None:
         super().__init__()
-        self.trace = Trace()
+        self.trace = Trace(len(tensors_in(x)))
         self.refusal = ""
         self.names = {id(tensor): name for name, tensor in state.items()}
         self.device, self.grad = x.device, torch.is_grad_enabled()
         self.values: dict[int, Value] = {}
         # By slot. Holding every tensor also keeps its id from being used again.
         self.versions: list[tuple[Tensor, int]] = []
-        self.add(x)
+        for tensor in tensors_in(x):
+            self.add(tensor)
 
     def add(self, tensor: Tensor) -> Value:
         strides = tensor.stride() if tensor.layout == torch.strided else ()

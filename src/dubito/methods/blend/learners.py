@@ -15,9 +15,9 @@ from dubito.core.fitted import Fitted, Pool
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.seeds import derive
+from dubito.core.splits import Folds
 from dubito.likelihoods.base import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
 from dubito.likelihoods.prediction import Prediction
-from dubito.methods.blend.out_of_fold import Folds
 from dubito.methods.combining.sklearn_conversion import Trees, convert_sklearn
 from dubito.methods.combining.sklearn_member import FittedSklearn, flattened
 

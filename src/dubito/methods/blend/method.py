@@ -7,19 +7,21 @@ it, and then give the conformal scores: p(y | x) = Σ_f share_f · p_f(y | x).
 Sources: Wolpert 1992 for stacking; Krogh and Vedelsby 1995 for folds within an ensemble.
 """
 
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rich.console import Console
 from torch import Tensor
 
+from dubito.core.callbacks import stage
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Scored
-from dubito.core.method import Method
+from dubito.core.input_spec import InputKind
+from dubito.core.method import Method, check_supported
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, TensorRows, shuffles
+from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
+from dubito.core.splits import Folds
 from dubito.engine.loop import train
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian
@@ -27,7 +29,7 @@ from dubito.likelihoods.prediction import Prediction
 from dubito.methods.blend import mix as mixing
 from dubito.methods.blend.extrapolation import with_extrapolation_variance
 from dubito.methods.blend.learners import LEARNERS, fit_learner
-from dubito.methods.blend.out_of_fold import Folds, every_row, out_of_fold
+from dubito.methods.blend.out_of_fold import every_row, out_of_fold
 from dubito.methods.blend.recipe import plan_for_folds
 from dubito.storage.records import UNSTORED
 
@@ -50,6 +52,7 @@ class Blend(Method):
     others: tuple[str, ...] = tuple(LEARNERS)
 
     name = "blend"
+    supported_inputs = frozenset({InputKind.TABLE})
 
     def __post_init__(self) -> None:
         check_count("folds", self.folds, 2)
@@ -64,21 +67,19 @@ class Blend(Method):
         return True
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
-        self._check(plan, data.train.head(1))
+        self._check(plan, data)
         rows, likelihood = every_row(data), plan.likelihood
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
                 "Use fewer folds, or method='ensemble'."
             )
-        strata = likelihood.strata(rows.y)
         seeds = plan.spawn(self.repeats).seeds
-        divisions = [Folds.dealt(strata, self.folds, derive(own, "folds")) for own in seeds]
+        divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in seeds]
         networks = train(plan_for_folds(plan, rows, divisions), Data(rows))
         models: dict[str, Fitted] = {"networks": networks}
         for name in self.others:
-            spinner = Console(stderr=True).status(f"fitting {name}")
-            with spinner if plan.runtime.verbose else nullcontext():
+            with stage(plan.runtime.callbacks, f"fitting {name}"):
                 models[name] = fit_learner(name, rows, divisions[0], plan)
         blended = _mixed(models, rows, divisions, plan)
         return (
@@ -87,13 +88,8 @@ class Blend(Method):
             else blended
         )
 
-    @staticmethod
-    def _check(plan: Plan, sample: Tensor) -> None:
-        if sample.ndim != 2 or not sample.is_floating_point():
-            raise DubitoError(
-                f"blend takes a table of numbers, but a row of X has shape "
-                f"{tuple(sample.shape[1:])} and type {sample.dtype}. Use method='ensemble'."
-            )
+    def _check(self, plan: Plan, data: Data) -> None:
+        check_supported(self, plan, data)
         if plan.penalty or plan.samples is not None or plan.row_weights is not None:
             raise DubitoError(
                 "blend, which is auto for a table, gives each member rows of its own, so a method "
@@ -133,7 +129,7 @@ def _mixed(
     order = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0]
     tested = order[: networks.affordable_rows(plan)]
     x, y = rows.x[tested].to(plan.runtime.device), likelihood.decode(rows.y[tested])
-    homes = [folds.homes(tested) for folds in divisions]
+    homes = [folds.fold_of(tested) for folds in divisions]
     unseen = {
         name: out_of_fold(model.predict(x), homes if model is networks else homes[:1])
         for name, model in models.items()

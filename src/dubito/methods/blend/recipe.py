@@ -10,8 +10,8 @@ from torch import Tensor
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.rows import Rows
 from dubito.core.schedules import one_cycle
+from dubito.core.splits import Folds
 from dubito.likelihoods.base import Gaussian
-from dubito.methods.blend.out_of_fold import Folds
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.nets.built_in import BuiltIn
 from dubito.storage.identity import checkpoint_tag

@@ -18,10 +18,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.likelihoods.prediction import Prediction

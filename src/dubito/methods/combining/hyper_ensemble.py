@@ -18,10 +18,10 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import qmc
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, WithDetails, pooled
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks
 from dubito.errors import check_count

@@ -7,15 +7,12 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
 from dubito.core.architecture import Architecture
+from dubito.core.data import Data
 from dubito.core.expression import Call, parse, to_string
 from dubito.core.fitted import Fitted, pooled
-from dubito.core.method import Method
-from dubito.core.packing import refuse_packed
+from dubito.core.method import Method, check_supported
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.schedules import SCHEDULES
 from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice, check_count
@@ -62,7 +59,7 @@ class Combination(Method):
         method, models = self.resolve(plan, data), []
         for member in method.members or ():
             if isinstance(member, SklearnMember):
-                refuse_packed(data.train.head(1), str(member))
+                check_supported(member, plan, data)
                 member.check(plan)
         for alone, rows in per_member(plan, data, self.name):
             members = [
@@ -110,7 +107,7 @@ class Variant(Method):
             check_choice("schedule", schedule, SCHEDULES)
             settings["schedule"] = SCHEDULES[schedule]
         if "augment" in settings:
-            settings["augment"] = augmentation(settings["augment"], data.train.head(1).shape[1:])
+            settings["augment"] = augmentation(settings["augment"], data.inputs)
         if "net" in settings:
             settings["architecture"] = _architecture(settings.pop("net"), plan, data)
             plan = replace(plan, unset=plan.unset - {"net"})
@@ -149,12 +146,14 @@ def as_member(given: Any) -> Method:
 
 def usual_members(plan: Plan, data: Data, networks_only: bool = False) -> tuple[str, ...]:
     """The members where none are given: as unlike as the data allows."""
-    sample = data.train.head(1)
-    if sample.dtype != torch.float32 or sample.ndim not in (2, 4):
+    spec = data.inputs
+    if not spec.suits_built_in:
         return ("single",) * 3
-    if sample.ndim == 2 and not networks_only and sample.numel() * len(data.train) < _MOST_VALUES:
-        return _TABLE_MEMBERS
-    return "single", "single", "mlp(hidden=[64])" if sample.ndim == 2 else "mlp"
+    if spec.is_image:
+        return "single", "single", "mlp"
+    if networks_only or spec.shape[0] * len(data.train) >= _MOST_VALUES:
+        return "single", "single", "mlp(hidden=[64])"
+    return _TABLE_MEMBERS
 
 
 def _plain(value: Any) -> Any:
@@ -162,10 +161,9 @@ def _plain(value: Any) -> Any:
 
 
 def _architecture(net: Any, plan: Plan, data: Data) -> Architecture:
-    sample, likelihood = data.train.head(2), plan.likelihood
-    shape = tuple(sample.shape[1:])
+    spec, likelihood = data.inputs, plan.likelihood
     if not isinstance(net, str):
-        module = UserModule.of(net).sized_for(sample, plan.architecture)
+        module = UserModule.of(net).sized_for(spec, plan.architecture)
         suited = likelihood.suited_to(module.endings())
         if getattr(suited, "centre", None) != getattr(likelihood, "centre", None):
             raise DubitoError(
@@ -175,10 +173,13 @@ def _architecture(net: Any, plan: Plan, data: Data) -> Architecture:
         return module
     check_name(net)
     if isinstance(plan.architecture, BuiltIn):
-        return replace(plan.architecture, net=pick(net, shape))
-    if sample.dtype != torch.float32 or len(shape) not in (1, 3):
+        return replace(plan.architecture, net=pick(net, spec))
+    if not spec.suits_built_in:
         raise DubitoError(f"{net} takes a table or images of float32. Give a module of your own.")
     # A user's module gets the rows as they were given, but a built-in one needs them standardised.
-    x = data.train.thinned(max(2**22 // math.prod(shape), 2)).head(2**22).transpose(0, 1).flatten(1)
+    most = max(2**22 // math.prod(spec.shape), 2)
+    x = data.train.thinned(most).head(most).transpose(0, 1).flatten(1)
     scale = x.std(1, correction=0)
-    return BuiltIn(pick(net, shape), shape, likelihood.width, x.mean(1), scale.where(scale > 0, 1))
+    return BuiltIn(
+        pick(net, spec), spec.shape, likelihood.width, x.mean(1), scale.where(scale > 0, 1)
+    )

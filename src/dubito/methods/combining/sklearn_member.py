@@ -12,15 +12,17 @@ import numpy as np
 import torch
 from sklearn import ensemble, linear_model
 from sklearn.base import clone, is_regressor
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.expression import Call, to_string
 from dubito.core.fitted import Fitted, pooled
+from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows
+from dubito.core.rows import Rows
 from dubito.errors import DubitoError, check_choice
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.prediction import Prediction
@@ -57,6 +59,8 @@ class SklearnMember(Method):
     """
 
     source: Any
+
+    supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
         usable = hasattr(self.source, "get_params") and not isinstance(self.source, type)
@@ -110,7 +114,7 @@ class SklearnMember(Method):
         if likelihood.task == "classification":
             return FittedSklearn(function, likelihood, tuple(model.classes_.tolist()))
         if data.validation is None:
-            folds = KFold(min(3, len(y)), shuffle=True, random_state=0)
+            folds = data.splitter.partition(data.train, 3)
             means, targets = cross_val_predict(model, x, y, cv=folds), data.train.y
         else:
             means, targets = function(_matrix(data.validation)), data.validation.y

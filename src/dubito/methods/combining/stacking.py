@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.likelihoods.prediction import Prediction
-from dubito.methods.blend.out_of_fold import Folds
 from dubito.methods.combining import weights as combining
 from dubito.methods.combining.members import Combination
 
@@ -73,9 +72,9 @@ class Stacking(Combination):
                 f"stacking cannot make {self.folds} folds of {len(data.train)} rows. "
                 "Give more rows, or lower folds."
             )
-        first = members[0][1]
-        strata, seed = first.likelihood.strata(data.train.y), derive(first.seeds[0], "folds")
-        folds, logs = Folds.dealt(strata, self.folds, seed), np.empty((len(members), len(strata)))
+        _, first = members[0]
+        folds = data.splitter.folds(data.train, self.folds, derive(first.seeds[0], "folds"))
+        logs = np.empty((len(members), len(data.train)))
         for fold in range(self.folds):
             inside, outside = folds.kept[fold].sort().values, folds.held[fold].sort().values
             for index, (member, plan) in enumerate(members):

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Pool, WithDetails
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows
+from dubito.core.rows import Rows
 from dubito.errors import DubitoError
 from dubito.likelihoods.prediction import Prediction
 

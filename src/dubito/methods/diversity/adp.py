@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_number
 from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity, wrong_classes, wrong_directions

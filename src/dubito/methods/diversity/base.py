@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method
+from dubito.core.method import Method, check_supported
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.likelihoods.base import Likelihood
 from dubito.methods.single import Single
@@ -66,6 +66,7 @@ class Diversity(Method):
         return self.base.gives_networks
 
     def resolve(self, plan: Plan, data: Data) -> Diversity:
+        check_supported(self, plan, data)
         weight, decay = self.defaults(plan.likelihood)
         # A run of few steps could not recover from the full weight's first stages.
         steps = plan.epochs * len(plan.batch_sizes(len(data.train)))

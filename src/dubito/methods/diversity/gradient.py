@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.errors import check_count, check_number
 from dubito.methods.diversity.base import check_uncoupled
 from dubito.methods.single import Single

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from dubito.core.packing import refuse_packed
+from dubito.core.data import Data
+from dubito.core.input_spec import ARRAYS
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity
@@ -33,12 +33,12 @@ class OverallDiversity(Diversity):
     """
 
     name = "overall-diversity"
+    supported_inputs = ARRAYS
 
     def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
         return 0.1, 1
 
     def coupled(self, plan: Plan, data: Data) -> Plan:
-        refuse_packed(data.train.head(1), self.name)
         low, high = (end.to(plan.runtime.device) for end in input_range(data.train))
         layers = plan.architecture.build(plan.seeds[0]).modules()
         normalised = any(isinstance(layer, nn.modules.batchnorm._NormBase) for layer in layers)

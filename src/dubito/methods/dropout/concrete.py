@@ -20,9 +20,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.architecture import Wrapper
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, WithDetails
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
 from dubito.methods.dropout.masks import Passes, uniform_noise

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
 from dubito.likelihoods.base import Gaussian
@@ -64,7 +64,7 @@ class MCDropout(Refinement):
     def prepare(self, plan: Plan, data: Data) -> Plan:
         sample, likelihood = data.train.head(2), plan.likelihood
         net = with_dropout(plan.architecture, self.rate, likelihood.read, sample)
-        if self.inputs and not sample.is_floating_point():
+        if self.inputs and not data.inputs.is_continuous:
             raise DubitoError("The inputs are indices, which cannot be dropped. Leave inputs out.")
         if self.rate and self.inputs:
             net = DroppedInputs(net, self.rate)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan, Step
-from dubito.core.rows import Data
 from dubito.errors import check_number
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.input_space import input_range, with_input_gradients

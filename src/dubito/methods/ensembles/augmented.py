@@ -14,14 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
+from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Augment, Plan
-from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.single import Single
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms.named import Transform, are_images, as_listed
+from dubito.transforms.named import Transform, as_listed
 
 # None of these turns or moves an image, so those shifts stay unseen.
 _FOR_IMAGES = ("noise(0.5)", "erase", "zoom", "blur", "contrast")
@@ -45,6 +46,7 @@ class Augmented(Method):
     share: float = 0.5
 
     name = "augmented"
+    supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +65,7 @@ class Augmented(Method):
 
     def resolve(self, plan: Plan, data: Data) -> "Augmented":
         chosen, members = self.augmentations, self.members or 5
-        if chosen is None and are_images(data.train):
+        if chosen is None and data.inputs.is_image:
             chosen = _FOR_IMAGES[:members]
         elif chosen is None:
             step = _STRONGEST_NOISE[plan.likelihood.task] / members

@@ -16,11 +16,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Pool, Scored, WithDetails
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
-from dubito.core.seeds import generator
 from dubito.errors import DubitoError, check_count
 from dubito.likelihoods.prediction import GaussianPrediction, join_rows
 from dubito.methods.single import Single
@@ -52,10 +51,8 @@ class Bagging(Method):
     def fit(self, plan: Plan, data: Data) -> Fitted:
         if plan.penalty:
             raise DubitoError("A penalty needs members that share rows. Put bagging round it.")
-        plan, rows = plan.spawn(self.members), len(data.train)
-        bags = torch.stack(
-            [torch.randint(rows, (rows,), generator=generator(seed, "bag")) for seed in plan.seeds]
-        )
+        plan = plan.spawn(self.members)
+        bags = data.splitter.bootstrap(data.train, plan.seeds)
         bags = bags if plan.samples is None else plan.samples.gather(1, bags)
         fitted = self.base.fit(replace(plan, samples=bags), data)
         unseen = torch.ones(bags.shape, dtype=torch.bool).scatter(1, bags, False)

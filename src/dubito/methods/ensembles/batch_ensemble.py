@@ -18,10 +18,10 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.execution import Composite, ExecutionPlan
 from dubito.engine.networks import Networks
 from dubito.engine.submodules import SubmoduleStack

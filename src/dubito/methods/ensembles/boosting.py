@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.seeds import derive
 from dubito.errors import check_count, check_number
 from dubito.methods.combining.weights import each_row, per_member, weighted_pool

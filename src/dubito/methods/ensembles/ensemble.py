@@ -8,10 +8,10 @@ Source: Lakshminarayanan, Pritzel and Blundell 2017.
 
 from dataclasses import dataclass
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.errors import check_count
 from dubito.methods.single import Single
 

@@ -15,16 +15,16 @@ import torch
 from torch import Tensor
 
 from dubito.core.answers import mixed
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, FittedWrapper, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.errors import check_count, check_flag
 from dubito.likelihoods.prediction import Prediction, join_members
 from dubito.methods.single import Single
 from dubito.transforms.augment import NAMED, Compose
-from dubito.transforms.named import Transform, are_images, as_listed
+from dubito.transforms.named import Transform, as_listed
 
 # None of these turns or moves an image, so those shifts stay unseen.
 _FOR_IMAGES = ("zoom", "contrast", "noise")
@@ -60,7 +60,7 @@ class TestTimeAugmentation(Method):
             object.__setattr__(self, "augmentations", tuple(spelled))
 
     def resolve(self, plan: Plan, data: Data) -> "TestTimeAugmentation":
-        usual = _FOR_IMAGES if are_images(data.train) else _FOR_OTHERS[plan.likelihood.task]
+        usual = _FOR_IMAGES if data.inputs.is_image else _FOR_OTHERS[plan.likelihood.task]
         in_use = tuple(name for name, augment in NAMED.items() if augment is plan.augment)
         chosen = self.augmentations or in_use or usual
         return replace(self, base=self.base.resolve(plan, data), augmentations=chosen)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture
+from dubito.core.tensor_batch import TensorBatch
 from dubito.engine.execution import explained
 from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
@@ -115,10 +116,10 @@ class AllWeights(Linearisation, kind="all-weights"):
     def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
         weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
 
-        def run(weights: dict[str, Tensor], row: Tensor) -> Tensor:
-            return likelihood.read(
-                torch.func.functional_call(module, weights, two_rows(row[None]))
-            )[0]
+        def run(weights: dict[str, Tensor], row: Any) -> Tensor:
+            row = TensorBatch(row, torch.Size()) if isinstance(row, dict) else row
+            returned = torch.func.functional_call(module, weights, (two_rows(row[None]),))
+            return likelihood.read(returned)[0]
 
         def one_by_one(row: Tensor) -> tuple[Tensor, ...]:
             def flat(*values: Tensor) -> Tensor:
@@ -133,7 +134,7 @@ class AllWeights(Linearisation, kind="all-weights"):
         size = max(_JACOBIAN_VALUES // (places.stop * sum(map(torch.numel, weights.values()))), 1)
         for rows, centre in zip(x.split(size), outputs.split(size), strict=True):
             try:
-                jacobian = list(batched(weights, rows).values())
+                jacobian = list(batched(weights, getattr(rows, "entries", rows)).values())
             except RuntimeError:  # An LSTM, a branch on values and the like.
                 with torch.backends.cudnn.flags(enabled=False):
                     jacobian = [*map(torch.stack, zip(*map(one_by_one, rows), strict=True))]

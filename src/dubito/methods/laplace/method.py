@@ -19,9 +19,9 @@ from torch import Tensor
 
 from dubito.calibration.temperature import tilted
 from dubito.core.answers import are_means, mixed
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_number

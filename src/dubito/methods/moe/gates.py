@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from dubito.core.answers import mixed
 from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.packing import refuse_packed
+from dubito.core.input_spec import ARRAYS, InputSpec, check_inputs
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.engine.networks import Networks
@@ -28,26 +29,25 @@ from dubito.storage.identity import checkpoint_tag
 GATES = ("auto", "conv", "mlp", "expert")
 
 
-def gate_architecture(gate: Any, plan: Plan, experts: int, sample: Tensor) -> Architecture:
-    """The gate that `MoE.gate` names, for the plan's experts and inputs like the sample."""
-    expert, shape = plan.architecture, tuple(sample.shape[1:])
+def gate_architecture(gate: Any, plan: Plan, experts: int, data: Data) -> Architecture:
+    """The gate that `MoE.gate` names, for the plan's experts and these rows."""
+    expert, spec, sample = plan.architecture, data.inputs, data.train.head(2)
     if not isinstance(gate, str):
-        architecture = replace(UserModule.of(gate), role="gate").sized_for(sample, expert)
+        architecture = replace(UserModule.of(gate), role="gate").sized_for(spec, expert)
         with trial_module(architecture, sample) as module:
             found = getattr(logits_of(module(sample.clone())), "shape", None)
         if found != (len(sample), experts):
             raise DubitoError(f"The gate must return (rows, {experts}): one logit for each expert.")
         return architecture
     if gate == "auto":
-        image = len(shape) == 3 and min(shape[1:]) >= SMALLEST_SIDE
-        gate = "expert" if sample.dtype != torch.float32 else "conv" if image else "mlp"
+        gate = _usual_gate(spec)
     if isinstance(expert, BuiltIn):
         return replace(
             expert, net=expert.net if gate == "expert" else f"{gate}-gate", outputs=experts
         )
     if gate != "expert":
-        refuse_packed(sample, f"gate={gate}")
-        return BuiltIn(f"{gate}-gate", shape, experts)
+        check_inputs(f"gate={gate}", ARRAYS, spec)
+        return BuiltIn(f"{gate}-gate", spec.shape, experts)
     final = final_layers(expert, plan.likelihood.read, sample)
     if len(final) == 1 and isinstance(expert.build(0).get_submodule(final[0]), nn.Linear):
         return NewHead(expert, final[0], experts)
@@ -55,6 +55,12 @@ def gate_architecture(gate: Any, plan: Plan, experts: int, sample: Tensor) -> Ar
         "gate=expert needs a network that ends in one nn.Linear layer. "
         "Use gate=mlp, or pass a module of your own as the gate."
     )
+
+
+def _usual_gate(spec: InputSpec) -> str:
+    if not spec.is_continuous or spec.dtype != torch.float32:
+        return "expert"
+    return "conv" if spec.is_image and min(spec.shape[1:]) >= SMALLEST_SIDE else "mlp"
 
 
 @checkpoint_tag("NewHead")

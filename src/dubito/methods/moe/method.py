@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
+from dubito.core.input_spec import ARRAYS, check_inputs
 from dubito.core.method import Method
 from dubito.core.plan import Plan, likelihood_loss
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
 from dubito.likelihoods.base import Categorical
@@ -100,7 +101,7 @@ class MoE(Method):
     def resolve(self, plan: Plan, data: Data) -> Method:
         if self.relax is not True:
             return super().resolve(plan, data)
-        if not (usual := stand_ins.usual("select", data.train.head(2))):
+        if not (usual := stand_ins.usual("select", data.inputs)):
             raise DubitoError("relax has stand-ins for tables and images only. List your own.")
         return replace(self, relax=usual).resolve(plan, data)
 
@@ -109,6 +110,7 @@ class MoE(Method):
             return self.resolve(plan, data).fit(plan, data)
         if not self.relax:
             return self._mixtures(plan, data)
+        check_inputs("relax", ARRAYS, data.inputs)
         check_stand_ins(self.relax, data, "relax")
         plain = replace(self, relax=False)
         fitted = plain.fit(plan, data)
@@ -118,7 +120,7 @@ class MoE(Method):
     def _mixtures(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan)
         routing = Categorical(np.arange(self.experts))
-        gate = gate_architecture(self.gate, plan, self.experts, data.train.head(2))
+        gate = gate_architecture(self.gate, plan, self.experts, data)
         gate_plan = replace(plan, architecture=gate, likelihood=routing)
         if self.gate_method:
             gate_plan = self.gate_method.prepare(gate_plan, data)

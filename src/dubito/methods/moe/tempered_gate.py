@@ -9,9 +9,9 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, FittedWrapper, Scored
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.likelihoods.prediction import Prediction
 from dubito.methods.moe.gates import Mixture
 from dubito.methods.shift.distance_temperature import DistanceTemperature, RowLosses

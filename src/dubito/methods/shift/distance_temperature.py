@@ -11,10 +11,11 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Scored
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, TensorRows
+from dubito.core.rows import TensorRows
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
 from dubito.methods.shift.proxy_shifts import in_memory, shifted, without_a_cluster
 from dubito.methods.shift.unlabelled import density_ratio_weights
@@ -70,13 +71,13 @@ def score_on_proxy_shifts(
 
     def familiar(model: Fitted, known: Data) -> tuple[Novelty, TensorRows]:
         rows = in_memory(known.validation_for("Fitting on stand-ins"), most)
-        return Novelty.of(model, in_memory(known.train, BANK_ROWS).x, rows.x[:1000], device), rows
+        return Novelty.of(model, in_memory(known.train, BANK_ROWS), rows.x[:1000], device), rows
 
     def tried(model: Fitted, novelty: Novelty, rows: TensorRows) -> ScoredRows:
         return ScoredRows(novelty(rows.x.to(device)), model.scored(rows, plan))
 
     novelty, rows = familiar(fitted, data)
-    stand_ins = [look_up(entry, rows.x) for entry in entries if entry != CLUSTERS]
+    stand_ins = [look_up(entry, rows.spec) for entry in entries if entry != CLUSTERS]
     found = (
         [tried(fitted, novelty, shifted(rows, stand_ins, most, plan.seeds[0]))] if stand_ins else []
     )

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted
+from dubito.core.input_spec import InputSpec
+from dubito.core.rows import TensorRows
 from dubito.engine.execution import explained
 from dubito.engine.networks import Networks
 from dubito.engine.runner import two_rows
@@ -72,14 +74,14 @@ class Novelty(Record, kind="novelty"):
 
     @classmethod
     def of(
-        cls, fitted: Fitted | None, known: Tensor, unseen: Tensor, device: torch.device
+        cls, fitted: Fitted | None, known: TensorRows, unseen: Tensor, device: torch.device
     ) -> Novelty:
         """From training rows that are `known`, and others that set the signals' scale."""
-        table = known.ndim == 2 and known.is_floating_point()
+        table = known.spec.is_table
         network = None if table or fitted is None else next(_networks_in(fitted), None)
         member = network and network.member(0)
-        novelty = cls(member, _probe_layers(member, known[:3].to(device)) if member else ())
-        views = zip(*(novelty._views(x.to(device)) for x in known.split(256)), strict=True)
+        novelty = cls(member, _probe_layers(member, known.x[:3].to(device)) if member else ())
+        views = zip(*(novelty._views(x.to(device)) for x in known.x.split(256)), strict=True)
         novelty = replace(
             novelty, banks=tuple(FeatureBank.of(torch.cat(v), not table) for v in views)
         )
@@ -99,9 +101,10 @@ class Novelty(Record, kind="novelty"):
 
     @torch.no_grad()
     def _views(self, x: Tensor) -> list[Tensor]:
-        views = [_pooled(x)] if x.ndim == 4 and x.is_floating_point() else []
-        if x.ndim == 2 and x.is_floating_point():
+        spec = InputSpec.of(x)
+        if spec.is_table:
             return [x.cpu().double()]
+        views = [_pooled(x)] if spec.is_image and spec.is_continuous else []
         if self.network is not None and self.layers:
             cache = self.network.cache
             if ("novelty", x.device) not in cache:

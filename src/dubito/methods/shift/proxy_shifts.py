@@ -10,8 +10,9 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Generator, Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows, TensorRows, shuffles
+from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
 from dubito.methods.combining.weights import restricted
@@ -28,28 +29,25 @@ def check_stand_ins(entries: Sequence[str | StandIn], data: Data, who: str | Non
     sample = data.train.head(4)
     for entry in entries:
         if entry != CLUSTERS:
-            look_up(entry, sample)(sample, len(sample), Generator())
+            look_up(entry, data.inputs)(sample, len(sample), Generator())
     if entries and who:
         in_memory(data.validation_for(who), 1024)
 
 
 def in_memory(rows: Rows, most: int) -> TensorRows:
     """Some of the rows as one tensor, shuffled, so that neighbours in a batch are unrelated."""
-    xs, ys = zip(*rows.thinned(most).chunks(256), strict=True)
-    if len({x.shape[1:] for x in xs}) > 1:
-        raise DubitoError("Stand-ins need rows of one shape. Pad or resize them.")
-    order = shuffles([0], sum(map(len, ys)))[0]
-    return TensorRows(torch.cat(xs)[order], torch.cat(ys)[order])
+    some = rows.thinned(most).loaded()
+    return some.take(shuffles([0], len(some))[0])
 
 
 def shifted(rows: TensorRows, stand_ins: Sequence[StandIn], count: int, seed: int) -> TensorRows:
     """About `count` rows, an equal part for each stand-in. Few rows are used several times."""
-    each, parts = math.ceil(count / len(stand_ins)), []
-    for number, stand_in in enumerate(stand_ins):
+    each, changed = math.ceil(count / len(stand_ins)), []
+    used = rows.take(torch.arange(each * len(stand_ins)) % len(rows))
+    for number, (stand_in, part) in enumerate(zip(stand_ins, used.x.split(each), strict=True)):
         rng = generator(seed, "stand-in", number)
-        for index in ((number * each + torch.arange(each)) % len(rows)).split(256):
-            parts.append((stand_in(rows.x[index], len(index), rng), rows.y[index]))
-    return TensorRows(*map(torch.cat, zip(*parts, strict=True)))
+        changed += [stand_in(x, len(x), rng) for x in part.split(256)]
+    return replace(used, x=torch.cat(changed))
 
 
 def without_a_cluster(plan: Plan, data: Data) -> tuple[Plan, Data, Rows]:

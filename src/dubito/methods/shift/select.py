@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, WithDetails
+from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.likelihoods.prediction import Prediction
 from dubito.methods.combining.members import ESTIMATOR_SETTINGS, Variant
@@ -55,6 +56,7 @@ class Select(Method):
     caution: float = 1.0
 
     name = "select"
+    supported_inputs = ARRAYS
     uses_unlabelled = True
 
     def __post_init__(self) -> None:
@@ -69,11 +71,11 @@ class Select(Method):
             self._candidates()
 
     def resolve(self, plan: Plan, data: Data) -> Select:
-        method, sample = self, data.train.head(2)
+        method, spec = self, data.inputs
         if self.on is None:
-            if not stand_ins.on_offer(sample):
+            if not stand_ins.on_offer(spec):
                 raise DubitoError("select has stand-ins for tables and images. Give yours as on=.")
-            method = replace(method, on=stand_ins.usual("select", sample))
+            method = replace(method, on=stand_ins.usual("select", spec))
         if self.values is None:
             base = self.base.resolve(plan, data)
             current: Any = getattr(base, self.setting, None)
@@ -93,14 +95,14 @@ class Select(Method):
         check_stand_ins(method.on, data, None)
         data = replace(data, reserved=True)
         rows = in_memory(data.validation_for(self.name), SELECTION_ROWS)
-        changes = [stand_ins.look_up(e, rows.x) for e in method.on if e != stand_ins.CLUSTERS]
+        changes = [stand_ins.look_up(e, rows.spec) for e in method.on if e != stand_ins.CLUSTERS]
         parts = [rows, shifted(rows, changes, SELECTION_ROWS, plan.seeds[0])] if changes else [rows]
         second = without_a_cluster(plan, data) if stand_ins.CLUSTERS in method.on else None
         caution = self.caution / 2 if changes and second else self.caution
         shares = zip(parts, [1, caution], strict=False)
         weights = np.concatenate([np.full(len(part), share / len(part)) for part, share in shares])
         if data.unlabelled is not None:
-            novelty = Novelty.of(None, in_memory(data.train, BANK_ROWS).x, rows.x, rows.x.device)
+            novelty = Novelty.of(None, in_memory(data.train, BANK_ROWS), rows.x, rows.x.device)
             weights += density_ratio_weights(
                 [novelty(part.x) for part in parts], novelty(data.unlabelled)
             ).numpy()

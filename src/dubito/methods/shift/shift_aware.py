@@ -22,10 +22,11 @@ from torch import Tensor
 
 from dubito.calibration.temperature import tempered
 from dubito.core.answers import are_means
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, FittedWrapper, Scored
+from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.errors import DubitoError, check_number
 from dubito.likelihoods.prediction import ClassPrediction, Prediction
 from dubito.methods.ensembles.ensemble import Ensemble
@@ -61,6 +62,7 @@ class ShiftAware(Method):
     caution: float | None = None
 
     name = "shift-aware"
+    supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,32 +85,31 @@ class ShiftAware(Method):
         return bool(self.calibrate)
 
     def resolve(self, plan: Plan, data: Data) -> ShiftAware:
-        sample = data.train.head(2)
-        if not stand_ins.on_offer(sample) and self.train is None and self.calibrate is None:
+        spec = data.inputs
+        if not stand_ins.on_offer(spec) and self.train is None and self.calibrate is None:
             raise DubitoError(
-                f"{self.name} has stand-ins for tables and images, but a row of X has shape "
-                f"{tuple(sample.shape[1:])} and type {sample.dtype}. Give your own as calibrate=, "
-                "or use method='temperature(ensemble)'."
+                f"{self.name} has stand-ins for tables and images, but a row of X has {spec}. "
+                "Give your own as calibrate=, or use method='temperature(ensemble)'."
             )
         train, calibrate = (
             stand_ins.unlike(
-                stand_ins.usual(step, sample) if given is None else given, self.without, sample
+                stand_ins.usual(step, spec) if given is None else given, self.without, spec
             )
             for step, given in (("train", self.train), ("calibrate", self.calibrate))
         )
         base, caution = self.base.resolve(plan, data), self.caution
         if caution is None:
-            caution = 0.01 if sample.ndim == 2 else 0.05
+            caution = 0.01 if spec.is_flat else 0.05
         return replace(
             self, base=base, train=train, calibrate=calibrate, without=(), caution=caution
         )
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
-        method, sample = self.resolve(plan, data), data.train.head(2)
+        method, spec = self.resolve(plan, data), data.inputs
         check_stand_ins(method.train, data, None)
         check_stand_ins(method.calibrate, data, self.name)
         if method.train:
-            chosen = tuple(stand_ins.look_up(entry, sample) for entry in method.train)
+            chosen = tuple(stand_ins.look_up(entry, spec) for entry in method.train)
             plan = replace(
                 plan, augment=Compose((plan.augment, PartialBatchAugment(chosen, self.share)))
             )
@@ -117,7 +118,7 @@ class ShiftAware(Method):
             return fitted
         # Ordinary rows keep the base's confidence where the validation rows cannot set another:
         # a table's are often few, and a base that cross-fits may have trained on them.
-        level = 0.0 if sample.ndim == 2 or method.base.cross_fits else None
+        level = 0.0 if spec.is_flat or method.base.cross_fits else None
         results = score_on_proxy_shifts(fitted, method.base, method.calibrate, plan, data)
         temperature = fit_distance_temperature(
             results, _tempered_losses, method.caution or 0, level

@@ -9,8 +9,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.method import Method
-from dubito.core.rows import Data
 from dubito.data.inputs import Inputs
 from dubito.data.sources import open_source
 from dubito.errors import DubitoError
@@ -39,7 +39,7 @@ def _uses_unlabelled(method: Any) -> bool:
     if not isinstance(method, Method):
         return False
     inner = [getattr(method, field.name) for field in fields(method)]
-    return getattr(method, "rehearses", False) or any(map(_uses_unlabelled, inner))
+    return getattr(method, "uses_unlabelled", False) or any(map(_uses_unlabelled, inner))
 
 
 def density_ratio_weights(parts: Sequence[Tensor], deployed: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
+from dubito.core.data import Data
 from dubito.core.plan import Clock, Collector, Plan
-from dubito.core.rows import Data
 from dubito.core.schedules import Schedule, cosine
 from dubito.engine.networks import Networks
 from dubito.engine.runner import copy_tensors

@@ -8,8 +8,8 @@ Source: Izmailov et al. 2018.
 
 from dataclasses import dataclass
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.methods.weights.trajectory import Averaging, with_fresh_batch_norm
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import check_count
 from dubito.methods.weights.draws import WeightDraws

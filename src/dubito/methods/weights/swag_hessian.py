@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
-from dubito.core.rows import Data, Rows
+from dubito.core.rows import Rows
 from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.engine.runner import two_rows

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.plan import Clock, Collector, Plan
-from dubito.core.rows import Data
 from dubito.core.schedules import Schedule
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number
@@ -41,7 +41,7 @@ class Trajectory(Refinement):
         self.prepare(plan, data)
         if not plan.architecture.is_trained:
             # At the usual rate the weights hardly roam, and with no prior they overfit.
-            lr = 1e-2 if data.train.head(1).ndim == 2 or plan.optimizer.name == "sgd" else 3e-3
+            lr = 1e-2 if data.inputs.is_flat or plan.optimizer.name == "sgd" else 3e-3
             plan = plan.suggesting(lr=lr, weight_decay=0.5 / len(data.train))
         stops = plan.patience is not None and data.validation and "epochs" in plan.unset
         if stops and not plan.architecture.is_trained:

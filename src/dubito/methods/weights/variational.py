@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.architecture import Wrapper
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
 from dubito.core.plan import Plan
-from dubito.core.rows import Data
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.refinement import Refinement

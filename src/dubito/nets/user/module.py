@@ -17,8 +17,10 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from dubito.core.architecture import Architecture, Wrapper
-from dubito.core.packing import PACKED, Packing
+from dubito.core.dictionary import DictionaryLayout
+from dubito.core.input_spec import InputSpec
 from dubito.core.seeds import seeded
+from dubito.core.tensor_batch import InputBatch
 from dubito.engine.execution import explained
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
@@ -26,7 +28,7 @@ from dubito.likelihoods.base import logits_of
 from dubito.nets.user.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
 from dubito.storage.archive import digest
 from dubito.storage.identity import NOT_HASHED, checkpoint_tag
-from dubito.storage.records import UNSTORED
+from dubito.storage.records import UNSTORED, stored_as
 
 # A module that does not fit the data is reported when training starts, with the real rows.
 FORWARD_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)
@@ -55,7 +57,9 @@ class UserModule(Architecture, kind="own"):
     """The argument of `load` that supplies the code."""
     place: int = field(default=0, metadata=NOT_HASHED)
     """Which of a list of modules it is, where their outputs do not tell."""
-    packing: Packing | None = field(default=None, metadata=NOT_HASHED)
+    dictionary: DictionaryLayout | None = field(
+        default=None, metadata=NOT_HASHED | stored_as("packing")
+    )
     """For a module that may be given a dictionary."""
 
     @classmethod
@@ -82,7 +86,7 @@ class UserModule(Architecture, kind="own"):
             )
         nets = supplied[role] if isinstance(supplied[role], list | tuple) else [supplied[role]]
         options = [cls(**stored, source=cls.of(net).source) for net in nets or [None]]
-        fits = [option._matches() for option in options]
+        fits = [option.matches() for option in options]
         best = max(range(len(options)), key=lambda i: (fits[i] is True, i == options[i].place))
         found = options[best]
         if fits[best] is False:
@@ -97,19 +101,22 @@ class UserModule(Architecture, kind="own"):
     def is_trained(self) -> bool:
         return self.pretrained
 
-    def sized_for(self, sample: Tensor, beside: Architecture | None = None) -> UserModule:
+    def sized_for(self, spec: InputSpec, beside: Architecture | None = None) -> UserModule:
         """The same, for rows like these, which it reads as any network `beside` it does."""
         while isinstance(beside, Wrapper):
             beside = beside.base
-        packing = beside.packing if isinstance(beside, UserModule) else self.packing
-        dtype = str(sample.dtype).removeprefix("torch.")
-        sized = replace(self, shape=tuple(sample.shape[1:]), dtype=dtype, packing=packing)
-        return replace(sized, signature=sized._compute_signature())
+        dictionary = beside.dictionary if isinstance(beside, UserModule) else self.dictionary
+        shape, dtype = spec.shape, str(spec.dtype).removeprefix("torch.")
+        if spec.entries:
+            # Checkpoints know a dictionary's rows by their size in bytes.
+            shape, dtype = (np.dtype(list(spec.entries)).itemsize,), "int8"
+        sized = replace(self, shape=shape, dtype=dtype, dictionary=dictionary)
+        return replace(sized, signature=sized.compute_signature())
 
     def endings(self) -> list[str]:
         """For each tensor that it returns, the last function before any reshaping."""
         with suppress(*FORWARD_ERRORS), seeded(0), torch.enable_grad():
-            parts = tensors_in(in_mode(self.build(0), False)(self._sample()))
+            parts = returned_tensors(in_mode(self.build(0), False)(self._sample()))
             return [_ending(getattr(part, "grad_fn", None)) for part in parts] or [""]
         return [""]
 
@@ -123,19 +130,19 @@ class UserModule(Architecture, kind="own"):
                 self.built[seed] = self._from_factory()
             module = copy_sharing_frozen(self.built[seed])
         register_tensors(module)
-        if self.packing:
+        if self.dictionary:
             # Through the base class, since a scripted module refuses hooks that it can run.
             nn.Module.register_forward_pre_hook(
-                module, self.packing, prepend=True, with_kwargs=True
+                module, self.dictionary, prepend=True, with_kwargs=True
             )
         if self.shape and any(map(is_lazy, module.parameters())):
             with torch.no_grad(), seeded(seed, "lazy"), explained(self._sample()):
                 in_mode(module, False)(self._sample())
         return module
 
-    def _matches(self) -> bool | None:
+    def matches(self) -> bool | None:
         """Whether the code computes what was trained; None if that cannot be told."""
-        found = self._compute_signature()
+        found = self.compute_signature()
         if not found or len(found) != len(self.signature):
             return None
         return np.allclose(found, self.signature, atol=0.025)
@@ -150,14 +157,13 @@ class UserModule(Architecture, kind="own"):
             redraw(module)
         return module
 
-    def _sample(self) -> Tensor:
-        if self.packing and self.packing.fields:
-            rows = np.ones(2, list(self.packing.fields))
-            return self.packing.pack(rows)
+    def _sample(self) -> InputBatch:
+        if self.dictionary and self.dictionary.entries:
+            return self.dictionary.encode(np.ones(2, list(self.dictionary.entries)))
         return _probe_values(torch.empty(2, *self.shape)).abs().to(getattr(torch, self.dtype))
 
     @torch.no_grad()
-    def _compute_signature(self) -> tuple[float, ...]:
+    def compute_signature(self) -> tuple[float, ...]:
         with suppress(*FORWARD_ERRORS), seeded(0):
             module = in_mode(self.build(0), False)
             for weight in module.parameters():
@@ -168,7 +174,7 @@ class UserModule(Architecture, kind="own"):
                 buffer.data = (
                     _probe_values(buffer) / 2 + 1 if buffer.is_floating_point() else buffer
                 )
-            parts = tensors_in(module(self._sample()))
+            parts = returned_tensors(module(self._sample()))
             values = torch.cat([part.flatten() for part in parts])[:8].double()
             return tuple((values / values.abs().max()).nan_to_num().round(decimals=2).tolist())
         return ()
@@ -177,7 +183,8 @@ class UserModule(Architecture, kind="own"):
         """Whole numbers stay whole if the module takes them; the rest get its weights' type."""
         module = in_mode(self.build(0), False)
         if not x.is_floating_point():
-            for dtype in (torch.int64,) if x.dtype == PACKED else (x.dtype, torch.int64):
+            # Signed bytes would overflow in almost any arithmetic.
+            for dtype in (torch.int64,) if x.dtype == torch.int8 else (x.dtype, torch.int64):
                 with suppress(RuntimeError, TypeError, ValueError), torch.no_grad(), seeded(0):
                     with suppress(IndexError):  # An index out of range is still an index.
                         module(x.to(dtype, copy=True))
@@ -186,7 +193,7 @@ class UserModule(Architecture, kind="own"):
         return next(floats, torch.float32)
 
 
-def tensors_in(returned: Any) -> Sequence[Any]:
+def returned_tensors(returned: Any) -> Sequence[Any]:
     """What a module returned, as a sequence."""
     return found if isinstance(found := logits_of(returned), tuple | list) else [found]
 

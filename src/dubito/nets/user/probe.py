@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dubito.core.seeds import seeded
 from dubito.engine.runner import in_mode
 from dubito.nets.anatomy import WEIGHTED
-from dubito.nets.user.module import FORWARD_ERRORS, UserModule, tensors_in
+from dubito.nets.user.module import FORWARD_ERRORS, UserModule, returned_tensors
 
 _SIDES = (28, 32, 8, 16, 64, 224)
 
@@ -38,7 +38,7 @@ def probe(architecture: UserModule) -> Probe:
         # Three rows, so that a forward which folds them into two columns does not pass.
         sample = torch.zeros(3, *shape, dtype=dtype)
         with suppress(*FORWARD_ERRORS), seeded(0), warnings.catch_warnings(action="ignore"):
-            parts = tensors_in(module(sample.clone()))
+            parts = returned_tensors(module(sample.clone()))
             if all(len(part) == 3 and part.ndim <= 2 for part in parts):
                 return Probe(name, sample, sum(part[0].numel() for part in parts))
     last = layers[-1] if layers else None

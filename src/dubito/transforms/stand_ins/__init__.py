@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Generator, Tensor
 
+from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.plan import Augment
 from dubito.errors import DubitoError, check_choice
 from dubito.transforms.stand_ins import images, tables
@@ -78,12 +79,12 @@ FOR_TABLES = {
     "extrapolation": StandIn(tables.extrapolation),
 }
 
-# By the number of axes of a batch. A stand-in that a network has trained on tells little about
-# shifts that it has not, so it is not calibrated on.
-_USUAL: dict[str, dict[int, tuple[str, ...]]] = {
-    "train": {4: ("filters", "tones", "scrambles")},
-    "calibrate": {2: tuple(FOR_TABLES), 4: ("splices",)},
-    "select": {2: tuple(FOR_TABLES), 4: ("splices", "scrambles")},
+# A stand-in that a network has trained on tells little about shifts that it has not, so it is not
+# calibrated on.
+_USUAL: dict[str, dict[InputKind, tuple[str, ...]]] = {
+    "train": {InputKind.IMAGE: ("filters", "tones", "scrambles")},
+    "calibrate": {InputKind.TABLE: tuple(FOR_TABLES), InputKind.IMAGE: ("splices",)},
+    "select": {InputKind.TABLE: tuple(FOR_TABLES), InputKind.IMAGE: ("splices", "scrambles")},
 }
 
 
@@ -96,32 +97,32 @@ def checked(given: Any) -> tuple[str | StandIn, ...]:
     return tuple(e if isinstance(e, str | StandIn) else StandIn(e) for e in entries)
 
 
-def on_offer(sample: Tensor) -> dict[str, StandIn]:
+def on_offer(spec: InputSpec) -> dict[str, StandIn]:
     """The built-in stand-ins for rows like these."""
-    known = {2: FOR_TABLES, 4: FOR_IMAGES}.get(sample.ndim, {})
-    return known if sample.is_floating_point() else {}
+    known = {InputKind.TABLE: FOR_TABLES, InputKind.IMAGE: FOR_IMAGES}.get(spec.kind, {})
+    return known if spec.is_continuous else {}
 
 
-def look_up(entry: str | StandIn, sample: Tensor) -> StandIn:
+def look_up(entry: str | StandIn, spec: InputSpec) -> StandIn:
     """The stand-in itself, or an error if there is none of that name for these rows."""
     if isinstance(entry, StandIn):
         return entry
-    if entry not in (known := on_offer(sample)):
+    if entry not in (known := on_offer(spec)):
         raise DubitoError(
-            f"The stand-in {entry!r} does not suit rows of shape {tuple(sample.shape[1:])} and "
-            f"type {sample.dtype}. Choose from: {', '.join([*known, 'a function of your own'])}."
+            f"The stand-in {entry!r} does not suit rows of {spec}. "
+            f"Choose from: {', '.join([*known, 'a function of your own'])}."
         )
     return known[entry]
 
 
 def unlike(
-    entries: Iterable[str | StandIn], shifts: Iterable[str], sample: Tensor
+    entries: Iterable[str | StandIn], shifts: Iterable[str], spec: InputSpec
 ) -> tuple[str | StandIn, ...]:
     """The entries that resemble none of these shifts."""
     names = set(shifts)
-    return tuple(e for e in entries if e == CLUSTERS or not names & {*look_up(e, sample).resembles})
+    return tuple(e for e in entries if e == CLUSTERS or not names & {*look_up(e, spec).resembles})
 
 
-def usual(step: str, sample: Tensor) -> tuple[str, ...]:
+def usual(step: str, spec: InputSpec) -> tuple[str, ...]:
     """The stand-ins to "train", "calibrate" or "select" on, for rows like these."""
-    return _USUAL[step].get(sample.ndim, ()) if on_offer(sample) else ()
+    return _USUAL[step].get(spec.kind, ()) if on_offer(spec) else ()

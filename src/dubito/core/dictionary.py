@@ -1,16 +1,10 @@
-"""Dictionary inputs. They travel as one tensor of bytes, which is opened at the module's door.
-
-So the engine and the methods go on passing one tensor a batch. Before that, a dictionary is a
-structured array, which slices and joins by row.
-"""
+"""Dictionary inputs: structured arrays as they are read, and a `TensorBatch` once encoded."""
 
 from __future__ import annotations
 
 import inspect
-import json
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from dubito.arrays import check_finite, to_numpy
+from dubito.core.tensor_batch import TensorBatch
 from dubito.errors import DubitoError, listed
-from dubito.storage.records import Record
+from dubito.storage.records import Record, stored_as
 
-PACKED = torch.int8
-"""No other input reaches a module in this type."""
-
-Field = tuple[str, str, tuple[int, ...]]
+Entry = tuple[str, str, tuple[int, ...]]
 """A key, with the type and the shape of one row's value."""
 
 
@@ -48,74 +40,46 @@ def keys_of(chunk: Any) -> tuple[str, ...]:
     return (isinstance(chunk, np.ndarray) and chunk.dtype.names) or ()
 
 
-def refuse_packed(sample: Tensor, who: str) -> None:
-    """For whatever would take the bytes for numbers."""
-    if sample.dtype == PACKED:
-        raise DubitoError(f"{who} needs inputs that are one array, not a dictionary. Use another.")
-
-
 @dataclass(frozen=True)
-class Packing(Record, kind="packing"):
-    """Packs rows, and as a hook on a module, unpacks them.
-
-    Rows laid out as `fields` are their bytes alone, so members still stack. Any others, such as
-    texts of another length, begin with their layout as JSON. A wrapped module has no `fields`.
-    """
+class DictionaryLayout(Record, kind="packing"):
+    """Encodes rows, and as a hook on a module, hands it a batch's entries as arguments."""
 
     floats: str
     """The type of the module's weights."""
-    fields: tuple[Field, ...] = ()
+    entries: tuple[Entry, ...] = field(default=(), metadata=stored_as("fields"))
+    """As in training. New rows may have other shapes. A wrapped module takes any entries."""
 
     traceable = True
 
-    def suited_to(self, records: np.ndarray) -> Packing:
-        """The same, with these rows' layout as its `fields`."""
-        return replace(self, fields=self._layout(records))
+    def suited_to(self, records: np.ndarray) -> DictionaryLayout:
+        """The same, with these rows' entries."""
+        types = self._types(records).items()
+        return replace(self, entries=tuple((k, dtype, records[k].shape[1:]) for k, dtype in types))
 
-    @property
-    def width(self) -> int:
-        """The bytes in a row that is laid out as `fields`."""
-        return np.dtype(list(self.fields)).itemsize
-
-    def pack(self, records: np.ndarray, start: int = 0) -> Tensor:
-        """(rows, bytes), for rows that begin at row `start` of X."""
-        fields = self._layout(records)
-        typed = np.empty(len(records), list(fields))
-        for key, dtype, _ in fields:
+    def encode(self, records: np.ndarray, start: int = 0) -> TensorBatch:
+        """For rows that begin at row `start` of X."""
+        tensors = {}
+        for key, dtype in self._types(records).items():
             check_finite(values := records[key], f"X[{key!r}]", start)
             if values.dtype.kind == "f" and "float" not in dtype and (values % 1).any():
                 raise DubitoError(
                     f"X[{key!r}] has fractions, but it had whole numbers in training."
                 )
-            typed[key] = values
-        rows = torch.from_numpy(typed.view(np.int8).reshape(len(typed), -1))
-        if fields == self.fields:
-            return rows
-        text = json.dumps(fields).encode()
-        # The width alone must tell the two kinds of row apart.
-        text += b" \n" if len(text) + 1 + typed.itemsize == self.width else b"\n"
-        return torch.cat([torch.tensor([*text], dtype=PACKED).expand(len(rows), -1), rows], 1)
+            tensors[key] = torch.from_numpy(np.array(values, dtype, order="C"))
+        return TensorBatch.of(tensors)
 
     def __call__(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        if not args or getattr(args[0], "dtype", None) != PACKED:
+        if not args or not isinstance(args[0], TensorBatch):
             return None
-        x, fields, start, batch = args[0], self.fields, 0, {}
-        if x.shape[1] != self.width:
-            start = int((x[0] == ord("\n")).byte().argmax()) + 1
-            fields = json.loads(bytes(x[0, :start].tolist()))
-        for key, name, shape in fields:
-            dtype = getattr(torch, name)
-            part = x[:, start : (start := start + math.prod(shape) * dtype.itemsize)]
-            part = part.clone(memory_format=torch.contiguous_format).view(dtype).reshape(-1, *shape)
-            batch[key] = part.to(getattr(torch, self.floats)) if dtype.is_floating_point else part
+        floats, entries = getattr(torch, self.floats), args[0].entries.items()
+        batch = {key: x.to(floats) if x.is_floating_point() else x for key, x in entries}
         return _arguments(module, batch)
 
-    def _layout(self, records: np.ndarray) -> tuple[Field, ...]:
-        types = {key: dtype for key, dtype, _ in self.fields}
+    def _types(self, records: np.ndarray) -> dict[str, str]:
+        types = {key: dtype for key, dtype, _ in self.entries}
         if missing := [key for key in types if key not in keys_of(records)]:
             raise DubitoError(f"X lacks {listed(missing)}. Give a dictionary with {listed(types)}.")
-        types = types or {key: self._type(records[key].dtype) for key in keys_of(records)}
-        return tuple((key, dtype, records[key].shape[1:]) for key, dtype in types.items())
+        return types or {key: self._type(records[key].dtype) for key in keys_of(records)}
 
     def _type(self, given: np.dtype[Any]) -> str:
         if given.kind == "f":
