@@ -17,7 +17,7 @@ import pandas as pd
 from table_cases import CLASSIFIED, UCI, splits
 
 import dubito
-from dubito.data.tables.frame import ColumnWarning
+from dubito.errors import ColumnWarning
 
 PEERS = ["gradient-boosting", "ngboost", "logistic"]
 

@@ -16,7 +16,9 @@ from dubito.api.fitting import prepare
 from dubito.core.input_spec import InputSpec
 from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.loop import train
-from dubito.likelihoods.base import Categorical, Gaussian
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.settings import Settings
 from dubito.storage.archive import digest
 
 _FOLDERS = [str(Path(__file__).parent), str(Path(dubito.__file__).parents[1])]
@@ -38,8 +40,8 @@ def planned(X, y, members=3, **settings):
     """A plan and its data, as an estimator with these settings would make them."""
     kind = Gaussian if y.dtype.kind == "f" else Categorical
     settings = {"epochs": 3, "batch_size": 32, "validation": 0, "device": "cpu", **settings}
-    plan, data, _ = prepare(dubito.Classifier(**settings).get_params(deep=False), kind, X, y)
-    return plan.spawn(members), data
+    fit = prepare(Settings(**settings), kind, X, y)
+    return fit.plan.spawn(members), fit.data
 
 
 def rows_of(x, y, **info):

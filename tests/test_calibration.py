@@ -7,8 +7,11 @@ from scipy.special import softmax
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor
+from dubito.arrays import doubles
 from dubito.calibration.conformal import Conformal
-from dubito.calibration.temperature import best_temperature, tempered
+from dubito.calibration.temperature import best_temperature
+from dubito.likelihoods.prediction import distribution_of
+from dubito.likelihoods.scored import Scored
 
 QUICK = {"net": "mlp(hidden=[16])", "epochs": 10, "lr": 0.02, "device": "cpu"}
 
@@ -19,14 +22,22 @@ def noisy(rows, seed):
     return X, X[:, 0] + np.where(X[:, 0] < 0, 0.1, 0.5) * rng.normal(size=rows)
 
 
+def scored(p, y):
+    return Scored(distribution_of(p), y)
+
+
+def tempered(p, temperature):
+    return distribution_of(p).tempered(doubles(temperature)).to_prediction()
+
+
 def test_the_temperature_of_a_known_case():
     p = Prediction.from_probs([[0.01, 0.99]] * 4)
-    assert best_temperature(p, [1, 1, 1, 0]) == pytest.approx(4.183, abs=1e-3)
+    assert best_temperature(scored(p, [1, 1, 1, 0])) == pytest.approx(4.183, abs=1e-3)
 
 
 def test_rows_without_a_mistake_do_not_make_a_model_certain():
     p = Prediction.from_probs([[0.3, 0.7]] * 8)
-    assert_allclose(tempered(p, best_temperature(p, [1] * 8)).confidence, 0.9, atol=1e-5)
+    assert_allclose(tempered(p, best_temperature(scored(p, [1] * 8))).confidence, 0.9, atol=1e-5)
 
 
 def test_the_pooled_prediction_is_what_is_tempered():
@@ -40,7 +51,7 @@ def test_the_pooled_prediction_is_what_is_tempered():
 
 def test_a_variance_is_scaled_to_the_mean_squared_z_score():
     one = Prediction.from_gaussians([0, 1, 2], [1, 4, 1])
-    assert best_temperature(one, [3, 1, 5]) == pytest.approx(6, rel=1e-5)
+    assert best_temperature(scored(one, [3, 1, 5])) == pytest.approx(6, rel=1e-5)
     two = tempered(Prediction.from_gaussians([[0], [2]], [[1], [9]]), 4)
     assert_allclose([two.mean, two.aleatoric, two.epistemic], [[1], [20], [4]])
 
@@ -48,7 +59,7 @@ def test_a_variance_is_scaled_to_the_mean_squared_z_score():
 @pytest.mark.parametrize(("rows", "level", "rank"), [(19, 0.9, 18), (9, 0.9, 9), (99, 0.07, 7)])
 def test_the_conformal_threshold(rows, level, rank):
     p = Prediction.from_gaussians(np.zeros(rows), 1)
-    assert Conformal.of(p, np.arange(rows, 0, -1)).threshold(level) == rank
+    assert Conformal.of(scored(p, np.arange(rows, 0, -1))).threshold(level) == rank
 
 
 def test_too_few_rows_for_a_level(line):

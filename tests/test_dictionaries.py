@@ -169,3 +169,25 @@ def test_a_model_takes_the_kind_of_input_that_it_trained_on(blobs):
         Classifier(Reader, "single", **QUICK).fit(X, Y).predict(X["ids"])
     with pytest.raises(DubitoError, match="X is a dictionary"):
         Classifier(Small, "single", **QUICK).fit(*blobs).predict(X)
+
+
+@pytest.mark.parametrize("method", ["laplace(structure=all-diagonal)", "moe(experts=3, top_k=2)"])
+def test_methods_that_pick_rows_apart(method):
+    model = Classifier(Reader, method, **QUICK).fit(X, Y)
+    twin = Classifier(Plain, method, **QUICK).fit(X["ids"], Y)
+    assert_allclose(model.predict_proba(X), twin.predict_proba(X["ids"]), atol=1e-5)
+
+
+def test_an_augmentation_gets_the_entries_by_name():
+    def swap_two_words(ids):
+        return torch.where(ids == 1, 2, ids)
+
+    def augment(batch, generator):
+        return {"ids": swap_two_words(batch["ids"]), "mask": batch["mask"]}
+
+    model = Classifier(Reader, "ensemble(members=2)", augment=augment, **QUICK).fit(X, Y)
+    twin = Classifier(Plain, "ensemble(members=2)", augment=lambda x, _: swap_two_words(x), **QUICK)
+    assert model.execution_.startswith("stacked")
+    assert_allclose(
+        model.predict_proba(X), twin.fit(X["ids"], Y).predict_proba(X["ids"]), atol=1e-5
+    )

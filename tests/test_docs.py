@@ -1,7 +1,9 @@
+import ast
 import re
 import shlex
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +13,16 @@ from support import Small
 
 import dubito
 from dubito import Classifier, Prediction, Regressor, cli, methods, metrics
-from dubito.api import fitting as planning
+from dubito.api.fitting import PreparedFit
+from dubito.settings import Settings
 from dubito.study.spec import parse_study, presets
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # tests/test_plugins.py installs and runs that page's code.
-FRAGMENTS = [name for name in PAGES if not re.match("README|start-|add-a-method", name)]
+FRAGMENTS = [
+    name for name in PAGES if not re.match("README|start-|add-a-method|architecture", name)
+]
 
 
 def read(name):
@@ -28,6 +33,15 @@ def blocks(name, language=r"python|sh"):
     return re.findall(rf"```({language})\n(.*?)```", read(name), re.DOTALL)
 
 
+def with_every_value_named(code):
+    """Compiled so that a bare expression leaves its value behind too."""
+    tree = ast.parse(code)
+    for place, line in enumerate(tree.body):
+        if isinstance(line, ast.Expr):
+            tree.body[place] = ast.Assign([ast.Name(ast.unparse(line), ast.Store())], line.value)
+    return compile(ast.fix_missing_locations(tree), "page", "exec")
+
+
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs a page's Python and its commands in turn, and gives the names that it made."""
@@ -36,7 +50,7 @@ def run(tmp_path, monkeypatch):
     def run(page, **names):
         for language, code in blocks(page):
             if language == "python":
-                exec(code, names)
+                exec(with_every_value_named(code), names)
             for line in code.splitlines() if language == "sh" else ():
                 monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
                 with pytest.raises(SystemExit, match=r"^0$"):
@@ -90,12 +104,24 @@ def taken_for_granted(digits):
 
 
 @pytest.mark.parametrize("page", [page for page in FRAGMENTS if blocks(page)])
-def test_the_fragments_run(run, taken_for_granted, monkeypatch, page):
-    length = planning._length
-    monkeypatch.setattr(planning, "_length", lambda p, rows: length(p | {"epochs": 2}, rows))
+def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, page):
+    length, fit, models = Settings.length, PreparedFit.run, []
+    monkeypatch.setattr(Settings, "length", lambda s, rows: length(replace(s, epochs=2), rows))
+    monkeypatch.setattr(
+        PreparedFit, "run", lambda *a: models.append((a[0], fit(*a))) or models[-1][1]
+    )
     monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
     special, usual = taken_for_granted
-    assert "dubito" in run(page, **special.get(page, usual))
+    given = special.get(page, usual)
+    names = run(page, **given)
+    made = [v for name, v in names.items() if name != "__builtins__" and v is not given.get(name)]
+    assert made or models
+    assert len(models) >= sum(code.count(".fit(") for _, code in blocks(page))
+    for estimator in (value for value in made if isinstance(value, Classifier | Regressor)):
+        methods.parse(Settings(**estimator.get_params(deep=False)).method)
+    predictions = [value for value in made if isinstance(value, Prediction)]
+    predictions += [model.fitted.predict(job.data.train.head(4)) for job, model in models]
+    assert all(np.isfinite(p.total).all() for p in predictions)
 
 
 def test_the_study_files_in_the_docs_are_valid():

@@ -13,13 +13,26 @@ from support import Small
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods, metrics
+from dubito.settings import DEFAULTS
 
 QUICK = {"net": "mlp(hidden=[32])", "epochs": 8, "lr": 0.02, "device": "cpu"}
 
 
-@parametrize_with_checks([Classifier(**QUICK), Regressor(**QUICK)])
+# With no `net`, the default method is the blend. Two folds and few epochs keep it quick.
+DEFAULT = {"epochs": 3, "validation": 0.5, "device": "cpu"}
+
+
+@parametrize_with_checks([kind(**s) for s in (QUICK, DEFAULT) for kind in (Classifier, Regressor)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_those_checks_meet_the_blend(blobs):
+    assert Classifier(**DEFAULT).fit(*blobs).method_.startswith("blend(")
+
+
+def test_the_estimators_defaults_are_those_of_the_command_line_and_studies():
+    assert Classifier().get_params() == DEFAULTS
 
 
 def test_a_grid_search_over_a_pipeline(blobs):

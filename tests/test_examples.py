@@ -37,12 +37,13 @@ def test_drift(capsys):
     assert 85 <= calibrated[1] <= 95
 
 
-def test_own_cnn(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
+def test_own_cnn(tmp_path, capsys):
     example("own_cnn")(tmp_path, epochs=1)
     *_, clean, _, turned = numbers(capsys)
     assert clean[2] > turned[2]
-    assert (tmp_path / "cnn.html").exists()
+    page = (tmp_path / "cnn.html").read_text(encoding="utf-8")
+    assert "Under rotation" in page
+    assert page.count("data:image/") > 5
 
 
 def test_defer(capsys):

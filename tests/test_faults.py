@@ -18,6 +18,7 @@ from support import planned, rewrite
 
 import dubito
 from dubito import Classifier, DubitoError, cli
+from dubito.api.fitting import PreparedFit
 from dubito.engine.loop import train
 from dubito.study.folder import locked
 from dubito.study.grid import run_study
@@ -125,7 +126,7 @@ def test_a_kill_during_a_save(model):
 @pytest.mark.parametrize("line", [FIT.replace("-o m", "-o shut/m"), "demo --out shut"])
 def test_an_unwritable_folder_is_met_before_training(line):
     def fault():
-        Classifier._fit = None
+        PreparedFit.run = None
         if os.geteuid() == 0:  # Root may write anywhere.
             writable = dubito.storage.files._target
             dubito.storage.files._target = lambda path: (writable(path), os.seteuid(65534))[0]

@@ -24,8 +24,8 @@ import dubito
 from dubito import DubitoError, methods, shifts
 from dubito.core.expression import to_string
 from dubito.datasets.idx import read_idx
+from dubito.settings import DEFAULTS, Settings
 from dubito.storage import archive
-from dubito.study.entries import DEFAULTS
 from dubito.study.spec import presets, read_study
 
 
@@ -76,6 +76,14 @@ def test_shift_strings(name, option, value):
     assert shifts.parse([*map(str, found)]) == found
 
 
+def test_every_default_reads_back_when_it_is_spelt_out():
+    """The tests above would pass if everything were refused."""
+    for name, option in OPTIONS:
+        method = methods.parse(name)
+        assert methods.parse(f"{name}({option}={to_string(getattr(method, option))})") == method
+    assert shifts.parse("rotation(levels=[2])") == [shifts.Rotation(levels=[2])]
+
+
 TOML = st.recursive(
     flat(NUMBERS, ["nan", "9" * 400, "1979-05-27", "07:32:00", "{}"])
     | flat(WORDS, ["single", "digits", "yacht", "nll", "cpu", "cuda:x", ""]).map(json.dumps),
@@ -101,8 +109,16 @@ KEYS = flat(
 def test_study_files(file, lines):
     lines = {"data": '"digits"'} | ({} if "methods" in lines else {"methods.single": "{}"}) | lines
     file.write_text("\n".join(f"{key} = {value}" for key, value in lines.items()))
-    with suppress(DubitoError):
-        assert read_study(str(file)).title is not None
+    try:
+        study = read_study(str(file))
+    except DubitoError as error:
+        assert file.name in str(error)  # noqa: PT017
+        return
+    for part in getattr(study, "studies", [study]):
+        assert part.entries
+        for entry in part.entries:
+            assert entry.seeds
+            methods.parse(Settings(**entry.settings).method)
 
 
 def spoilt(content):
@@ -118,6 +134,8 @@ def spoilt(content):
 @cases(40)
 @given(spoilt(presets()["digits"].encode()))
 def test_damaged_study_files(file, content):
+    file.write_text(presets()["digits"], encoding="utf-8")
+    assert read_study(str(file)).data == "digits"
     file.write_bytes(content)
     with suppress(DubitoError):
         assert read_study(str(file)).entries
@@ -183,6 +201,8 @@ def stored(request, line, file):
 @given(st.data())
 def test_a_damaged_model_file_is_refused_or_predicts_the_same(file, stored, data):
     content, X, expected = stored
+    file.write_bytes(content)
+    assert_array_equal(dubito.load(file, device="cpu").predict(X), expected)
     file.write_bytes(data.draw(spoilt(content)))
     with suppress(DubitoError):
         assert_array_equal(dubito.load(file, device="cpu").predict(X), expected)
@@ -207,6 +227,8 @@ def test_a_model_file_with_any_contents(file, stored, rng):
         return json.dumps(tree)
 
     file.write_bytes(stored[0])
+    rewrite(file, lambda content: json.dumps(json.loads(content), indent=0))
+    assert_array_equal(dubito.load(file, device="cpu").predict(stored[1]), stored[2])
     rewrite(file, change)
     with suppress(DubitoError):
         model, X = dubito.load(file, device="cpu"), stored[1]

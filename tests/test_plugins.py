@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from support import python
@@ -14,10 +15,11 @@ from support import python
 import dubito
 from dubito import Classifier, DubitoError, methods
 from dubito.cli import main
+from dubito.evaluation.attack import loss_signs
 from dubito.testing import check_method
 
 PAGE = (Path(__file__).parents[1] / "docs/add-a-method.md").read_text(encoding="utf-8")
-SOURCE, TESTS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+SOURCE, TESTS, OWN_MODEL = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 PROJECT = tomllib.loads(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])["project"]
 
 WITH_A_RECORD = """
@@ -87,6 +89,41 @@ def test_the_pages_method_works_everywhere(install, blobs, tmp_path, capsys):
     (tmp_path / "s.toml").write_text(f'{study}[methods]\nmine = "{method}"\n')
     command("benchmark", tmp_path / "s.toml", "--out", tmp_path / "out")
     assert set(pd.read_csv(tmp_path / "out/results.csv")["method"]) == {"mine"}
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_pages_fitted_model_exports_and_has_gradients(install, task, blobs, line, tmp_path):
+    install(OWN_MODEL, {"jittered": "jitter_plugin:Jittered"})
+    check_method("jittered", task)
+    kind, (X, y) = (Classifier, blobs) if task == "classification" else (dubito.Regressor, line)
+    model = kind("mlp(hidden=[8])", "temperature(jittered)", epochs=2, lr=0.05, device="cpu").fit(
+        X, y
+    )
+    dubito.export(model, tmp_path / "m.onnx")
+    session, p = onnxruntime.InferenceSession(tmp_path / "m.onnx"), model.predict_dist(X)
+    assert p.epistemic.max() > 1e-3
+    found = session.run(["prediction", "epistemic"], {"x": X})
+    np.testing.assert_allclose(found, [p.point, p.epistemic], rtol=1e-4, atol=1e-7)
+    clean, attacked = dubito.evaluate(model, X, y, shifts="fgsm(levels=[0.1])").to_frame().nll
+    assert attacked > clean
+
+
+def test_a_model_with_predict_and_answers_alone_is_attacked_through_a_wrapper(install, blobs):
+    answers = """
+    def forward(self):
+        raise AssertionError("A helper of that name is not dubito's business.")
+
+    def answers(self, x):
+        return (2 * self.inner.answers(x)).log_softmax(-1)
+
+    def predict("""
+    install(WITH_A_RECORD.replace("\n    def predict(", answers), {"sharp": "sharp_plugin:Sharp"})
+    check_method("temperature(sharp)")
+    (X, y), settings = blobs, {"net": "mlp(hidden=[8])", "epochs": 2, "device": "cpu"}
+    model = Classifier(method="temperature(sharp)", **settings).fit(X, y)
+    losses = [-model.predict_dist(X + step).log_prob(y) for step in 1e-3 * np.eye(4)]
+    expected = np.sign(np.transpose(losses) + model.predict_dist(X).log_prob(y)[:, None])
+    assert (loss_signs(model.model_, X, y) == expected).mean() > 0.98
 
 
 def test_a_model_loads_in_a_new_process_and_names_a_missing_plug_in(install, blobs, tmp_path):

@@ -10,7 +10,8 @@ import typer
 import dubito
 from dubito import cli
 from dubito.evaluation.results import Results
-from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction
+from dubito.likelihoods.categorical import ClassPrediction
+from dubito.likelihoods.gaussian import GaussianPrediction
 
 RECORD = Path(__file__).with_name("public.txt")
 MODULES = ["", ".methods", ".metrics", ".nets", ".shifts", ".plugin", ".testing"]

@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from support import Small
+from support import Small, python
 from torch import nn
 
 import dubito
@@ -99,3 +101,15 @@ def test_a_bare_mean_gets_its_noise_from_calibrate(line):
 def test_mistakes_are_refused(modules, options, message):
     with pytest.raises(DubitoError, match=message):
         dubito.wrap(modules, **options)
+
+
+@pytest.mark.filterwarnings("ignore:A module returns a mean")
+def test_a_module_that_returns_only_a_mean_loads_in_a_new_process(line, tmp_path):
+    model = dubito.wrap(nn.Linear(4, 1), "regression", device="cpu").calibrate(*line)
+    model.save(tmp_path / "m")
+    code = f"""
+import dubito, numpy, torch
+model = dubito.load({str(tmp_path / "m")!r}, torch.nn.Linear(4, 1), device="cpu")
+print(numpy.ravel(model.predict_interval([[1.0, 2, 3, 4]])).tolist())"""
+    expected = np.ravel(model.predict_interval([[1.0, 2, 3, 4]]))
+    assert_allclose(json.loads(python("-c", code).stdout), expected, rtol=1e-6)

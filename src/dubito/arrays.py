@@ -1,10 +1,12 @@
-"""Reading what users pass for arrays and targets, without importing torch."""
+"""Reading what users pass for arrays and targets."""
 
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from dubito.errors import DubitoError, listed
 
@@ -86,3 +88,14 @@ def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
             "Use the same labels, or leave those rows out."
         )
     return indices.astype(np.int64, copy=False)
+
+
+def to_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the array's memory, or on a copy where torch cannot share that."""
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
+
+
+def doubles(values: Any) -> Tensor:
+    """Some constants as a float64 tensor."""
+    return torch.tensor(values, dtype=torch.float64)

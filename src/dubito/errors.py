@@ -15,6 +15,17 @@ class Diverged(DubitoError):
     """Training has blown up. A study goes on without that method."""
 
 
+class CheckpointMismatch(DubitoError):
+    """A checkpoint comes from another run."""
+
+    def __init__(self, cause: str, cure: str = "choose another checkpoint folder") -> None:
+        super().__init__(cause, cure)
+        self.cause, self.cure = cause, cure
+
+    def __str__(self) -> str:
+        return f"{self.cause} Go back to that run's data and settings to resume it, or {self.cure}."
+
+
 def check_choice(what: str, value: Any, choices: Iterable[str]) -> None:
     """Refuse a value that is not one of `choices`, and suggest the nearest."""
     choices = list(choices)
@@ -72,3 +83,7 @@ def listed(items: Iterable[Any], most: int = 6) -> str:
     items = [item.item() if hasattr(item, "item") else item for item in items]
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(map(repr, items[:most])) + rest
+
+
+class ColumnWarning(UserWarning):
+    """A column was set aside, or holds values that training did not."""

@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from dubito import methods
-from dubito.api.estimators import Classifier, Estimator, Regressor, load
+from dubito.api.estimators import ESTIMATORS, Estimator, load, model_of
+from dubito.api.model import Model
 from dubito.core.method import Method
+from dubito.core.recording import NoGradient
 from dubito.engine.group import MemberGroup
 from dubito.errors import DubitoError, check_choice
 
@@ -31,25 +33,32 @@ def check_method(
     and save and load. For a task that it is `refused` for, it must raise DubitoError before any
     training. `settings` are the estimator's, such as `epochs`.
     """
-    check_choice("task", task, ["classification", "regression"])
-    kind = Classifier if task == "classification" else Regressor
-    model, (X, y) = kind(method=method).set_params(**_SETTINGS | settings), _table(task)
+    check_choice("task", task, ESTIMATORS)
+    model, (X, y) = (
+        ESTIMATORS[task](method=method).set_params(**_SETTINGS | settings),
+        _TABLES[task](),
+    )
     if refused:
         _check_refusal(model, X, y)
-        return
+    else:
+        check_contract(model, X, y)
+
+
+def check_contract(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> None:
+    """The same for any estimator, on rows that are easy to learn. It is left fitted."""
     model.fit(X, y)
     _require((score := model.score(X, y)) > 0.9, f"It scores only {score:.2f} on an easy table.")
     whole = _numbers(model, X)
     _require(bool((whole[:, -2:] >= 0).all()), "An uncertainty is negative or NaN.")
-    if isinstance(model, Classifier):
+    if hasattr(model, "predict_proba"):
         assert_allclose(whole[:, :-2].sum(1), 1, err_msg="Probabilities must sum to one.")
-    _require(model.predict_dist(X[:2]).members == model._fitted().fitted.members, "Wrong members.")
+    _require(model.predict_dist(X[:2]).members == model_of(model).fitted.members, "Wrong members.")
     parts = np.vstack([_numbers(model, X[:1]), _numbers(model, X[1:])])
     assert_allclose(parts, whole, atol=1e-9, err_msg="A row's prediction depends on its batch.")
     assert_array_equal(_numbers(model, X), whole, err_msg="Predicting changes the model.")
-    with suppress(DubitoError):  # A model may refuse to give gradients.
-        _check_answers(model, X[:8], whole[:8, :-2])
-    if isinstance(method, str):
+    with suppress(NoGradient):  # Trees have none, and nor has a model with `predict` alone.
+        _check_answers(model_of(model), X[:8])
+    if isinstance(model.method, str):
         assert_equal(str(methods.parse(model.method_)), model.method_, "method_ must read back.")
     with tempfile.TemporaryDirectory() as folder:
         again = _interrupted(clone(model).set_params(checkpoint=folder), X, y)
@@ -65,12 +74,18 @@ class _Stop(BaseException):
     """Stands in for Ctrl-C, which a method must not catch."""
 
 
-def _table(task: str) -> tuple[np.ndarray, np.ndarray]:
+def _classes() -> tuple[np.ndarray, np.ndarray]:
+    X, classes = np.random.default_rng(0).normal(size=(140, 4)), np.arange(140) % 4
+    return X + 5 * np.eye(4)[classes], classes
+
+
+def _line() -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
-    X, classes = rng.normal(size=(140, 4)), np.arange(140) % 4
-    if task == "classification":
-        return X + 5 * np.eye(4)[classes], classes
+    X = rng.normal(size=(140, 4))
     return X, X @ [2, -1, 0, 0] + 0.2 * rng.normal(size=140)
+
+
+_TABLES = {"classification": _classes, "regression": _line}
 
 
 def _numbers(model: Estimator[Any], X: np.ndarray) -> np.ndarray:
@@ -83,13 +98,16 @@ def _require(kept: bool, otherwise: str) -> None:
         raise AssertionError(otherwise)
 
 
-def _check_answers(model: Estimator[Any], X: np.ndarray, expected: np.ndarray) -> None:
-    x = model._fitted().inputs.encode(X).requires_grad_()
+def _check_answers(model: Model, X: np.ndarray) -> None:
+    x = model.inputs.encode(X)
+    predicted = model.fitted(x)
     with torch.enable_grad():
-        answers = model._fitted().fitted.answers(x)
+        answers = model.fitted.answers(x.requires_grad_())
     _require(answers.requires_grad, "Its answers have no gradient.")
-    found = answers.exp() if isinstance(model, Classifier) else answers
-    assert_allclose(found.detach(), expected, atol=1e-5, err_msg="Answers and predictions differ.")
+    found, expected = answers.detach(), predicted.answers()
+    if hasattr(predicted, "probs"):  # The log of a tiny probability is mostly rounding.
+        found, expected = found.exp(), expected.exp()
+    assert_allclose(found, expected, atol=1e-5, err_msg="Answers and predictions differ.")
 
 
 def _check_refusal(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> None:
@@ -108,11 +126,11 @@ def _interrupted(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Estimat
     epochs: list[int] = []
     real = MemberGroup.train
 
-    def train(group: MemberGroup, rows: Any, epoch: int, tick: Any) -> None:
+    def train(group: MemberGroup, rows: Any, epoch: int, callbacks: Any) -> None:
         epochs.append(epoch)
         if epoch == 2 and epochs.count(2) == 1:
             raise _Stop
-        real(group, rows, epoch, tick)
+        real(group, rows, epoch, callbacks)
 
     with patch.object(MemberGroup, "train", train):
         try:

@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,9 +26,11 @@ def test_what_is_spelt_reads_back(value):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.sampled_from(["ensemble", "single", "members", "3", *"()[],= '-"]), max_size=9))
 def test_any_text_is_a_method_or_a_clear_error(tokens):
-    with contextlib.suppress(DubitoError):
+    try:
         method = methods.parse("".join(tokens))
-        assert methods.parse(str(method)) == method
+    except DubitoError:
+        return
+    assert methods.parse(str(method)) == method
 
 
 def test_methods_nest():

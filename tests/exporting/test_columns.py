@@ -12,12 +12,11 @@ import torch
 import dubito
 from dubito import Classifier, Regressor
 from dubito.data.tables.frame import Frame
-from dubito.exporting.columns import encode
 from dubito.exporting.tracing import trace
 
 SERVE = Path(__file__).parents[2] / "examples" / "serve_onnx.py"
 
-pytestmark = pytest.mark.filterwarnings("ignore::dubito.data.tables.frame.ColumnWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::dubito.errors.ColumnWarning")
 
 
 def table(rows, seed):
@@ -57,7 +56,7 @@ def test_dates_keep_the_smallest_digits_that_a_tree_may_split_on():
     seconds = 1.6e9 // 86400 * 86400 + 3600 * np.arange(0.0, 9000, 3)[:, None]
     dates = pd.DataFrame({"when": pd.to_datetime(seconds[:, 0], unit="s")})
     frame, sample = Frame.of(dates), {"dates": torch.from_numpy(seconds[:3])}
-    graph = trace(lambda given: {"x": encode(frame, given)}, sample).proto.SerializeToString()
+    graph = trace(lambda given: {"x": frame.features(given)}, sample).proto.SerializeToString()
     (found,) = onnxruntime.InferenceSession(graph).run(None, {"dates": seconds})
     assert 0 < abs(found[found != 0]).min() < 1e-15
     np.testing.assert_allclose(found, frame.encode(dates), rtol=2e-7)

@@ -13,11 +13,12 @@ import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
 from dubito.core.schedules import one_cycle
 from dubito.core.splits import Splitter
-from dubito.likelihoods.base import Gaussian
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.prediction import distribution_of
 from dubito.methods.blend import method as blend
 from dubito.methods.blend import mix as mixing
-from dubito.methods.blend.learners import Forest
-from dubito.methods.blend.out_of_fold import out_of_fold
+from dubito.methods.blend.forest import Forest
+from dubito.methods.blend.out_of_fold import out_of_fold, widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.built_in import BuiltIn
@@ -51,14 +52,14 @@ def test_it_comes_near_the_true_distribution_and_its_intervals_hold(regressor):
     p, (lower, upper) = regressor.predict_dist(X), regressor.predict_interval(X)
     assert metrics.nll(p, y) < np.log(std * math.sqrt(math.tau * math.e)).mean() + 0.2
     assert 0.87 < ((lower <= y) & (y <= upper)).mean() < 0.94
-    assert p.members == regressor._model.fitted.members
+    assert p.members == regressor.model_.fitted.members
     assert sum(regressor.details_["shares"].values()) == pytest.approx(1)
 
 
 def test_doubt_grows_off_the_training_range(regressor):
     doubt = regressor.predict_dist([[0.5, 0, far] for far in (0, 4, 16)]).epistemic
     assert 10 * doubt[0] < doubt[1] < doubt[2] / 4
-    (X, y, _), model, x = steps(500, 0), regressor._model, [[0.5, 0, 0], [0.5, 0, 4]]
+    (X, y, _), model, x = steps(500, 0), regressor.model_, [[0.5, 0, 0], [0.5, 0, 4]]
     bare = model.fitted.base.predict(model.inputs.encode(np.array(x))).epistemic
     added = y.var() / 3 * ((4 - X[:, 2].max()) / X[:, 2].std()) ** 2
     assert_allclose(doubt[:2] - bare, [0, added], rtol=0.01, atol=1e-9)
@@ -83,10 +84,10 @@ def test_no_held_out_prediction_has_seen_its_row():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 20)), rng.integers(2, size=200)
     model = Classifier(method="blend(folds=3, repeats=2)", epochs=10, patience=None).fit(X, y)
-    held_out = model._model.held_out
+    held_out = model.model_.held_out
     assert model.score(X, y) > 0.8
     assert len(held_out.y) == 200
-    assert metrics.nll(*held_out) > math.log(2) - 0.03
+    assert metrics.nll(held_out.prediction, held_out.y) > math.log(2) - 0.03
 
 
 def test_as_a_member_it_leaves_the_validation_rows_alone(line, plans):
@@ -132,7 +133,10 @@ def test_a_few_members_stand_for_all_of_them():
     rng = np.random.default_rng(0)
     p = Prediction.from_gaussians(rng.normal(size=(10, 20_000)), 1.0)
     homes = [torch.tensor(rng.integers(5, size=20_000)) for _ in range(2)]
-    few, rows = out_of_fold(p, homes), np.arange(20_000)
+    few, rows = (
+        widened(out_of_fold(distribution_of(p), homes), 10).to_prediction(),
+        np.arange(20_000),
+    )
     picked = p.member_means[homes[0], rows] + p.member_means[homes[1] + 5, rows]
     assert_allclose(few.mean, picked / 2, atol=1e-12)
     unexplained = [(each.mean**2 - each.epistemic).mean() for each in (few, p)]
@@ -143,18 +147,20 @@ def test_the_mix_of_numbers_recovers_a_known_variance():
     rng = np.random.default_rng(0)
     claimed = rng.uniform(0.1, 2, 4000)
     y = np.sqrt(9 * claimed + 1) * rng.normal(size=4000)
-    parts = [Prediction.from_gaussians(np.full(4000, mean), claimed) for mean in (0, 30)]
-    mix = mixing.fit_numbers(parts, y, floor=1e-6)
+    parts = [distribution_of(Prediction.from_gaussians(np.full(4000, m), claimed)) for m in (0, 30)]
+    mix = mixing.fit_numbers(parts, torch.tensor(y), floor=1e-6)
     assert mix.shares[0] > 0.99
-    assert_allclose(mix(parts).aleatoric, 9 * claimed + 1, rtol=0.25)
+    assert_allclose(mix(parts).to_prediction().aleatoric, 9 * claimed + 1, rtol=0.25)
 
 
 def test_a_model_that_remembers_half_the_rows_gets_no_spike():
     y = np.random.default_rng(0).normal(size=1000)
     known = np.arange(1000) % 2 == 0
     memory = Prediction.from_gaussians(np.where(known, y, 0), np.where(known, 1e-9, 1))
-    parts = [Prediction.from_gaussians(np.zeros(1000), 1.0), memory]
-    densest = np.exp(mixing.fit_numbers(parts, y, floor=1e-9)(parts).log_prob(y)).max()
+    parts = [distribution_of(p) for p in (Prediction.from_gaussians(np.zeros(1000), 1.0), memory)]
+    densest = np.exp(
+        mixing.fit_numbers(parts, torch.tensor(y), floor=1e-9)(parts).to_prediction().log_prob(y)
+    ).max()
     assert 1 < densest < 3 / math.sqrt(math.tau * np.mean((memory.mean - y) ** 2))
 
 
@@ -162,17 +168,20 @@ def test_the_mix_of_classes_recovers_known_odds_and_keeps_the_networks():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(4000, 3))
     y, truth = (logits + rng.gumbel(size=logits.shape)).argmax(1), Prediction.from_logits(logits)
-    parts = [Prediction.from_logits(own) for own in (rng.normal(size=(2, 4000, 3)), 3 * logits)]
-    mix = mixing.fit_classes(parts, y, len(y))
+    parts = [
+        distribution_of(Prediction.from_logits(z))
+        for z in (rng.normal(size=(2, 4000, 3)), 3 * logits)
+    ]
+    mix = mixing.fit_classes(parts, torch.tensor(y), len(y))
     assert mixing.LEAST_SHARE <= mix.shares[0] < 0.4
-    assert metrics.nll(mix(parts), y) < metrics.nll(truth, y) + 0.02
+    assert metrics.nll(mix(parts).to_prediction(), y) < metrics.nll(truth, y) + 0.02
     assert_allclose(mix(parts).probs.sum(1), 1)
 
 
 def test_a_forests_variance_is_that_of_its_trees(line):
     x = torch.tensor(line[0]).float()
     model = ExtraTreesRegressor(200, random_state=0).fit(x[:20].numpy(), line[1][:20])
-    p = Forest(convert_sklearn(model, x.double().numpy()), Gaussian(5.0, 2.0)).predict(x)
+    p = Forest(convert_sklearn(model, x), Gaussian(5.0, 2.0)).predict(x)
     answers = 5 + 2 * np.stack([tree.predict(x.numpy()) for tree in model.estimators_])
     assert_allclose(p.mean, answers.mean(0))
     assert_allclose(p.total, answers.var(0), atol=1e-5)

@@ -46,7 +46,7 @@ def test_a_bag_meets_the_same_632_rows_all_through_and_the_rest_score_it():
         some.sum(),
         pytest.approx(np.mean(errors**2) ** 0.5),
     )
-    assert len(model._model.conformal.scores) == some.sum()
+    assert len(model.model_.conformal.scores) == some.sum()
 
 
 @pytest.mark.parametrize("method", ["bagging(members=3)", "stacking", "bma", "boosting"])
@@ -106,7 +106,8 @@ def test_held_out_and_bic_evidence(line):
         ("bic", data.train, np.array([16, 23]) / 2 * np.log(180)),
     ):
         fitted = methods.BMA(members, evidence, prior=[1, 3]).fit(plan, data)
-        p, y = fitted.scored(rows, plan)
+        scored = fitted.scored(rows, plan)
+        p, y = scored.prediction, scored.y
         fits = norm.logpdf(y, p.member_means, p.member_variances**0.5).sum(1)
         assert_allclose(p.weights[:, 0], softmax(fits - costs + np.log([1, 3])))
 

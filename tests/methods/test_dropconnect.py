@@ -6,7 +6,7 @@ import torch
 from support import planned
 from torch import nn
 
-from dubito.likelihoods.base import Gaussian
+from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods import DropConnect
 
 
@@ -18,7 +18,7 @@ def test_a_linear_model_has_the_moments_of_independent_masks(line):
     plan, data = planned(*line, members=1, net=linear, lr=0.05)
     fitted = DropConnect(rate=0.25, passes=1000).fit(replace(plan, likelihood=Gaussian()), data)
     (w,) = fitted.network.weights[0]["weight"]
-    drawn = torch.cat([own["weight"] for own in fitted.networks().weights]) / w
+    drawn = torch.cat([own["weight"] for own in fitted.networks.weights]) / w
     assert drawn.unique().tolist() == pytest.approx([0, *[4 / 3] * (len(drawn.unique()) - 1)])
     np.testing.assert_allclose(drawn.mean(0), 1, atol=0.06)
     np.testing.assert_allclose(drawn.T.cov(), np.eye(4) * 0.25 / 0.75, atol=0.04)

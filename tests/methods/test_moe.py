@@ -13,7 +13,7 @@ from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.plan import Step
 from dubito.core.rows import shuffles
 from dubito.core.seeds import derive
-from dubito.likelihoods.base import Categorical
+from dubito.likelihoods.categorical import Categorical
 from dubito.methods.moe.network import MixtureHead, MixtureLoss
 from dubito.nets.gates import ConvGate, MLPGate
 

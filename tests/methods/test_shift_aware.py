@@ -11,7 +11,8 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
-from dubito.core.fitted import Scored
+from dubito.likelihoods.prediction import distribution_of
+from dubito.likelihoods.scored import Scored
 from dubito.methods.shift.distance_temperature import (
     ProxyShiftResults,
     ScoredRows,
@@ -19,7 +20,6 @@ from dubito.methods.shift.distance_temperature import (
 )
 from dubito.methods.shift.novelty import FeatureBank
 from dubito.methods.shift.proxy_shifts import PartialBatchAugment, without_a_cluster
-from dubito.methods.shift.shift_aware import _tempered_losses
 from dubito.transforms.stand_ins import FOR_IMAGES, FOR_TABLES
 
 QUICK = {"epochs": 6, "lr": 0.01, "device": "cpu"}
@@ -81,11 +81,12 @@ def test_a_known_growth_of_the_variance_is_recovered():
     signal = rng.uniform(-4, 6, 20_000)
     truth = 0.3 + 0.5 * np.maximum(signal - 2, 0) + 0.7 * np.maximum(-2 - signal, 0)
     y = rng.normal(size=20_000) * np.exp(truth / 2)
-    rows = ScoredRows(torch.tensor(signal[:, None]), Scored(Prediction.from_gaussians(0 * y, 1), y))
-    growth = fit_distance_temperature(
-        ProxyShiftResults(lambda x: x, rows, [], None), _tempered_losses, 0
+    rows = ScoredRows(
+        torch.tensor(signal[:, None]),
+        Scored(distribution_of(Prediction.from_gaussians(0 * y, 1)), y),
     )
-    assert_allclose(np.log(growth(rows.signals)), truth, atol=0.15)
+    growth = fit_distance_temperature(ProxyShiftResults(lambda x: x, rows, [], None), 0)
+    assert_allclose(growth(rows.signals).log(), truth, atol=0.15)
 
 
 def test_on_images_it_doubts_noise_alike_in_any_batch_and_after_loading(digits, tmp_path):
@@ -171,8 +172,8 @@ def test_a_relaxed_gate_is_the_plain_one_at_a_temperature(blobs):
         Classifier("mlp", method.format(more), validation=0.4, **QUICK).fit(X, y)
         for more in ("", ", relax=true")
     )
-    model, rows = relaxed._model, np.vstack([X, 5 * X[:, ::-1]])
-    heat = model.fitted.temperature(model.inputs.encode(rows))
+    model, rows = relaxed.model_, np.vstack([X, 5 * X[:, ::-1]])
+    heat = model.fitted.temperature(model.inputs.encode(rows)).numpy()
     p, before = relaxed.predict_dist(rows), plain.predict_dist(rows)
     assert_allclose(p.weights, softmax(np.log(before.weights) / heat, 0), atol=1e-9)
     assert_array_equal(p.member_log_probs, before.member_log_probs)

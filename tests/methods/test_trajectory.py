@@ -14,8 +14,9 @@ import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.plan import Clock
 from dubito.engine.loop import train
+from dubito.methods.weights.flat import flat_weights
 from dubito.methods.weights.swag_hessian import fisher
-from dubito.methods.weights.trajectory import MomentsCollector, flat_weights
+from dubito.methods.weights.trajectory import MomentsCollector
 
 QUICK = {"epochs": 4, "batch_size": 30, "validation": 0, "device": "cpu"}
 QUICK |= {"lr": 0.01, "weight_decay": 0}
@@ -39,7 +40,7 @@ def draws_round(method, blobs, iterates):
         nn.utils.vector_to_parameters(torch.tensor(weights), module.parameters())
         MomentsCollector(0, 1, method.columns)(memory, module, Clock(step, len(iterates), 0))
     networks = method.finish(replace(train(plan, data), collected=(memory,)), plan, data)
-    many = replace(networks, statistics=({},) * 3000).networks()
+    many = replace(networks, statistics=({},) * 3000).networks
     return np.array([[float(t) for t in own.values()] for own in many.weights])
 
 
@@ -104,8 +105,8 @@ def test_batch_norm_is_measured_anew_on_shuffled_rows_without_dropout(method):
     def net():
         return nn.Sequential(nn.Dropout(0.5), nn.BatchNorm1d(1, momentum=1e-4), nn.Linear(1, 2))
 
-    fitted = Regressor(net, method, **QUICK).fit(X, X[:, 0])._model.fitted
-    for own in (fitted.networks() if "swag" in method else fitted).weights:
+    fitted = Regressor(net, method, **QUICK).fit(X, X[:, 0]).model_.fitted
+    for own in (fitted.networks if "swag" in method else fitted).weights:
         assert_allclose([own["1.running_mean"], own["1.running_var"]], [[5], [4]], rtol=0.06)
 
 

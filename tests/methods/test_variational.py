@@ -8,7 +8,7 @@ from torch import nn
 
 from dubito import Classifier, DubitoError
 from dubito.core.data import Data
-from dubito.likelihoods.base import Gaussian
+from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods import Variational
 
 
@@ -22,7 +22,7 @@ def test_a_linear_model_gets_the_exact_posterior(kl_weight, precision):
     method = Variational(prior_std=1, kl_weight=kl_weight, start=0.2, samples=60)
     fitted = method.fit(replace(plan, likelihood=Gaussian()), data)
     assert next(fitted.runs()).execution == "stacked"
-    drawn = torch.cat([own["weight"] for part in fitted.parts for own in part.networks().weights])
+    drawn = torch.cat([own["weight"] for part in fitted.parts for own in part.networks.weights])
     assert drawn.mean() == pytest.approx(12 / kl_weight / precision, abs=0.03)
     assert drawn.var() == pytest.approx(1 / precision, rel=0.2)
 

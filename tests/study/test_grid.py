@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 from dubito import Classifier, DubitoError, metrics, shifts
+from dubito.api.fitting import PreparedFit
+from dubito.api.model import Model
 from dubito.study.grid import run_study
 from dubito.study.spec import presets, read_study
 
@@ -29,9 +31,9 @@ pair = { method = "ensemble(members=2)", lr = 0.01 }
 def run(tmp_path, monkeypatch):
     """Runs a study's text, and gives its table with the number of fits and of predictions."""
     calls = []
-    for name in ("fit", "predict_dist"):
-        real = getattr(Classifier, name)
-        monkeypatch.setattr(Classifier, name, lambda *a, f=real, n=name: calls.append(n) or f(*a))
+    for kind, name in ((PreparedFit, "run"), (Model, "predict")):
+        real = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *a, f=real, n=name: calls.append(n) or f(*a))
     monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
     monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job: None)
 
@@ -39,7 +41,7 @@ def run(tmp_path, monkeypatch):
         calls.clear()
         (tmp_path / "study.toml").write_text(text, encoding="utf-8")
         results = run_study(read_study(str(tmp_path / "study.toml")), tmp_path / "out")
-        return results.to_frame(), calls.count("fit"), calls.count("predict_dist")
+        return results.to_frame(), calls.count("run"), calls.count("predict")
 
     return run
 

@@ -126,11 +126,21 @@ def test_no_method_of_the_unseen_shift_preset_has_practised_on_a_scored_shift():
     plan, data = planned(np.zeros((20, 1, 28, 28)), np.arange(20) % 10)
     for study in read_study("unseen-shift").studies:
         facts = {
-            entry.label: {
-                "Method": str(methods.parse(entry.settings["method"]).resolve(plan, data)),
-                "Settings": str(entry.settings.get("augment")),
-            }
+            entry.label: [
+                str(methods.parse(entry.settings["method"]).resolve(plan, data)),
+                entry.settings.get("augment"),
+            ]
             for entry in study.entries
         }
-        assert "scrambles" in facts["shift-aware"]["Method"]
+        assert "scrambles" in facts["shift-aware"][0]
         assert list(cautions(facts, [shift.label for shift in study.shifts])) == []
+
+
+def test_a_caution_finds_what_is_nested_and_takes_no_option_for_a_stand_in():
+    practised = {
+        "nested": ['ensemble(augmented(augmentations=[none, "noise(0.2)"]))', "crop"],
+        "option": ["mine(noise=3)", None],
+    }
+    assert list(cautions(practised, ["shot_noise", "translation"])) == [
+        "nested uses noise, crop, so for it shot_noise, translation is no unseen shift."
+    ]

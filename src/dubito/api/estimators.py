@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Real
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -14,27 +14,21 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dubito import methods
-from dubito.api.fitting import prepare, prepare_from
-from dubito.api.model_file import Model, read_model, write_model
-from dubito.arrays import to_column
-from dubito.calibration.conformal import Conformal
-from dubito.core.fitted import Fitted, Scored
-from dubito.core.method import Method, check_supported
+from dubito.api.fitting import prepare
+from dubito.api.model import Model
+from dubito.api.model_file import read_model, storable_params, write_model
+from dubito.core.input_spec import InputKind
+from dubito.core.method import Method
 from dubito.core.plan import Augment
 from dubito.core.schedules import Schedule
-from dubito.data.inputs import Inputs
-from dubito.data.sources import InMemory, Stream, open_source
-from dubito.data.tables.frame import ColumnWarning, Frame, UnseenValues, reasons
-from dubito.data.tables.leaks import LeakWarning, find_leaks
-from dubito.data.training import targets_of
-from dubito.drift.monitor import DriftMonitor, Reference
-from dubito.engine.devices import resolve_device
-from dubito.errors import DubitoError
-from dubito.io.options import Layout
-from dubito.likelihoods.base import Categorical, Gaussian, Likelihood
-from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction, join_rows
-from dubito.methods.shift.unlabelled import with_unlabelled
+from dubito.data.sources import open_source
+from dubito.data.tables.frame import Frame, reasons
+from dubito.errors import ColumnWarning
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import Categorical, ClassMixture, ClassPrediction
+from dubito.likelihoods.gaussian import Gaussian, GaussianPrediction
+from dubito.likelihoods.prediction import Prediction
+from dubito.settings import DEFAULTS, Settings
 from dubito.storage.files import PathLike
 
 P = TypeVar("P", bound=Prediction)
@@ -133,74 +127,35 @@ class Estimator(BaseEstimator, Generic[P]):
         `unlabelled` rows from where the model will be used steer a method's stand-in shifts.
         If it fails, the estimator keeps the model that it had.
         """
-        self._model = self._fit(X, y, _warn_of_columns, unlabelled)
+        settings = Settings(**{name: getattr(self, name) for name in DEFAULTS})
+        start = model_of(self.net) if isinstance(self.net, Estimator) else None
+        prepared = prepare(settings, self._likelihood, X, y, start=start)
+        if isinstance(inputs := prepared.inputs, Frame) and inputs.aside:
+            warnings.warn(f"Set aside: {reasons(inputs.aside)}.", ColumnWarning, stacklevel=2)
+        for leak in prepared.leaks:
+            warnings.warn(leak, stacklevel=2)
+        self.model_ = prepared.run(unlabelled)
         return self
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        review: Callable[[Inputs, list[LeakWarning]], None],
-        unlabelled: Any = None,
-    ) -> Model:
-        """`review` hears how the inputs are read before the time goes into training."""
-        method = methods.parse(self.method)
-        job = (self.get_params(deep=False), self._likelihood, X, y)
-        if isinstance(self.net, Estimator):
-            plan, data, inputs = prepare_from(self.net._fitted(), *job)
-        else:
-            plan, data, inputs = prepare(*job)
-        leaks = []
-        if isinstance(inputs, Frame) and isinstance(X, pd.DataFrame):
-            leaks = find_leaks(inputs, X, to_column(y), self._likelihood is Categorical)
-        review(inputs, leaks)
-        check_supported(method, plan, data)
-        method = method.resolve(plan, data)
-        if not plan.epochs and not method.is_post_hoc:
-            raise DubitoError(
-                f"With epochs=0 nothing trains, and {self.method} needs training. Use single, "
-                "laplace, mc-dropout or temperature, or set epochs above 0."
-            )
-        if unlabelled is not None:
-            data = with_unlabelled(data, unlabelled, inputs, method)
-        fitted = method.fit(plan, data)
-        held_out = fitted.held_out(plan, data)
-        conformal = Conformal.of(*held_out) if held_out else Conformal()
-        reference = Reference.of(open_source(X), inputs)
-        # With the target's name, the command line can score this model on a file.
-        layout = Layout(target=y.name if isinstance(getattr(y, "name", 0), str) else None)
-        return Model(
-            inputs, plan.likelihood, str(method), fitted, conformal, held_out, reference, layout
-        )
 
     def calibrate(self, X: Any, y: Any = None) -> Self:
         """Fit the temperature and the conformal thresholds to labelled rows, with no training.
 
         The model must not have trained on these rows. They replace any earlier calibration.
         """
-        model, source = self._fitted(), open_source(X)
-        targets = targets_of(source, y)
-
-        def predict(fitted: Fitted) -> Prediction:
-            return join_rows(self._predictions(source, fitted), source.rows)
-
-        fitted = model.fitted.calibrated(predict, targets)
-        seen = Scored(predict(fitted), targets)
-        self._model = replace(model, fitted=fitted, conformal=Conformal.of(*seen), held_out=seen)
+        self.model_ = model_of(self).calibrated(X, y)
         return self
 
     def predict_dist(self, X: Any) -> P:
         """The whole predictive distribution of each row, with its uncertainty."""
-        source = open_source(X)
-        return join_rows(self._predictions(source), source.rows)
+        return cast(P, model_of(self).predict(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's likeliest class, or its predicted mean."""
-        return np.concatenate([part.point for part in self._predictions(open_source(X))])
+        return np.concatenate([part.point() for part in model_of(self).distributions(X)])
 
     def unfamiliar(self, X: Any) -> np.ndarray:
         """Flag each row that is unlike the training rows. The false-alarm rate is about 1%."""
-        monitor = DriftMonitor(self._fitted().inputs, self._fitted().reference)
+        monitor = model_of(self).monitor()
         return np.concatenate([monitor.add(chunk) for chunk, _ in open_source(X).chunks()])
 
     def drift(self, X: Any) -> pd.DataFrame:
@@ -208,89 +163,59 @@ class Estimator(BaseEstimator, Generic[P]):
 
         `rows` names the kind of row whose share changed most, from `training` to `new`.
         """
-        monitor = DriftMonitor(self._fitted().inputs, self._fitted().reference)
+        monitor = model_of(self).monitor()
         for chunk, _ in open_source(X).chunks():
             monitor.add(chunk)
         return monitor.drift()
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, atomically. `dubito.load` reads it."""
-        params = self.get_params(deep=False) | {"method": str(self.method)}
-        # Code cannot be stored, and these four belong to the machine and not to the model.
-        local = ("device", "n_jobs", "checkpoint", "verbose")
-        plain = {
-            name: value
-            for name, value in params.items()
-            if name not in local and isinstance(value, str | Real | None)
-        }
-        write_model(path, self._fitted(), plain)
+        params = storable_params(self.get_params(deep=False))
+        write_model(path, replace(model_of(self), params=params))
 
     @property
     def method_(self) -> str:
-        return self._fitted().method
+        return model_of(self).method
 
     @property
     def execution_(self) -> str:
-        paths = (f"{run.execution}: {run.reason}" for run in self._fitted().fitted.runs())
-        return " / ".join(dict.fromkeys(paths))
+        return model_of(self).execution()
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
-        curves = next((run.curves for run in self._fitted().fitted.runs()), {})
-        return {name: curve.numpy().copy() for name, curve in curves.items()}
+        return model_of(self).history()
 
     @property
     def details_(self) -> dict[str, Any]:
-        return deepcopy(self._fitted().fitted.details())
+        return deepcopy(model_of(self).fitted.details())
 
     @property
     def columns_(self) -> dict[str, str]:
-        if not isinstance(inputs := self._fitted().inputs, Frame):
+        if not isinstance(inputs := model_of(self).inputs, Frame):
             raise AttributeError("Only a built-in network on a DataFrame chooses its columns.")
         return inputs.describe()
 
     @property
     def n_features_in_(self) -> int:
-        if not (inputs := self._fitted().inputs).shape or getattr(inputs, "dictionary", None):
+        inputs = model_of(self).inputs
+        if not inputs.shape or inputs.spec.kind is InputKind.DICTIONARY:
             raise AttributeError("Wrapped modules and dictionaries have no fixed features.")
-        return len(inputs.names) if isinstance(inputs, Frame) else int(np.prod(inputs.shape))
+        return len(inputs.names) if isinstance(inputs, Frame) else math.prod(inputs.shape)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        columns = getattr(self._fitted().inputs, "columns", None)
+        columns = getattr(model_of(self).inputs, "columns", None)
         if columns is None:
             raise AttributeError("The training data had no column names.")
         return np.array(columns, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        return "model_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def _fitted(self) -> Model:
-        check_is_fitted(self)
-        return self._model
-
-    def _predictions(self, source: InMemory | Stream, fitted: Fitted | None = None) -> Iterator[P]:
-        model, device, start = self._fitted(), resolve_device(self.device), 0
-        fitted = fitted or model.fitted
-        # With more members, fewer rows at a time: working memory stays the same.
-        rows = max(2**21 // (fitted.members * model.likelihood.width), 1)
-        unseen_values = UnseenValues(model.inputs) if isinstance(model.inputs, Frame) else None
-        for chunk, _ in source.chunks(model.inputs.shape):
-            model.inputs.check_kind(chunk)
-            if unseen_values:
-                unseen_values.add(
-                    chunk := unseen_values.frame.read(chunk, start, type(self).__name__)
-                )
-            x = model.inputs.encode(chunk, start, type(self).__name__)
-            yield from (cast(P, fitted.predict(part.to(device))) for part in x.split(rows))
-            start += len(x)
-        for note in unseen_values.notes() if unseen_values else ():
-            warnings.warn(note, ColumnWarning, stacklevel=3)
 
 
 class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
@@ -299,7 +224,8 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes), in the order of `classes_`."""
-        return np.concatenate([part.probs for part in self._predictions(open_source(X))])
+        parts = cast(Iterator[ClassMixture], model_of(self).distributions(X))
+        return np.concatenate([part.probs.numpy() for part in parts])
 
     def predict_set(self, X: Any, level: float = 0.9) -> np.ndarray:
         """Boolean (rows, classes): sets that hold the true class for `level` of the rows or more.
@@ -307,12 +233,11 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
         `calibrate`.
         """
-        conformal = self._fitted().conformal
-        return np.concatenate([conformal.sets(p, level) for p in self._predictions(open_source(X))])
+        return model_of(self).regions(X, level)["set"]
 
     @property
     def classes_(self) -> np.ndarray:
-        return cast(Categorical, self._fitted().likelihood).classes
+        return model_of(self).likelihood.labels
 
 
 class Regressor(RegressorMixin, Estimator[GaussianPrediction]):
@@ -325,17 +250,28 @@ class Regressor(RegressorMixin, Estimator[GaussianPrediction]):
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
         `calibrate`.
         """
-        conformal = self._fitted().conformal
-        parts = [conformal.interval(p, level) for p in self._predictions(open_source(X))]
-        lower, upper = map(np.concatenate, zip(*parts, strict=True))
-        return lower, upper
+        region = model_of(self).regions(X, level)
+        return region["lower"], region["upper"]
 
 
-def _warn_of_columns(inputs: Inputs, leaks: list[LeakWarning]) -> None:
-    if isinstance(inputs, Frame) and inputs.aside:
-        warnings.warn(f"Set aside: {reasons(inputs.aside)}.", ColumnWarning, stacklevel=4)
-    for leak in leaks:
-        warnings.warn(leak, stacklevel=4)
+ESTIMATORS: dict[str, type[Classifier | Regressor]] = {
+    Categorical.task: Classifier,
+    Gaussian.task: Regressor,
+}
+
+
+def model_of(estimator: Estimator[Any]) -> Model:
+    """A fitted estimator's model, on the estimator's device."""
+    check_is_fitted(estimator)
+    return replace(estimator.model_, device=estimator.device, owner=type(estimator).__name__)
+
+
+def estimator_for(model: Model, net: Any = None) -> Classifier | Regressor:
+    """A fitted estimator with the model's settings, and with `net` unless those name one."""
+    params = {name: value for name, value in model.params.items() if name in DEFAULTS}
+    estimator = ESTIMATORS[model.likelihood.task](**{"net": net, **params, "device": model.device})
+    estimator.model_ = model
+    return estimator
 
 
 def load(
@@ -347,9 +283,4 @@ def load(
     One of several unlike modules needs a list of them, in the order that they were given in.
     A mixture of experts with a gate of your own needs that as `gate`.
     """
-    model, params = read_model(path, net=net, gate=gate)
-    kind = Classifier if isinstance(model.likelihood, Categorical) else Regressor
-    known = kind().get_params()
-    estimator = kind(**{"net": net} | {k: v for k, v in params.items() if k in known})
-    estimator.device, estimator._model = device, model
-    return estimator
+    return estimator_for(read_model(path, device, net=net, gate=gate), net)

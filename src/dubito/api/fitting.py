@@ -1,192 +1,148 @@
-"""From an estimator's settings and the user's data to a plan."""
+"""From settings and a user's data to a model."""
 
-import math
-import os
-import secrets
-from contextlib import closing
-from dataclasses import replace
-from pathlib import Path
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 
-from dubito.api.model_file import Model
+from dubito import methods
+from dubito.api.model import Model
+from dubito.api.model_file import storable_params
 from dubito.api.progress import ProgressBar
+from dubito.calibration.conformal import Conformal
 from dubito.core.architecture import Architecture
 from dubito.core.data import Data
-from dubito.core.plan import Optimizer, Plan, Runtime
+from dubito.core.method import Method, check_supported
+from dubito.core.plan import Plan
 from dubito.core.rows import Rows
-from dubito.core.schedules import SCHEDULES, Schedule
 from dubito.core.splits import Splitter
 from dubito.data import training
-from dubito.data.inputs import Images, Inputs
-from dubito.data.sources import open_source
-from dubito.engine.checkpoint import SharedCheckpointDir
-from dubito.engine.devices import check_mixed_precision, resolve_device
-from dubito.engine.distributed.ranks import launched
-from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.data.inputs import AsGiven, Images, Inputs
+from dubito.data.layout import Layout
+from dubito.data.sources import InMemory, Stream, open_source
+from dubito.data.tables.frame import Frame
+from dubito.data.tables.leaks import LeakWarning, find_leaks
+from dubito.drift.monitor import Reference
+from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
-from dubito.nets.built_in import BuiltIn, check_name, pick
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.methods.shift.unlabelled import with_unlabelled
+from dubito.nets.built_in import BuiltIn, pick
 from dubito.nets.user.module import UserModule
 from dubito.nets.warm_start import warm_start
-from dubito.transforms.augment import augmentation
+from dubito.settings import Settings
 
-Params = dict[str, Any]
+DEFAULT_LIKELIHOODS: dict[str, type[Likelihood]] = {
+    each.task: each for each in (Categorical, Gaussian)
+}
 
 
-def prepare(params: Params, kind: type[Likelihood], X: Any, y: Any) -> tuple[Plan, Data, Inputs]:
-    """Check the settings, read the data, and fill in whatever was left as "auto"."""
-    check_settings(params)
-    own = _own(params)
-    seed = _seed(params)
+@dataclass(frozen=True, eq=False)
+class PreparedFit:
+    """A fit whose data has been read. Its `inputs` and `leaks` can be shown before it runs."""
 
-    source = open_source(X)
-    inputs, targets = training.scan(
-        source, y, own.input_dtype if own else None, params["pretrained"]
-    )
-    likelihood = kind.of(targets)
-    if params["pretrained"]:
-        likelihood = likelihood.unscaled()
-    if own:
-        own = replace(own, dictionary=getattr(inputs, "dictionary", None))
-        own = own.sized_for(inputs.spec)
-        likelihood = likelihood.suited_to(own.endings())
-    rows = training.encode(source, inputs, likelihood, targets)
-    data = _split(rows, likelihood, params["validation"], seed)
+    settings: Settings
+    method: Method
+    plan: Plan
+    data: Data
+    inputs: Inputs
+    source: InMemory | Stream
+    leaks: list[LeakWarning]
+    layout: Layout
 
+    def run(self, unlabelled: Any = None) -> Model:
+        """Train and calibrate. `unlabelled` rows steer the method's stand-in shifts."""
+        plan, data = self.plan, self.data
+        check_supported(self.method, plan, data)
+        method = self.method.resolve(plan, data)
+        if not plan.epochs and not method.is_post_hoc:
+            raise DubitoError(
+                f"With epochs=0 nothing trains, and {self.settings.method} needs training. Use "
+                "single, laplace, mc-dropout or temperature, or set epochs above 0."
+            )
+        if unlabelled is not None:
+            data = with_unlabelled(data, unlabelled, self.inputs, method)
+        fitted = method.fit(plan, data)
+        held_out = fitted.held_out(plan, data)
+        return Model(
+            self.inputs,
+            plan.likelihood,
+            str(method),
+            fitted,
+            Conformal.of(held_out) if held_out else Conformal(),
+            held_out,
+            Reference.of(self.source, self.inputs),
+            self.layout,
+            params=storable_params(vars(self.settings)),
+            plugins=methods.registry().needed_for(method),
+            device=self.settings.device,
+        )
+
+
+def prepare(
+    settings: Settings,
+    likelihood: type[Likelihood],
+    X: Any,
+    y: Any = None,
+    *,
+    start: Model | None = None,
+    layout: Layout | None = None,
+    forms: dict[str, str] | None = None,
+) -> PreparedFit:
+    """Read the data and make the plan. With a `start`, training goes on from its members.
+
+    `layout` and `forms` say how a table's file was written, so that new files are read alike.
+    """
+    method, seed, source = methods.parse(settings.method), settings.draw_seed(), open_source(X)
     architecture: Architecture
-    if own:
-        architecture = own
+    if start is None:
+        inputs, targets, fitted_likelihood, architecture = _learn(settings, likelihood, source, y)
+        seeds: tuple[int, ...] = (seed,)
+    elif isinstance(start.likelihood, likelihood):
+        inputs, fitted_likelihood = start.inputs, start.likelihood
+        architecture = warm_start(start.fitted, start.method)
+        targets, seeds = training.targets_of(source, y), tuple(architecture.weights)
     else:
-        scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
-        net = pick(params["net"], inputs.spec)
-        architecture = BuiltIn(net, inputs.shape, likelihood.width, *scaling)
-    return _plan(params, architecture, likelihood, (seed,), data, inputs), data, inputs
+        raise DubitoError(
+            f"net was trained for {start.likelihood.task}. Use the same kind of estimator."
+        )
+    rows = training.encode(source, inputs, fitted_likelihood, targets)
+    data = split(rows, fitted_likelihood, settings.validation, seed)
+    callbacks = [ProgressBar()] if settings.verbose else []
+    plan = settings.plan(architecture, fitted_likelihood, seeds, data, callbacks)
+    leaks = []
+    if isinstance(inputs, Frame) and isinstance(X, pd.DataFrame):
+        leaks = find_leaks(inputs, X, targets, likelihood.task)
+        inputs = inputs if forms is None else replace(inputs, forms=forms)
+    # With the target's name, the command line can score this model on a file.
+    name = getattr(y, "name", None)
+    layout = layout or Layout(target=name if isinstance(name, str) else None)
+    return PreparedFit(settings, method, plan, data, inputs, source, leaks, layout)
 
 
-def prepare_from(
-    model: Model, params: Params, kind: type[Likelihood], X: Any, y: Any
-) -> tuple[Plan, Data, Inputs]:
-    """As `prepare`, to go on training a model's members. They read the data as it did."""
-    check_settings(params)
-    inputs, likelihood = model.inputs, model.likelihood
-    if not isinstance(likelihood, kind):
-        raise DubitoError(f"net was trained for {likelihood.task}. Use the same kind of estimator.")
-    architecture, source = warm_start(model.fitted, model.method), open_source(X)
-    rows = training.encode(source, inputs, likelihood, training.targets_of(source, y))
-    data = _split(rows, likelihood, params["validation"], _seed(params))
-    seeds = tuple(architecture.weights)
-    return _plan(params, architecture, likelihood, seeds, data, inputs), data, inputs
-
-
-def _plan(
-    params: Params,
-    architecture: Architecture,
-    likelihood: Likelihood,
-    seeds: tuple[int, ...],
-    data: Data,
-    inputs: Inputs,
-) -> Plan:
-    batch_size, epochs, patience = _length(params, len(data.train))
-    return Plan(
-        architecture,
-        likelihood,
-        seeds,
-        epochs,
-        batch_size,
-        _optimizer(params),
-        _schedule(params["schedule"]),
-        patience,
-        augmentation(params["augment"], data.inputs),
-        runtime=_runtime(params),
-        unset=frozenset(name for name, value in params.items() if _is_auto(value)),
-    )
-
-
-def check_settings(params: Params) -> None:
-    """Refuse what is wrong whatever the data, before any is read."""
-    _optimizer(params)
-    _schedule(params["schedule"])
-    _runtime(params)
-    augmentation(params["augment"])
-    check_number("validation", params["validation"], 0, 1)
-    trained = params["pretrained"] or hasattr(params["net"], "predict_dist")
-    for name in ("epochs", "batch_size", "patience"):
-        if params[name] != "auto" and (name, params[name]) != ("patience", None):
-            check_count(name, params[name], 0 if trained and name == "epochs" else 1)
-    if isinstance(params["net"], str):
-        check_name(params["net"])
-
-
-def _optimizer(params: Params) -> Optimizer:
-    given = {"name": params["optimizer"]}
-    given |= {name: params[name] for name in ("lr", "weight_decay", "momentum", "clip")}
-    return Optimizer(**{name: value for name, value in given.items() if not _is_auto(value)})
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _length(params: Params, rows: int) -> tuple[int, int, int | None]:
-    """Batch size, epochs and patience. "auto" aims at 3,000 steps, eight or more an epoch."""
-    batch_size, epochs, patience = params["batch_size"], params["epochs"], params["patience"]
-    if batch_size == "auto":
-        batch_size = 2 ** int(math.log2(min(max(rows / 8, 16), 128)))
-    if epochs == "auto":
-        epochs = min(max(math.ceil(3000 / math.ceil(rows / batch_size)), 20), 200)
-    return int(batch_size), int(epochs), max(5, epochs // 5) if patience == "auto" else patience
-
-
-def _own(params: Params) -> UserModule | None:
-    check_flag("pretrained", params["pretrained"])
-    if not isinstance(params["net"], str):
-        return UserModule.of(params["net"], bool(params["pretrained"]))
-    if params["pretrained"]:
-        raise DubitoError("pretrained=True needs weights to start from. Pass your module as net=.")
-    return None
-
-
-def _schedule(schedule: Any) -> Schedule:
-    if callable(schedule):
-        check_number("schedule(0)", schedule(0.0))
-        return schedule
-    check_choice("schedule", schedule, ["auto", *SCHEDULES])
-    return SCHEDULES["constant" if schedule == "auto" else schedule]
-
-
-def _runtime(params: Params) -> Runtime:
-    device, n_jobs, checkpoint = resolve_device(params["device"]), params["n_jobs"], None
-    if params["mixed_precision"]:
-        check_mixed_precision(device)
-    if params["checkpoint"] is not None:
-        if not isinstance(params["checkpoint"], str | os.PathLike):
-            raise DubitoError(f"checkpoint must be a folder's path; got {params['checkpoint']!r}.")
-        checkpoint = Path(params["checkpoint"]).expanduser()
-    n_jobs = 1 if n_jobs is None else torch.get_num_threads() if n_jobs == -1 else n_jobs
-    mixed, verbose = params["mixed_precision"], (ProgressBar(),) if params["verbose"] else ()
-    content_addressed = isinstance(params["checkpoint"], SharedCheckpointDir)
-    return Runtime(
-        params["execution"], device, mixed, n_jobs, verbose, checkpoint, content_addressed
-    )
-
-
-def _seed(params: Params) -> int:
-    state = params["random_state"]
-    if state is None:
-        if params["checkpoint"] is not None:
-            raise DubitoError("A run without a seed cannot be resumed. Set random_state.")
-        with closing(launched()) as ranks:
-            return ranks.exchange(secrets.randbits(63))[0]
-    if isinstance(state, np.random.RandomState):
-        return int(state.randint(2**31 - 1))
-    if isinstance(state, np.random.Generator):
-        return int(state.integers(2**31 - 1))
-    check_count("random_state", state, 0)
-    return int(state)
-
-
-def _split(rows: Rows, likelihood: Likelihood, share: float, seed: int) -> Data:
+def split(rows: Rows, likelihood: Likelihood, validation: float, seed: int) -> Data:
+    """The rows as a fit with that `validation` and seed divides them."""
     splitter = Splitter(likelihood.strata)
-    return Data(*splitter.hold_out(rows, share, seed), splitter=splitter)
+    return Data(*splitter.hold_out(rows, validation, seed), splitter=splitter)
+
+
+def _learn(
+    settings: Settings, kind: type[Likelihood], source: InMemory | Stream, y: Any
+) -> tuple[Inputs, np.ndarray, Likelihood, Architecture]:
+    """One pass over the data: how to read it, its targets, and a network that suits them."""
+    if isinstance(settings.net, str):
+        inputs, targets = training.scan(source, y, None, pretrained=False)
+        likelihood = kind.of(targets)
+        scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
+        net = BuiltIn(pick(settings.net, inputs.spec), inputs.shape, likelihood.width, *scaling)
+        return inputs, targets, likelihood, net
+    module = UserModule.of(settings.net, bool(settings.pretrained))
+    inputs, targets = training.scan(source, y, module.input_dtype, module.pretrained)
+    likelihood = kind.of(targets).unscaled() if module.pretrained else kind.of(targets)
+    dictionary = inputs.dictionary if isinstance(inputs, AsGiven) else None
+    module = replace(module, dictionary=dictionary).sized_for(inputs.spec)
+    return inputs, targets, likelihood.suited_to(module.endings()), module

@@ -5,22 +5,27 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import nn
 
-from dubito.api.estimators import Classifier, Regressor
-from dubito.api.model_file import Model
-from dubito.arrays import to_column, to_floats
+from dubito.api.estimators import Classifier, Regressor, estimator_for
+from dubito.api.model import Model
+from dubito.arrays import doubles, to_column, to_floats
 from dubito.core.dictionary import DictionaryLayout
 from dubito.core.fitted import Fitted, FittedWrapper, Pool, pooled
 from dubito.core.input_spec import InputSpec
+from dubito.core.tensor_batch import InputBatch
 from dubito.data.inputs import AsGiven
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice
-from dubito.likelihoods.base import VARIANCE_FLOOR, Categorical, Gaussian, Likelihood
-from dubito.likelihoods.prediction import GaussianPrediction, Prediction
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, NormalMixture
+from dubito.likelihoods.scored import Scored
 from dubito.nets.user.module import UserModule
 from dubito.nets.user.probe import Probe, probe
 
@@ -44,19 +49,17 @@ def wrap(
     >>> clf.predict_dist(torch.zeros(10, 4))
     <ClassPrediction: 10 rows, 2 members>
     """
-    check_choice("task", task, ["classification", "regression"])
+    check_choice("task", task, _LIKELIHOODS)
     listed = isinstance(modules, Sequence | nn.ModuleList)
     given: list[Any] = list(modules) if listed else [modules]  # type: ignore[arg-type]
     if not given or not all(isinstance(module, nn.Module) for module in given):
         raise DubitoError("wrap takes trained torch.nn.Module instances. Give one, or a list.")
-    if task == "regression" and classes is not None:
-        raise DubitoError("classes is for classification. Leave it out.")
 
     architectures = [
         replace(UserModule.of(module, pretrained=True), place=i) for i, module in enumerate(given)
     ]
     probes = [probe(architecture) for architecture in architectures]
-    likelihood = Gaussian() if task == "regression" else _categorical(probes, classes)
+    likelihood = _LIKELIHOODS[task](probes, classes)
     if len(dtypes := {each.dtype for each in probes}) > 1:
         raise DubitoError(
             f"The modules take different types ({', '.join(sorted(dtypes))}). "
@@ -67,7 +70,7 @@ def wrap(
     architectures = [replace(architecture, dictionary=dictionary) for architecture in architectures]
     members = tuple(_member(*pair, likelihood) for pair in zip(architectures, probes, strict=True))
     fitted = pooled(members) if weights is None else Pool(members, _shares(weights, len(members)))
-    if task == "regression" and any(each.width == 1 for each in probes):
+    if likelihood.learns_variance and any(each.width == 1 for each in probes):
         warnings.warn(
             "A module returns a mean and no variance, so until calibrate is called the model "
             "knows nothing of the noise, and its intervals are too narrow.",
@@ -75,13 +78,10 @@ def wrap(
         )
         fitted = WithSharedNoise(fitted, tuple(each.width == 1 for each in probes))
 
-    kind = Regressor if task == "regression" else Classifier
-    estimator = kind(
-        given if len(given) > 1 else given[0], "single", pretrained=True, device=device
-    )
     inputs = AsGiven((), dtypes.pop(), dictionary=dictionary)
-    estimator._model = Model(inputs, likelihood, "wrapped", fitted)
-    return estimator
+    params = {"method": "single", "pretrained": True}
+    model = Model(inputs, likelihood, "wrapped", fitted, params=params, device=device)
+    return estimator_for(model, given if len(given) > 1 else given[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,19 +91,14 @@ class WithSharedNoise(FittedWrapper, kind="noisy"):
     bare: tuple[bool, ...]
     noise: float = VARIANCE_FLOOR
 
-    def predict(self, x: Tensor) -> Prediction:
-        p = self.base.predict(x)
-        assert isinstance(p, GaussianPrediction)
-        variances = np.where(np.array(self.bare)[:, None], self.noise, p.member_variances)
-        return replace(p, member_variances=variances)
+    def forward(self, x: InputBatch) -> Distribution:
+        predicted, bare = cast(NormalMixture, self.base(x)), torch.tensor(self.bare)[:, None]
+        variances = torch.where(bare, doubles([self.noise]), predicted.variances)
+        return replace(predicted, variances=variances)
 
-    def answers(self, x: Tensor) -> Tensor:
-        return self.base.answers(x)
-
-    def calibrated(self, predict: Callable[[Fitted], Prediction], y: np.ndarray) -> Fitted:
-        noise = np.mean((predict(self).point - to_floats(y, "y")) ** 2)
-        noisy = replace(self, noise=float(noise) if noise > 0 else VARIANCE_FLOOR)
-        return Fitted.calibrated(noisy, predict, y)
+    def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
+        noise = float(score(self).errors().mean())
+        return Fitted.calibrated(replace(self, noise=noise or VARIANCE_FLOOR), score)
 
 
 def _member(architecture: UserModule, found: Probe, likelihood: Likelihood) -> Networks:
@@ -132,6 +127,18 @@ def _categorical(probes: Sequence[Probe], classes: Any) -> Categorical:
             f"once; got {labels.tolist()}."
         )
     return Categorical(labels)
+
+
+def _gaussian(probes: Sequence[Probe], classes: Any) -> Gaussian:
+    if classes is not None:
+        raise DubitoError("classes is for classification. Leave it out.")
+    return Gaussian()
+
+
+_LIKELIHOODS: dict[str, Callable[[Sequence[Probe], Any], Likelihood]] = {
+    Categorical.task: _categorical,
+    Gaussian.task: _gaussian,
+}
 
 
 def _shares(weights: Any, members: int) -> tuple[float, ...]:

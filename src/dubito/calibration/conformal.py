@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.errors import DubitoError, check_number
-from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.errors import check_number
+from dubito.likelihoods.prediction import in_parts
+from dubito.likelihoods.scored import Scored
 from dubito.storage.records import Record
 
 
@@ -18,43 +19,36 @@ from dubito.storage.records import Record
 class Conformal(Record, kind="conformal"):
     """How surprising the targets of rows that were not trained on turned out, in rising order.
 
-    A class scores −log of its probability, and a number its distance from the mean in standard
-    deviations, so sets and intervals grow with each row's uncertainty.
+    The distribution says what a score is, and which set or interval a threshold stands for.
     """
 
     scores: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
 
     @classmethod
-    def of(cls, p: Prediction, y: np.ndarray) -> Conformal:
-        if isinstance(p, GaussianPrediction):
-            scores = abs(p._targets(y) - p.mean) / p.std
-        else:
-            scores = -p.log_prob(y)
+    def of(cls, held_out: Scored) -> Conformal:
+        scores = in_parts(
+            held_out.distribution, lambda part, y: part.conformal_score(y), held_out.y
+        )
         return cls(torch.from_numpy(np.sort(scores)))
 
     def threshold(self, level: float) -> float:
-        """The ⌈(n + 1)·level⌉-th smallest score."""
+        """The ⌈(n + 1)·level⌉-th smallest score; infinite if there are not that many."""
         check_number("level", level, 0, 1, "()")
-        rows = len(self.scores)
+        rank = self._rank(level)
+        return float(self.scores[rank - 1]) if rank <= len(self.scores) else math.inf
+
+    def shortfall(self, level: float) -> str | None:
+        """Why there are too few calibration rows for this level, if there are."""
+        check_number("level", level, 0, 1, "()")
+        if self._rank(level) <= (rows := len(self.scores)):
+            return None
+        needed = max(math.ceil(round(level / (1 - level), 6)), 1)
+        return (
+            f"A level of {level:g} needs at least {needed} calibration rows, and this model "
+            f"has {rows}. Calibrate it on more labelled rows that it did not train on"
+            + (", or lower the level." if rows else ".")
+        )
+
+    def _rank(self, level: float) -> int:
         # Rounded, because a product such as 100 × 0.07 lands just above a whole number.
-        rank = max(math.ceil(round((rows + 1) * level, 9)), 1)
-        if rank > rows:
-            needed = max(math.ceil(round(level / (1 - level), 6)), 1)
-            raise DubitoError(
-                f"A level of {level:g} needs at least {needed} calibration rows, and this model "
-                f"has {rows}. Calibrate it on more labelled rows that it did not train on"
-                + (", or lower the level." if rows else ".")
-            )
-        return float(self.scores[rank - 1])
-
-    def sets(self, p: ClassPrediction, level: float) -> np.ndarray:
-        """(rows, classes): which classes are in each row's set. The likeliest always is."""
-        logs = p._log_mix(p.member_log_probs)
-        inside = -logs <= self.threshold(level)
-        inside[np.arange(len(p)), p.probs.argmax(1)] = True
-        return inside
-
-    def interval(self, p: GaussianPrediction, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """(lower, upper) for each row."""
-        reach = self.threshold(level) * p.std
-        return p.mean - reach, p.mean + reach
+        return max(math.ceil(round((len(self.scores) + 1) * level, 9)), 1)

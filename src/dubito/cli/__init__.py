@@ -11,7 +11,7 @@ import typer
 import dubito
 from dubito.cli import exporting, models, studies
 from dubito.cli.console import say, show
-from dubito.errors import DubitoError
+from dubito.errors import ColumnWarning, DubitoError
 from dubito.storage.files import silence
 
 app = typer.Typer(
@@ -80,5 +80,5 @@ def _show_warning(
     message: Warning | str, category: type[Warning], *place: Any, **more: Any
 ) -> None:
     # The commands report on columns themselves, once for a whole file.
-    if category.__name__ != "ColumnWarning":
+    if not issubclass(category, ColumnWarning):
         say(f"Warning: {message}")

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-import dubito
 from dubito.cli.console import check_output, say
 from dubito.cli.flags import Level, ModelPath
 from dubito.errors import check_number
@@ -20,7 +19,8 @@ def export(
     check_number("--level", level, 0, 1, "()")
     check_output(out, model)
     from dubito.cli.predicting import open_model
+    from dubito.exporting.writing import write_graph
 
-    difference = dubito.export(open_model(model), out, level=level)
+    difference = write_graph(open_model(model), out, level)
     checked = "" if difference is None else f" ONNX Runtime matches it within {difference:.0e}."
     say(f"Saved {out} ({out.expanduser().stat().st_size / 1e6:.1f} MB).{checked}")

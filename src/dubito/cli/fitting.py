@@ -8,52 +8,55 @@ from shlex import quote
 from typing import Any
 
 from dubito import methods
-from dubito.api.estimators import Classifier, Regressor
-from dubito.api.fitting import check_settings
-from dubito.api.model_file import Model
+from dubito.api.fitting import DEFAULT_LIKELIHOODS, prepare
+from dubito.api.model import Model
+from dubito.api.model_file import write_model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
 from dubito.data.inputs import Inputs
 from dubito.data.tables.frame import Frame
-from dubito.data.tables.leaks import LeakWarning
-from dubito.errors import DubitoError, check_choice, check_count, counted, listed
-from dubito.evaluation.assessment import assess
+from dubito.errors import (
+    CheckpointMismatch,
+    DubitoError,
+    check_choice,
+    check_count,
+    counted,
+    listed,
+)
+from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
 from dubito.io.training import Roles, Training, read_training
+from dubito.likelihoods.base import Likelihood
+from dubito.settings import Settings
 
 _MOST_LISTED = 60
 
 
 def run(
-    path: str, out: Path, roles: Roles, options: Options, settings: dict[str, Any], resume: bool
+    path: str, out: Path, roles: Roles, options: Options, given: dict[str, Any], resume: bool
 ) -> None:
     if roles.task is not None:
-        check_choice("task", roles.task, [CLASSIFICATION, REGRESSION])
-    check_count("--seed", settings["random_state"], 0)
-    methods.parse(settings["method"])
-    check_settings(Classifier(**settings).get_params())
+        check_choice("task", roles.task, DEFAULT_LIKELIHOODS)
+    check_count("--seed", given["random_state"], 0)
+    methods.parse(given["method"])
+    folder = Path(f"{out.expanduser()}.checkpoint")
+    settings = Settings(**given, checkpoint=folder, verbose=True)
     check_output(out, path)
     data = read_training(path, roles, options, say)
-
-    def review(inputs: Inputs, leaks: list[LeakWarning]) -> None:
-        say(_reading(data, inputs))
-        for leak in leaks:
+    with _checkpoint(folder, resume):
+        likelihood = DEFAULT_LIKELIHOODS[data.task]
+        fit = prepare(settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms)
+        say(_reading(data, fit.inputs, fit.plan.likelihood))
+        for leak in fit.leaks:
             flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
             say(f"Warning: {leak} For that, add {flags}")
-
-    with _checkpoint(out, resume) as folder:
-        kind = Classifier if data.task == CLASSIFICATION else Regressor
-        estimator = kind(**settings, checkpoint=folder, verbose=True)
-        model = replace(estimator._fit(data.x, data.y, review), layout=data.layout)
-        if isinstance(model.inputs, Frame):
-            model = replace(model, inputs=replace(model.inputs, forms=data.forms))
-        estimator._model = model
-        estimator.save(out)
+        model = fit.run()
+        write_model(out, model)
     say(f"Saved {out}, fitted by {model.method}.")
     _show_scores(model)
 
 
-def _reading(data: Training, inputs: Inputs) -> str:
+def _reading(data: Training, inputs: Inputs, likelihood: Likelihood) -> str:
     """How each column was read, and which task follows from the target."""
     lines = [f"Read {counted(len(data.y), 'row')}."]
     if isinstance(inputs, Frame):
@@ -66,18 +69,18 @@ def _reading(data: Training, inputs: Inputs) -> str:
         lines += shown[:_MOST_LISTED]
         if rest := names[_MOST_LISTED:]:
             aside = [name for name in rest if name in inputs.aside]
-            lines.append(
-                f"  and {len(rest):,} more" + f"; set aside: {listed(aside)}" * bool(aside)
-            )
+            lines.append(f"  and {len(rest):,} more")
+            if aside:
+                lines[-1] += f"; set aside: {listed(aside)}"
     elif inputs.spec.is_image:
         lines = ["Read {:,} images of {}×{}×{}.".format(len(data.y), *inputs.shape)]
     target = f" of {data.layout.target!r}" if data.layout.target else ""
-    if data.task == CLASSIFICATION:
-        other, found = REGRESSION, f"into {listed(sorted(set(data.y.tolist())))}"
+    if len(likelihood.labels):
+        other, found = REGRESSION, f"into {listed(likelihood.labels)}"
     else:
         other, found = CLASSIFICATION, f"from {data.y.min():.6g} to {data.y.max():.6g}"
     lines.append(f"Task: {data.task}{target}, {found}.")
-    if "whole" in data.reason:
+    if data.reason:
         lines[-1] += f" Inferred since {data.reason}; if that is wrong, give --task {other}."
     return "\n".join(lines)
 
@@ -86,7 +89,7 @@ def _show_scores(model: Model) -> None:
     if model.held_out is None:
         say("Warning: too few rows to hold any out, so there are no scores. Add rows.")
         return
-    found = assess(model.conformal, *model.held_out)
+    found = assess_predictions(model.conformal, model.held_out)
     # These rows set the thresholds, so their coverage is right by construction.
     scores = {name: value for name, value in found.scores.items() if name != "coverage"}
     table = replace(found, scores=scores).against_baseline()
@@ -101,9 +104,8 @@ def _show_scores(model: Model) -> None:
 
 
 @contextmanager
-def _checkpoint(out: Path, resume: bool) -> Iterator[Path]:
-    """A folder beside the model, which stays only if the fit is cut short."""
-    folder = Path(f"{out.expanduser()}.checkpoint")
+def _checkpoint(folder: Path, resume: bool) -> Iterator[None]:
+    """Keep the folder only if the fit is cut short."""
 
     def clear() -> None:
         for file in folder.glob("*.checkpoint"):
@@ -118,15 +120,13 @@ def _checkpoint(out: Path, resume: bool) -> Iterator[Path]:
     if not resume:
         clear()
     try:
-        yield folder
+        yield
     except KeyboardInterrupt:
         say("Interrupted. Run the same command with --resume to go on.")
         raise
+    except CheckpointMismatch as error:
+        raise CheckpointMismatch(error.cause, "leave out --resume") from None
     except DubitoError as error:
-        if earlier and resume and "another checkpoint folder" in str(error):
-            raise DubitoError(
-                str(error).replace("choose another checkpoint folder", "leave out --resume")
-            ) from None
         # A full disk should not cost the training.
         if isinstance(error.__cause__, OSError) and any(folder.glob("*.checkpoint")):
             raise DubitoError(f"{error} With --resume, the fit goes on from {folder}.") from error

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from dubito import shifts
+from dubito.api.model_file import write_model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
 from dubito.cli.predicting import open_model
-from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, check_number, counted
-from dubito.evaluation import evaluate as evaluation
-from dubito.evaluation.assessment import assess, shortfall
+from dubito.evaluation.assessment import assess, assess_predictions
+from dubito.evaluation.evaluate import Subject, compare, write_report
+from dubito.evaluation.results import Results
+from dubito.evaluation.trials import TestData
 from dubito.io.new_rows import NewRows
 from dubito.io.options import Options
-from dubito.io.targets import match_labels
-from dubito.likelihoods.base import Categorical
+from dubito.io.targets import HOLDS, match_labels
 from dubito.report.assessment import Assessment
 from dubito.report.cell import CLEAN
 
@@ -33,13 +34,12 @@ class Labelled:
     ) -> None:
         self.model_path, self.path, self.options = model, path, options
         self.target, self.by = target, by
-        self.estimator = open_model(model)
+        self.model = open_model(model)
 
     def read(self) -> tuple[Any, np.ndarray, pd.Series | None]:
         """The inputs, targets and groups of the rows whose target the model could give."""
-        model, keep = self.estimator._fitted(), [self.by] if self.by else []
-        classes = model.likelihood.classes if isinstance(model.likelihood, Categorical) else None
-        holds = NUMBERS if classes is None else TEXT
+        model, keep = self.model, [self.by] if self.by else []
+        classes, holds = model.likelihood.labels, HOLDS[model.likelihood.task]
         rows = NewRows(
             model.inputs, model.layout, self.options, say, holds, self.target, keep, "--by"
         )
@@ -50,12 +50,12 @@ class Labelled:
             # A copy, since a chunk's column is a view that keeps all of its cells alive.
             groups += [pd.Series(np.array(v), name=k) for k, v in part.kept.items() if self.by]
         y = pd.concat(ys, ignore_index=True)
-        everything, y = len(y), y[np.isfinite(y) if classes is None else y.notna()]
+        everything, y = len(y), y[y.notna() & ~y.isin([np.inf, -np.inf])]
         if y.empty:
             raise DubitoError(f"No row of {self.path} has a target. Give labelled rows.")
         if blank := everything - len(y):
             say(f"Left out {counted(blank, 'row')} with no target.")
-        if classes is not None:
+        if len(classes):
             places = match_labels(y, classes, say)
             y = pd.Series(classes[places], y.index)[places >= 0]
         used = y.index.to_numpy()
@@ -68,7 +68,7 @@ def evaluate(
 ) -> None:
     check_number("--level", level, 0, 1, "()")
     chosen = shifts.parse(list(shift_names))
-    images = rows.estimator._fitted().inputs.spec.is_image
+    images = rows.model.inputs.spec.is_image
     if chosen and not images:
         raise DubitoError(
             "--shift alters images, and this model reads a table. Leave it out: evaluate on rows "
@@ -77,15 +77,16 @@ def evaluate(
     if report:
         check_output(report, rows.path, rows.model_path)
     x, y, by = rows.read()
-    found = evaluation.assessment(rows.estimator, x, y, level, by)
+    found = assess(rows.model, x, y, level, by)
     shifted = pd.DataFrame()
     if images and (chosen or report):
-        results = evaluation.evaluate(rows.estimator, x, y, shifts=chosen)
+        subject = Subject(rows.model, rows.model.params.get("random_state"))
+        results = Results(*compare({rows.model.method: subject}, TestData(x, y, chosen)))
         shifted = results.to_frame().query(f"shift != {CLEAN!r}")
         if report:
             results.to_html(report)
     elif report:
-        evaluation.write_report(found, report)
+        write_report(found, report)
     if as_json:
         content = found.to_json()
         if chosen:
@@ -104,17 +105,17 @@ def evaluate(
 
 def calibrate(rows: Labelled, out: Path) -> None:
     check_output(out, rows.path)
-    (x, y, _), estimator = rows.read(), rows.estimator
-    before = evaluation.assessment(estimator, x, y)
-    model = estimator.calibrate(x, y)._fitted()
-    if shortfall(model.conformal, 0.9):
+    x, y, _ = rows.read()
+    before = assess(rows.model, x, y)
+    model = rows.model.calibrated(x, y)
+    if model.conformal.shortfall(0.9):
         raise DubitoError(
             f"{rows.path} has {counted(len(y), 'labelled row')}, and a level of 0.9 needs at least "
             "9. Label more; a few hundred give steady coverage."
         )
     assert model.held_out is not None
-    after = assess(model.conformal, *model.held_out)
-    estimator.save(out)
+    after = assess_predictions(model.conformal, model.held_out)
+    write_model(out, model)
     table = before.table(
         {"before": {name: before.scores[name] for name in after.scores}, "after": after.scores}
     )

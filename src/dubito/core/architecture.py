@@ -32,6 +32,11 @@ class Architecture(Record, ABC):
         """Whether its modules start from weights that have already learned."""
         return False
 
+    @property
+    def keeps_row_axis(self) -> bool:
+        """Whether its modules are known to take a single row as they take many."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Wrapper(Architecture):
@@ -46,3 +51,7 @@ class Wrapper(Architecture):
     @property
     def is_trained(self) -> bool:
         return self.base.is_trained
+
+    @property
+    def keeps_row_axis(self) -> bool:
+        return self.base.keeps_row_axis

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.calibration.temperature import best_temperature, tempered
-from dubito.core.answers import are_means, mixed
+from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
 from dubito.core.plan import Plan
+from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.core.rows import Rows
+from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError
-from dubito.likelihoods.prediction import Prediction, join_members, join_rows
-from dubito.storage.records import Record
+from dubito.likelihoods.distribution import Distribution, join_members, join_rows
+from dubito.likelihoods.prediction import Prediction, distribution_of
+from dubito.likelihoods.scored import Scored
+from dubito.storage.records import Record, walk
 
 # Enough rows to calibrate on; fewer are taken where they would fill over 128 MB.
 _HELD_OUT_ROWS, _HELD_OUT_VALUES = 5000, 2**24
@@ -36,13 +39,6 @@ class Run(Record, kind="run"):
     """Each is (members, epochs), with NaN after a member has stopped."""
     earlier_seconds: float = 0.0
     """The training time that a checkpoint saved this fit."""
-
-
-class Scored(NamedTuple):
-    """Predictions with the true targets, in the user's labels or units."""
-
-    prediction: Prediction
-    y: np.ndarray
 
 
 class Fitted(Record, ABC):
@@ -63,21 +59,54 @@ class Fitted(Record, ABC):
         """Whether a gate sets the members' weights for each row."""
         return False
 
-    @abstractmethod
-    def predict(self, x: Tensor) -> Prediction:
-        """Predict encoded inputs on the device that holds them. This changes no state."""
+    def forward(self, x: InputBatch) -> Distribution:
+        """From encoded inputs, on the device that holds them, to a distribution on the CPU.
 
-    def answers(self, x: Tensor) -> Tensor:
-        """The mixture's log probabilities or mean, with gradients; see `core/answers.py`."""
-        raise DubitoError(
-            f"fgsm needs the gradient with respect to the inputs, and a part of this model "
-            f"({type(self).__name__}) gives none. Leave fgsm out, or use a method made of networks."
-        )
+        Predictions, input gradients and ONNX export all come from this. It changes no state.
+        Call the model, `model(x)`, and not this method.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define forward.")
+
+    def __call__(self, x: InputBatch) -> Distribution:
+        """`forward`, or as much as a model that defines `predict` instead can give."""
+        if not self._defines_predict:
+            return self.forward(x)
+        if is_exporting():
+            raise DubitoError(
+                f"A part of this model ({type(self).__name__}) predicts with code of its own, "
+                "which cannot be exported. Serve it with dubito.load, or give that part a forward."
+            )
+        predicted = distribution_of(self.predict(x.detach()))
+        return predicted.matched_to(self.answers(x)) if needs_gradient(x) else predicted
+
+    def predict(self, x: InputBatch) -> Prediction:
+        """`forward` in NumPy."""
+        with torch.no_grad():
+            return self.forward(x).to_prediction()
+
+    def answers(self, x: InputBatch) -> Tensor:
+        """The mixture's log probabilities, (rows, classes), or mean, (rows, 1), with gradients."""
+        if self._defines_predict:
+            raise no_gradient(type(self).__name__)
+        return self.forward(x).answers()
+
+    @property
+    def _defines_predict(self) -> bool:
+        return type(self).predict is not Fitted.predict
+
+    def scored_chunks(self, rows: Rows, plan: Plan) -> Iterator[Scored]:
+        """Its predictions for all of these rows, some at a time."""
+        for x, y in rows.chunks(1024):
+            yield Scored(self(x.to(plan.runtime.device)), plan.likelihood.decode(y))
 
     def scored(self, rows: Rows, plan: Plan) -> Scored:
         """Its predictions for all of these rows."""
-        parts = (self.predict(x.to(plan.runtime.device)) for x, _ in rows.chunks(1024))
+        parts = (part.distribution for part in self.scored_chunks(rows, plan))
         return Scored(join_rows(parts, len(rows)), plan.likelihood.decode(rows.y))
+
+    def log_probs(self, rows: Rows, plan: Plan) -> np.ndarray:
+        """(rows,): the log probability that it gives each target."""
+        return np.concatenate([part.log_prob() for part in self.scored_chunks(rows, plan)])
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         """Predictions for some rows that it did not train on, straight after `fit`."""
@@ -90,9 +119,9 @@ class Fitted(Record, ABC):
         values = self.members * plan.likelihood.width
         return min(max(_HELD_OUT_VALUES // values, 200), _HELD_OUT_ROWS)
 
-    def calibrated(self, predict: Callable[[Fitted], Prediction], y: np.ndarray) -> Fitted:
-        """The model with its confidence fitted to new rows, which `predict` runs a model on."""
-        return Tempered(self, best_temperature(predict(self), y))
+    def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
+        """The model with its confidence fitted to new rows, which `score` runs a model on."""
+        return Tempered(self, best_temperature(score(self)))
 
     def details(self) -> dict[str, Any]:
         """What it learned that a user may want to read, by name."""
@@ -100,21 +129,15 @@ class Fitted(Record, ABC):
 
     def runs(self) -> Iterator[Run]:
         """The training runs behind this model."""
-        for field in fields(self):
-            value = getattr(self, field.name)
-            for part in value if isinstance(value, tuple) else [value]:
-                if isinstance(part, Run):
-                    yield part
-                elif isinstance(part, Fitted):
-                    yield from part.runs()
-
-    @cached_property
-    def cache(self) -> dict[Any, Any]:
-        """For what `predict` derives from the fields, such as modules. It is never copied."""
-        return {}
+        return walk(self, Run)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "cache"}
+        """A copy leaves out cached properties, which may hold modules and locks."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,12 +160,8 @@ class Pool(Fitted, kind="pool"):
     def gated(self) -> bool:
         return all(part.gated for part in self.parts)
 
-    def predict(self, x: Tensor) -> Prediction:
-        return join_members([part.predict(x) for part in self.parts], self.shares)
-
-    def answers(self, x: Tensor) -> Tensor:
-        shares = torch.tensor(self.shares or [1] * len(self.parts), dtype=torch.float64)
-        return mixed(torch.stack([part.answers(x) for part in self.parts]), shares.log()[:, None])
+    def forward(self, x: InputBatch) -> Distribution:
+        return join_members([part(x) for part in self.parts], self.shares)
 
     def details(self) -> dict[str, Any]:
         each = [part.details() for part in self.parts]
@@ -167,16 +186,8 @@ class FittedWrapper(Fitted):
     def gated(self) -> bool:
         return self.base.gated
 
-    def predict(self, x: Tensor) -> Prediction:
-        return self.base.predict(x)
-
-    def answers(self, x: Tensor) -> Tensor:
-        # A layer that changes the prediction must say how, or its base would be attacked instead.
-        unchanged = type(self).predict is FittedWrapper.predict
-        return self.base.answers(x) if unchanged else super().answers(x)
-
-    def held_out(self, plan: Plan, data: Data) -> Scored | None:
-        return self.base.held_out(plan, data)
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.base(x)
 
     def details(self) -> dict[str, Any]:
         return self.base.details()
@@ -188,6 +199,9 @@ class WithDetails(FittedWrapper, kind="noted"):
 
     notes: dict[str, Any]
 
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        return self.base.held_out(plan, data)
+
     def details(self) -> dict[str, Any]:
         return self.base.details() | self.notes
 
@@ -198,19 +212,15 @@ class Tempered(FittedWrapper, kind="tempered"):
 
     temperature: float
 
-    def predict(self, x: Tensor) -> Prediction:
-        return tempered(self.base.predict(x), self.temperature)
-
-    def answers(self, x: Tensor) -> Tensor:
-        answers = self.base.answers(x)
-        return answers if are_means(answers) else (answers / self.temperature).log_softmax(-1)
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.base(x).tempered(self.temperature)
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         found = self.base.held_out(plan, data)
-        return found and Scored(tempered(found.prediction, self.temperature), found.y)
+        return found and Scored(found.distribution.tempered(self.temperature), found.y)
 
-    def calibrated(self, predict: Callable[[Fitted], Prediction], y: np.ndarray) -> Fitted:
-        return self.base.calibrated(predict, y)
+    def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
+        return self.base.calibrated(score)
 
     def details(self) -> dict[str, Any]:
         return self.base.details() | {"temperature": self.temperature}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import fields, replace
+from enum import Flag, auto
 from typing import ClassVar
 
 from dubito.core.data import Data
@@ -12,7 +14,16 @@ from dubito.core.fitted import Fitted
 from dubito.core.input_spec import ANY_INPUTS, InputKind, check_inputs
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
 from dubito.storage.records import walk
+
+
+class Trait(Flag):
+    """What other methods may count on. `Method` explains each."""
+
+    GIVES_NETWORKS = auto()
+    CROSS_FITS = auto()
+    POST_HOC = auto()
 
 
 class Method(Named, ABC):
@@ -22,7 +33,13 @@ class Method(Named, ABC):
     cannot work is refused in `__post_init__`, or in `fit` before the base is called.
     """
 
+    supported_likelihoods: ClassVar[tuple[type[Likelihood], ...]] = (Likelihood,)
+    """The tasks that it takes. Any other is refused before training, with `task_advice`."""
+    task_advice: ClassVar[str] = "Use method='ensemble'."
     supported_inputs: ClassVar[frozenset[InputKind]] = ANY_INPUTS
+    traits: ClassVar[Trait] = Trait(0)
+    base_traits: ClassVar[Trait] = Trait(0)
+    """Those that it has if its base does."""
 
     def __post_init__(self) -> None:
         if "base" in self.__dataclass_fields__ and not isinstance(vars(self)["base"], Method):
@@ -35,20 +52,33 @@ class Method(Named, ABC):
     def fit(self, plan: Plan, data: Data) -> Fitted:
         """Train."""
 
+    @classmethod
+    def supports_likelihood(cls, likelihood: Likelihood) -> bool:
+        """Whether it has declared that likelihood."""
+        return isinstance(likelihood, cls.supported_likelihoods)
+
     @property
     def gives_networks(self) -> bool:
         """Whether `fit` returns plain `Networks`, which other methods can build on."""
-        return False
+        return self._has(Trait.GIVES_NETWORKS, lambda base: base.gives_networks)
 
     @property
     def cross_fits(self) -> bool:
         """Whether its model has `held_out` predictions even without validation rows."""
-        return False
+        return self._has(Trait.CROSS_FITS, lambda base: base.cross_fits)
 
     @property
     def is_post_hoc(self) -> bool:
         """Whether it has anything to add to a trained network without training it further."""
+        return self._has(Trait.POST_HOC, lambda base: base.is_post_hoc)
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        """Whether it looks at `Data.unlabelled`."""
         return False
+
+    def _has(self, trait: Trait, ask: Callable[[Method], bool]) -> bool:
+        return trait in self.traits or (trait in self.base_traits and ask(vars(self)["base"]))
 
     def resolve(self, plan: Plan, data: Data) -> Method:
         """The same method with every automatic choice made."""
@@ -59,5 +89,12 @@ class Method(Named, ABC):
 
 def check_supported(method: Method, plan: Plan, data: Data) -> None:
     """Refuse data that a method, or one inside it, has not declared that it takes."""
+    likelihood = plan.likelihood
     for each in walk(method, Method):
-        check_inputs(getattr(each, "name", str(each)), each.supported_inputs, data.inputs)
+        name = getattr(each, "name", None) or str(each)
+        if not each.supports_likelihood(likelihood):
+            raise DubitoError(
+                f"{name} does not take {likelihood.task} with a {likelihood.kind} likelihood. "
+                f"{each.task_advice}"
+            )
+        check_inputs(name, each.supported_inputs, data.inputs)

@@ -17,7 +17,7 @@ from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.base import Head, Likelihood
 from dubito.storage.identity import checkpoint_tag
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
@@ -50,7 +50,7 @@ class Step(NamedTuple):
     y: Tensor
     outputs: Tensor
     clock: Clock
-    likelihood: Likelihood
+    likelihood: Head
     forward: Callable[..., Tensor]
     """Runs these members on other inputs; with `training=False`, as they would predict."""
     everyone: Callable[[Tensor], Tensor]
@@ -68,6 +68,9 @@ class Collector(Protocol):
 
     def __call__(self, memory: dict[str, Tensor], module: nn.Module, clock: Clock) -> None:
         """Called after every step."""
+
+
+_RULE = {"optimizer": "name"} | {name: name for name in ("lr", "weight_decay", "momentum", "clip")}
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,9 @@ class Optimizer:
         if self.clip is not None:
             check_number("clip", self.clip, ends="()")
 
-
-_RULE = {"optimizer": "name"} | {name: name for name in ("lr", "weight_decay", "momentum", "clip")}
+    def using(self, settings: Mapping[str, Any]) -> Optimizer:
+        """With those of an estimator's settings that are the optimiser's."""
+        return replace(self, **{_RULE[name]: v for name, v in settings.items() if name in _RULE})
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,13 @@ class Plan:
     runtime: Runtime = field(default_factory=Runtime)
     unset: frozenset[str] = frozenset()
     """The estimator's settings that were left as "auto", which a method may choose otherwise."""
+    head: Head | None = None
+    """For a network whose outputs are not the likelihood's own, such as a mixture of experts."""
+
+    @property
+    def training_head(self) -> Head:
+        """What the training loop reads the outputs with."""
+        return self.head or self.likelihood
 
     def suggesting(self, **settings: Any) -> Plan:
         """The plan with those of these settings that are `unset`, by an estimator's names."""
@@ -154,9 +165,9 @@ class Plan:
 
     def using(self, **settings: Any) -> Plan:
         """The plan with these settings, by an estimator's names. They are then no longer unset."""
-        unset = self.unset - settings.keys()
-        rule = {_RULE[name]: settings.pop(name) for name in _RULE.keys() & settings.keys()}
-        return replace(self, optimizer=replace(self.optimizer, **rule), unset=unset, **settings)
+        unset, optimizer = self.unset - settings.keys(), self.optimizer.using(settings)
+        others = {name: value for name, value in settings.items() if name not in _RULE}
+        return replace(self, optimizer=optimizer, unset=unset, **others)
 
     def spawn(self, members: int) -> Plan:
         """The plan with each of its members replaced by that many new ones."""

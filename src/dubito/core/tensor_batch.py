@@ -109,3 +109,8 @@ def layout_of(x: InputBatch, skip: int = 0) -> tuple[object, ...]:
     if isinstance(x, TensorBatch):
         return tuple((key, layout_of(tensor, skip)) for key, tensor in x.entries.items())
     return x.dtype, x.shape[skip:]
+
+
+def as_batch(x: Any) -> InputBatch:
+    """What a user's function returned, which for a dictionary may be a plain one."""
+    return TensorBatch.of(x) if isinstance(x, Mapping) else x

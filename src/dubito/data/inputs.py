@@ -13,7 +13,7 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from dubito.arrays import check_finite, to_floats
+from dubito.arrays import check_finite, to_floats, to_tensor
 from dubito.core.dictionary import DictionaryLayout, keys_of
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
@@ -90,12 +90,13 @@ class Table(Inputs, kind="table"):
         return replace(self, mean=torch.tensor(scaler.mean_), scale=torch.tensor(scaler.scale_))
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        return self.features(to_tensor(self._numbers(chunk, start, owner)))
+
+    def features(self, numbers: Tensor) -> Tensor:
+        """From float64, in which a column of timestamps keeps its differences, to encoded rows."""
         assert self.mean is not None
         assert self.scale is not None
-        # In float64, or a column of timestamps would lose its differences.
-        scaled = self._numbers(chunk, start, owner) - self.mean.numpy()
-        scaled /= self.scale.numpy()
-        return torch.from_numpy(scaled).to(getattr(torch, self.dtype)).contiguous()
+        return ((numbers - self.mean) / self.scale).to(getattr(torch, self.dtype)).contiguous()
 
     def _numbers(self, chunk: Any, start: int, owner: str) -> np.ndarray:
         if isinstance(chunk, pd.DataFrame):

@@ -10,7 +10,7 @@ from dubito.core.plan import Plan
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.identity import identity_of
 from dubito.engine.member import Member
-from dubito.errors import DubitoError
+from dubito.errors import CheckpointMismatch, DubitoError
 from dubito.storage import archive
 
 
@@ -55,10 +55,7 @@ class Checkpoint:
         if stored["epochs"] == 0:
             return 0
         if differing := _differences(stored["identity"], self.identity):
-            raise DubitoError(
-                f"{self.path} comes from a run that differs in: {differing}. Go back to that "
-                "run's data and settings to resume it, or choose another checkpoint folder."
-            )
+            raise CheckpointMismatch(f"{self.path} comes from a run that differs in: {differing}.")
         for member in self.members:
             member.restore(stored["members"][member.index])
         self.earlier_seconds = stored["seconds"]

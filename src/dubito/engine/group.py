@@ -62,7 +62,7 @@ class MemberGroup:
             for x, y in rows.chunks(chunk):
                 outputs, losses = self._evaluate(x[None], y[None])
                 parts.append(losses)
-                points.append(self.plan.likelihood.point_outputs(outputs))
+                points.append(self.plan.training_head.point_outputs(outputs))
         losses = torch.cat(parts, 1)
         if self.plan.criterion:
             losses = self.plan.criterion(self.everyone(losses))[[m.index for m in self.members]]
@@ -86,7 +86,7 @@ class MemberGroup:
     def _evaluate(self, x: InputBatch, y: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs as the members would predict, and their losses."""
         outputs = self.step.forward(self.step.for_each_member(x), training=False)
-        return outputs, self.plan.likelihood.nll(outputs, self.step.for_each_member(y))
+        return outputs, self.plan.training_head.nll(outputs, self.step.for_each_member(y))
 
     def _log(self, curve: str, values: Tensor) -> None:
         for member, value in zip(self.members, values.tolist(), strict=True):
@@ -98,7 +98,7 @@ def make_groups(
 ) -> list[MemberGroup]:
     """A group for each stack, or one of all the members if a penalty couples them."""
     modules, generators = [m.module for m in members], [m.generator for m in members]
-    runners = execution.runners(modules, plan.likelihood.read, generators)
+    runners = execution.runners(modules, plan.training_head.read, generators)
     if plan.penalty and len(runners) > 1:
         return [MemberGroup(members, ChainedRunners(runners), plan, ranks)]
     pairs = zip(execution.groups(len(members)), runners, strict=True)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,9 +37,17 @@ def train(plan: Plan, data: Data) -> Networks:
             networks = _run(plan, data, ranks)
     else:
         networks = Networks.as_built(plan.architecture, plan.likelihood, plan.seeds)
-    held_out = data.validation or data.train
-    outputs = ((networks.outputs(x.to(runtime.device)), y) for x, y in held_out.chunks(1024))
+    outputs = _pooled_outputs(networks, plan, data.validation or data.train)
     return replace(networks, likelihood=plan.likelihood.fit_noise(outputs))
+
+
+def _pooled_outputs(networks: Networks, plan: Plan, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    """(outputs, y) in chunks. Nothing runs unless the likelihood asks for them."""
+    head, members = plan.training_head, None
+    for x, y in rows.chunks(1024):
+        x = networks.widened(x.to(plan.runtime.device))
+        members = members or networks.stacked(x, head.read)
+        yield head.pooled(members(x)), y
 
 
 def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
@@ -103,7 +111,7 @@ def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPl
     asked = plan.runtime.execution
     execution = plan_execution(
         [member.module for member in members],
-        plan.likelihood.read,
+        plan.training_head.read,
         data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(plan.runtime.device),
         asked,
         min(plan.batch_size, len(data.train)),
@@ -143,7 +151,7 @@ def _end_epoch(
         index = diverged.index(True)
         raise _diverged(plan, index, epoch, f"loss is {losses[index]:.3g}")
     if validated and plan.folds is None:
-        disagreement = plan.likelihood.disagreement(torch.stack(point_outputs)).tolist()
+        disagreement = plan.training_head.disagreement(torch.stack(point_outputs)).tolist()
         for member in members:
             member.log("disagreement", disagreement[member.index])
     if validated and plan.patience is not None:

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from dubito.core.answers import answers_from, mixed
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted, Run
-from dubito.core.seeds import derive
-from dubito.engine import heap
-from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution
+from dubito.core.recording import is_exporting, is_recorded
+from dubito.core.tensor_batch import InputBatch
+from dubito.engine.inference import FrozenMember, StackedMembers, checked_outputs, make_traceable
 from dubito.engine.runner import (
-    ChainedRunners,
+    Read,
     copy_tensors,
     in_mode,
     is_number,
     set_tensors,
     tensors_of,
-    two_rows,
 )
 from dubito.errors import DubitoError, listed
 from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.distribution import Distribution
 from dubito.storage.memory import AllocationLimit
 from dubito.storage.records import UNSTORED
 
@@ -61,47 +58,56 @@ class Networks(Fitted, kind="networks"):
     def members(self) -> int:
         return len(self.seeds)
 
-    @property
-    def is_trainable(self) -> bool:
-        """Whether any weight is free to learn, as those of dropout passes are not."""
-        return any(p.requires_grad for p in self.architecture.build(self.seeds[0]).parameters())
-
     def member(self, index: int) -> Networks:
         """One of the members alone."""
         return replace(self, seeds=(self.seeds[index],), weights=(self.weights[index],))
 
-    def predict(self, x: Tensor) -> Prediction:
-        return self.likelihood.predict(self.outputs(x))
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.likelihood.distribution(self.outputs(x))
 
-    @torch.inference_mode(False)
-    def outputs(self, x: Tensor) -> Tensor:
+    def outputs(self, x: InputBatch) -> Tensor:
         """(members, rows, width), on the CPU."""
         x = self.widened(x)
-        if x.device not in self.cache:
-            self.cache[x.device] = _Predictor(self, x[:SAMPLE_ROWS])
-        with explained(x):
-            outputs = self.cache[x.device](x)
-        if not outputs.amax(-1).isfinite().all():
-            raise DubitoError(
-                "The network's output is NaN or infinite for some rows. Check them for values "
-                "far beyond those that it was trained on."
-            )
-        return outputs
+        if is_recorded(x):
+            return torch.stack([member(x) for member in self.frozen(x.device)]).cpu()
+        with torch.inference_mode(False):
+            if x.device not in self._stacks:
+                self._stacks[x.device] = self.stacked(x, self.likelihood.read)
+            return checked_outputs(self._stacks[x.device](x))
 
-    def answers(self, x: Tensor) -> Tensor:
-        return mixed(self.member_answers(x))
+    def stacked(self, sample: InputBatch, read: Read) -> StackedMembers:
+        """The members, newly made ready for `widened` inputs like these."""
+        return StackedMembers(self.modules(sample.device), self.seeds, read, sample, self.stackable)
 
-    def member_answers(self, x: Tensor) -> Tensor:
-        """As `answers`, for each member alone."""
-        if (key := ("modules", x.device)) not in self.cache:
-            self.cache[key] = [module.requires_grad_(False) for module in self.modules(x.device)]
-        rows, read = two_rows(self.widened(x)), self.likelihood.read
-        outputs = torch.stack([read(module(rows.clone())) for module in self.cache[key]])
-        return answers_from(outputs[:, : len(x)], self.likelihood)
+    @torch.inference_mode(False)
+    def frozen(self, device: torch.device) -> list[FrozenMember]:
+        """The members one by one, for `widened` inputs. They are made once."""
+        if (key := (device, is_exporting())) not in self._frozen:
+            modules, read = self.modules(device), self.likelihood.read
+            members = [FrozenMember(m, read, self.architecture.keeps_row_axis) for m in modules]
+            if is_exporting():
+                make_traceable(modules)
+            self._frozen[key] = members
+        return self._frozen[key]
 
-    def widened(self, x: Tensor) -> Tensor:
+    @cached_property
+    def trained_names(self) -> tuple[str, ...]:
+        """The parameters that training moves. Dropout passes have none."""
+        parameters = self.architecture.build(self.seeds[0]).named_parameters()
+        return tuple(name for name, parameter in parameters if parameter.requires_grad)
+
+    @cached_property
+    def _stacks(self) -> dict[torch.device, StackedMembers]:
+        return {}
+
+    @cached_property
+    def _frozen(self) -> dict[tuple[torch.device, bool], list[FrozenMember]]:
+        return {}
+
+    def widened(self, x: InputBatch) -> InputBatch:
         """Inputs in the type that `modules` on their device take."""
-        return x.to(dtype=self._dtype(x.device))
+        dtype = self._dtype(x.device)
+        return x if dtype is None else x.to(dtype)
 
     def modules(self, device: torch.device) -> list[nn.Module]:
         """New modules that hold the members' weights, in evaluation mode, to predict with."""
@@ -151,28 +157,3 @@ def share_equal(members: Sequence[Mapping[str, Tensor]]) -> tuple[dict[str, Tens
         return first[name] if name in first and torch.equal(first[name], tensor) else tensor
 
     return tuple({name: shared(name, t.cpu()) for name, t in each.items()} for each in members)
-
-
-class _Predictor:
-    """The members on one device, ready to run."""
-
-    def __init__(self, networks: Networks, sample: Tensor) -> None:
-        self.seeds, read = networks.seeds, networks.likelihood.read
-        modules = networks.modules(sample.device)
-        # A fixed number of rows makes the path the same whatever is predicted first.
-        sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
-        self.generators = [torch.Generator(sample.device) for _ in modules]
-        execution = plan_execution(modules, read, sample, "auto" if networks.stackable else "loop")
-        self.runner, self.chunk = (
-            ChainedRunners(execution.runners(modules, read, self.generators)),
-            execution.chunk,
-        )
-        self.lock = threading.Lock()
-
-    @torch.no_grad()
-    def __call__(self, x: Tensor) -> Tensor:
-        with self.lock, heap.retained() if len(x) > 4 * self.chunk else nullcontext():
-            for seed, generator in zip(self.seeds, self.generators, strict=True):
-                generator.manual_seed(derive(seed, "prediction"))
-            parts = x.expand(len(self.seeds), *x.shape).split(self.chunk, 1)
-            return torch.cat([self.runner(part, training=False) for part in parts], 1).cpu()

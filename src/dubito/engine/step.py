@@ -1,16 +1,15 @@
 """One training step. `group.py` drives it."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from dubito.core.plan import Clock, Plan, Step
+from dubito.core.plan import Augment, Clock, Plan, Step
 from dubito.core.rows import Batch
 from dubito.core.seeds import derive
-from dubito.core.tensor_batch import InputBatch
+from dubito.core.tensor_batch import InputBatch, as_batch
 from dubito.engine.member import Member
 from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.runner import Runner
@@ -54,7 +53,7 @@ class TrainStep:
         """Update the weights, and give the losses before the update, (members, rows)."""
         plan, forward = self.plan, self.forward_in_training
         x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
-        step = Step(x, y, forward(x), clock, plan.likelihood, forward, self.everyone)
+        step = Step(x, y, forward(x), clock, plan.training_head, forward, self.everyone)
         losses = plan.loss(step)
         if self.row_weights is not None:
             losses = losses * self.row_weights.gather(1, self.for_each_member(batch.index))
@@ -82,10 +81,9 @@ class TrainStep:
     def _augmented(self, x: InputBatch) -> InputBatch:
         plan = self.plan
         if plan.augments:
-            changed = map(operator.call, plan.augments, x.to(self.device), self.member_rngs)
-            x = torch.stack(list(changed))
+            x = _each(plan.augments, x.to(self.device), self.member_rngs)
         if plan.augment:
-            x = torch.stack(list(map(plan.augment, x.to(self.device), self.batch_rngs)))
+            x = _each([plan.augment] * len(x), x.to(self.device), self.batch_rngs)
         return x
 
     def _weights(self) -> list[dict[str, Tensor]]:
@@ -94,3 +92,11 @@ class TrainStep:
         for name, tensor, members, stacked in self.runner.leaves:
             stacks.setdefault(members, {})[name] = tensor if stacked else tensor[None]
         return list(stacks.values())
+
+
+def _each(
+    augments: Sequence[Augment], x: InputBatch, rngs: Sequence[torch.Generator]
+) -> InputBatch:
+    """Each shuffle's batch through its own augmentation."""
+    triples = zip(augments, x, rngs, strict=True)
+    return torch.stack([as_batch(augment(batch, rng)) for augment, batch, rng in triples])

@@ -5,40 +5,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.pipeline import Pipeline
 from torch import Tensor
 
-from dubito.arrays import to_floats
-from dubito.core.answers import are_means
+from dubito.api.model import Model
 from dubito.core.fitted import Fitted
 from dubito.data.tables.frame import Frame
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Categorical
 
 # Room for the activations that every pass keeps until the gradient is taken.
 _CPU_BYTES, _GPU_BYTES = 2**27, 2**30
 
 
-def loss_signs(estimator: Any, x: Any, y: np.ndarray) -> np.ndarray:
+def loss_signs(model: Model, x: Any, y: np.ndarray) -> np.ndarray:
     """Shaped as x: the sign of each row's loss gradient, through the whole mixture.
 
     Encoding only ever scales an input by a positive number, which leaves the sign as it is.
     """
-    if isinstance(estimator, Pipeline) and len(estimator) > 1:
-        raise DubitoError("fgsm has no gradient through a Pipeline's steps. Give its last alone.")
-    estimator = estimator[0] if isinstance(estimator, Pipeline) else estimator
-    model, device = estimator._fitted(), resolve_device(estimator.device)
+    device = resolve_device(model.device)
     if isinstance(model.inputs, Frame) or not isinstance(x, np.ndarray):
         raise DubitoError("fgsm cannot move a DataFrame's columns. Use arrays of numbers.")
-    categorical = isinstance(model.likelihood, Categorical)
-    targets = model.likelihood.encode(y) if categorical else torch.tensor(to_floats(y, "y"))
     signs = np.empty(x.shape, np.int8)
 
     def fill(start: int, rows: int) -> None:
         part = slice(start, start + rows)
         inputs = model.inputs.encode(x[part], start).to(device, copy=True)
-        gradients = _gradient(model.fitted, inputs, targets[part])
+        gradients = _gradient(model.fitted, inputs, y[part])
         signs[part] = gradients.sign().nan_to_num().cpu().numpy().reshape(signs[part].shape)
 
     # cuDNN's recurrent layers give no gradient outside training, and images seldom meet them.
@@ -64,9 +56,10 @@ def _bytes_kept(run: Callable[[], None]) -> int:
     return sum(sizes)
 
 
-def _gradient(fitted: Fitted, x: Tensor, y: Tensor) -> Tensor:
+def _gradient(fitted: Fitted, x: Tensor, y: np.ndarray) -> Tensor:
     if x.is_floating_point():
-        error = _error(fitted.answers(x.requires_grad_()), y)
+        predicted = fitted(x.requires_grad_())
+        error = predicted.attack_loss(predicted.targets(y)).sum()
         if error.requires_grad:
             error.backward(inputs=[x])
     if x.grad is None:
@@ -75,10 +68,3 @@ def _gradient(fitted: Fitted, x: Tensor, y: Tensor) -> Tensor:
             "its inputs are indices, or it detaches them. Leave fgsm out."
         )
     return x.grad
-
-
-def _error(answers: Tensor, y: Tensor) -> Tensor:
-    if are_means(answers):
-        return (answers[:, 0] - y).square().sum()
-    # log(1 − p) rises with the loss, −log p, and unlike it keeps a gradient where p rounds to 1.
-    return answers.scatter(1, y[:, None], -torch.inf).logsumexp(1).sum()

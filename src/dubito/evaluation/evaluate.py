@@ -1,25 +1,20 @@
 """Scoring fitted models."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from dubito.api.estimators import Estimator
+from dubito.api.estimators import Estimator, model_of
+from dubito.api.model import Model
 from dubito.arrays import to_column
 from dubito.data.sources import InMemory, open_source
-from dubito.data.tables.frame import ColumnWarning
-from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError
 from dubito.evaluation.assessment import assess
 from dubito.evaluation.results import Results
 from dubito.evaluation.trials import TestData
-from dubito.likelihoods.prediction import Prediction
 from dubito.report.assessment import Assessment
 from dubito.report.cell import Cell, Setting
 from dubito.shifts import Shift, parse
@@ -39,8 +34,9 @@ def evaluate(
     `model` may be a Pipeline that ends in one, or a dict of several by name, to compare them.
     `ood` holds inputs that have no right answer, such as images of other classes.
     """
-    models = dict(model) if isinstance(model, Mapping) else {_final(model).method_: model}
-    if len({is_classifier(_final(each)) for each in models.values()}) != 1:
+    given = dict(model) if isinstance(model, Mapping) else {_subject(model).model.method: model}
+    subjects = {str(name): _subject(each) for name, each in given.items()}
+    if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
     test = _read(X)
     if y is None and test.y is None:
@@ -51,25 +47,38 @@ def evaluate(
         parse(shifts or []),
         None if ood is None else _read(ood).x,
     )
-    trials = list(data.trials())
-    cells: list[Cell] = []
-    for name, each in models.items():
-        state = _final(each).random_state
-        score = data.scorer(partial(_predict, each), _final(each)._fitted().fitted.gated, each)
-        seed = state if isinstance(state, int) else 0
-        cells += [Cell(str(name), seed, t.label, t.level, **score(t)) for t in trials]
-    setting = Setting(
-        "Evaluation",
-        "classification" if is_classifier(next(iter(models.values()))) else "regression",
-        data.units,
-        {str(name): describe(_final(each)) for name, each in models.items()},
-        {"Test rows": f"{len(data.y):,}"} | data.facts,
-        curves={str(name): [mean_curves(_final(each))] for name, each in models.items()},
-    )
+    cells, setting = compare(subjects, data)
     table = getattr(test.x, "ndim", 0) == 2
     if isinstance(model, Estimator) and table and ood is None and not data.shifts:
-        return _TableResults(tuple(cells), setting, assessment(model, test.x, data.y))
-    return Results(tuple(cells), setting)
+        return _TableResults(cells, setting, assess(model_of(model), test.x, data.y))
+    return Results(cells, setting)
+
+
+class Subject(NamedTuple):
+    """A model to score."""
+
+    model: Model
+    random_state: Any = 0
+    steps: Any = None
+    """Those of a Pipeline that come before it."""
+
+
+def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell, ...], Setting]:
+    """The parts of the `Results` for some models of one task, by name."""
+    trials, models = list(data.trials()), {name: each.model for name, each in subjects.items()}
+    cells: list[Cell] = []
+    for name, (model, state, steps) in subjects.items():
+        score, seed = data.scorer(model, steps), state if isinstance(state, int) else 0
+        cells += [Cell(name, seed, t.label, t.level, **score(t)) for t in trials]
+    setting = Setting(
+        "Evaluation",
+        next(iter(models.values())).likelihood.task,
+        data.units,
+        {name: model.facts() for name, model in models.items()},
+        {"Test rows": f"{len(data.y):,}"} | data.facts,
+        curves={name: [model.mean_curves()] for name, model in models.items()},
+    )
+    return tuple(cells), setting
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,51 +91,21 @@ class _TableResults(Results):
         write_report(self._assessment, path)
 
 
-def assessment(
-    estimator: Estimator[Any], X: Any, y: np.ndarray, level: float = 0.9, by: Any = None
-) -> Assessment:
-    """Scores, conformal coverage and drift. `by` is a Series that names each row's group."""
-    model, watched = estimator._fitted(), None
-    if model.reference:
-        monitor = DriftMonitor(model.inputs, model.reference)
-        watched = monitor, monitor.add(X)
-    with warnings.catch_warnings(action="ignore", category=ColumnWarning):  # The watch has them.
-        p = estimator.predict_dist(X)
-    facts = describe(estimator) | {"Calibration rows": f"{len(model.conformal.scores):,}"}
-    facts = ({"Target": model.layout.target} if model.layout.target else {}) | facts
-    return assess(model.conformal, p, y, level, watched, by, facts)
-
-
 def write_report(found: Assessment, path: PathLike) -> None:
     from dubito.report.table_page import render  # matplotlib takes a while to import
 
     write_atomically(path, render(found))
 
 
-def describe(estimator: Estimator[Any]) -> dict[str, str]:
-    """How a model was trained."""
-    return {"Method": estimator.method_, "Execution": estimator.execution_}
-
-
-def mean_curves(estimator: Estimator[Any]) -> dict[str, list[float]]:
-    """The training curves, averaged over the members that were still training."""
-    return {name: np.nanmean(curve, 0).tolist() for name, curve in estimator.history_.items()}
-
-
-def _final(model: Any) -> Estimator[Any]:
+def _subject(model: Any) -> Subject:
     final = model[-1] if isinstance(model, Pipeline) else model
     if not isinstance(final, Estimator):
         raise DubitoError(
             f"evaluate takes a fitted Classifier or Regressor; got a {type(final).__name__}. For "
             "another tool's outputs, use Prediction.from_probs with dubito.metrics."
         )
-    return final
-
-
-def _predict(model: Any, X: Any) -> Prediction:
-    if isinstance(model, Pipeline) and len(model) > 1:
-        X = model[:-1].transform(X)
-    return _final(model).predict_dist(X)
+    steps = model[:-1] if isinstance(model, Pipeline) and len(model) > 1 else None
+    return Subject(model_of(final), final.random_state, steps)
 
 
 def _read(X: Any) -> InMemory:

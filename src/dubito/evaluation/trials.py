@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dubito.api.model import Model
 from dubito.arrays import to_floats
 from dubito.core.dictionary import keys_of
 from dubito.data.images import as_images
 from dubito.errors import DubitoError
-from dubito.evaluation import cells as scoring
 from dubito.evaluation.attack import loss_signs
+from dubito.evaluation.cells import detail
 from dubito.likelihoods.prediction import Prediction
+from dubito.metrics.table import every_score
 from dubito.report.cell import CLEAN, UNKNOWN
 from dubito.shifts import FGSM, Shift
 from dubito.shifts.corruption import Corruption, Published
@@ -83,33 +85,43 @@ class TestData:
         if self.unknown is not None:
             yield Trial(UNKNOWN, 0)
 
-    def scorer(
-        self, predict: Callable[[Any], Prediction], gated: bool, model: Any
-    ) -> Callable[[Trial], dict[str, Any]]:
+    def scorer(self, model: Model, steps: Any = None) -> Callable[[Trial], dict[str, Any]]:
         """A function that gives one model's scores and detail for a trial.
 
-        `model` is the estimator or the Pipeline behind `predict`, for a shift to aim at.
+        `steps` are those of a Pipeline that come before the model.
         """
+
+        def predict(X: Any) -> Prediction:
+            return model.predict(X if steps is None else steps.transform(X))
+
+        @cache
+        def signs() -> np.ndarray:
+            if steps is not None:
+                raise DubitoError(
+                    "fgsm has no gradient through a Pipeline's steps. Give its last alone."
+                )
+            return loss_signs(model, self._floats(), self.y)
+
         known = predict(self.X)
-        signs = cache(lambda: loss_signs(model, self._floats(), self.y))
 
         def score(trial: Trial) -> dict[str, Any]:
             X, y = (self.unknown, None) if trial.label == UNKNOWN else (self.X, self.y)
             if isinstance(trial.shift, FGSM):
                 X = trial.shift.along(signs(), self._floats(), trial.level)
             elif trial.shift:
-                X = trial.shift.apply(X, trial.level)
-                X = X[:, 0] if self.X.ndim == 3 else X
+                X = self._in_own_layout(trial.shift.apply(X, trial.level))
             p = known if X is self.X else predict(X)
-            return {
-                "scores": scoring.scores(p, y, known),
-                "detail": scoring.detail(p, X, y, gated and p is known),
-            }
+            gated = model.fitted.gated and p is known
+            return {"scores": every_score(p, y, known), "detail": detail(p, X, y, gated)}
 
         return score
+
+    def _in_own_layout(self, images: np.ndarray) -> np.ndarray:
+        """Without an axis for the channel, if the test images have none."""
+        return images[:, 0] if self.X.ndim == 3 else images
 
     def _floats(self) -> Any:
         """The test inputs, in the layout that a model gets shifted ones in."""
         if self.X.ndim == 2:
             return to_floats(self.X, "X") if isinstance(self.X, np.ndarray) else self.X
-        return as_images(self.X)[:, 0] if self.X.ndim == 3 else as_images(self.X)
+        return self._in_own_layout(as_images(self.X))

@@ -1,1 +1,1 @@
-"""A fitted model as one ONNX graph: its records become torch functions, which are then traced."""
+"""A fitted model as one ONNX graph, by tracing its `forward`. No method is known here."""

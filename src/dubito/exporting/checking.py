@@ -1,14 +1,15 @@
 """Running a new graph in ONNX Runtime, against dubito's own predictions."""
 
+import math
+
 import numpy as np
 import onnxruntime
+from torch import Tensor
 
-from dubito.api.model_file import Model
+from dubito.api.model import Model
 from dubito.errors import DubitoError
 from dubito.exporting.inputs import GraphInputs
 from dubito.exporting.tracing import first_line
-from dubito.likelihoods.base import Gaussian, Likelihood
-from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
 
 _TOLERANCE = 1e-4
 
@@ -18,7 +19,7 @@ def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    expected = _expected(model.fitted.predict(inputs.encoded), model.likelihood)
+    expected = _expected(model, inputs.encoded)
     feeds, worst, batches = inputs.feeds, 0.0, (slice(1), slice(None))
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -41,15 +42,8 @@ def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float
     return worst
 
 
-def _expected(p: Prediction, likelihood: Likelihood) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _expected(model: Model, x: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each output that the others follow from, and the unit of its differences in each row."""
-    if isinstance(p, ClassPrediction):
-        unit = np.ones(len(p))
-        expected = {"probabilities": (p.probs, unit)}
-    else:
-        assert isinstance(p, GaussianPrediction)
-        assert isinstance(likelihood, Gaussian)
-        # Rounding grows with the size of the networks' outputs, however sure they are.
-        size = p.std + abs(p.member_means - likelihood.centre).max(0) / 10
-        expected, unit = {"prediction": (p.mean, size)}, size * p.std
-    return expected | {"aleatoric": (p.aleatoric, unit), "epistemic": (p.epistemic, unit)}
+    predicted = model.fitted(x)
+    outputs, scales = predicted.outputs(math.inf), model.likelihood.output_scales(predicted)
+    return {name: (outputs[name].numpy(), scale.numpy()) for name, scale in scales.items()}

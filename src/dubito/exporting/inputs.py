@@ -13,9 +13,8 @@ from dubito.core.dictionary import keys_of
 from dubito.core.input_spec import InputKind
 from dubito.data.inputs import Inputs, Table
 from dubito.data.sources import open_source
-from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
-from dubito.data.tables.reading import DATES, TEXT
+from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
 from dubito.exporting import columns
 
@@ -77,29 +76,22 @@ def _of_table(table: Table, x: Tensor) -> GraphInputs:
     raw = (x * scale + mean).numpy()
     names = {"x": list(table.columns)} if table.columns else {}
     return GraphInputs(
-        {"x": raw}, table.encode(raw), lambda given: ((given["x"] - mean) / scale).to(x), names
+        {"x": raw}, table.encode(raw), lambda given: table.features(given["x"]), names
     )
 
 
 def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs:
     if chunk is None:
         chunk = pd.DataFrame({c.name: columns.made_up(c, _ROWS, rng) for c in frame.used})
-    values, groups = frame.read(chunk), columns.by_kind(frame)
-
-    def feed(column: Any) -> np.ndarray:
-        given = values[column.name]
-        if column.holds == TEXT:
-            return column.as_trained(given).fillna("").to_numpy(object)
-        return (
-            cells.seconds(given)
-            if column.holds == DATES
-            else given.to_numpy(float, na_value=np.nan)
-        )
-
+    values, categories = frame.read(chunk), frame.by_kind.get(TEXT, [])
+    feeds = {holds: np.ascontiguousarray(x) for holds, x in frame.as_numbers(values).items()}
+    if categories:
+        texts = [c.as_trained(values[c.name]).fillna("").to_numpy(object) for c in categories]
+        feeds[TEXT] = np.stack(texts, 1)
     return GraphInputs(
-        {holds: np.stack([feed(c) for c in group], 1) for holds, group in groups.items()},
+        feeds,
         frame.encode(values),
-        lambda given: columns.encode(frame, given),
-        {holds: [c.name for c in group] for holds, group in groups.items()},
-        [(columns.slots(c), float(c.common)) for c in groups.get(TEXT, [])],
+        frame.features,
+        {holds: [c.name for c in group] for holds, group in frame.by_kind.items()},
+        [(columns.slots(c), float(c.common)) for c in categories],
     )

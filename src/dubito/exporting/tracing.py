@@ -6,11 +6,12 @@ and a model may hold dozens.
 
 import io
 import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import onnx
@@ -18,9 +19,14 @@ import torch
 from torch import Tensor, nn
 
 import dubito
+from dubito.core.recording import exporting
 from dubito.errors import DubitoError
+from dubito.exporting.operators import Substitutions
 
 OPSET = 17
+
+_PASSING_ON = ("__torch_function__", "handle_torch_function")
+_WRAPPERS = ("warnings.py", "_py_warnings.py", "_tensor.py")
 
 Forward = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
 
@@ -34,15 +40,18 @@ class Traced(NamedTuple):
 def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
     """The graph of a function from named inputs to named outputs, for any number of rows."""
 
+    def substituted(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        with exporting(), Substitutions():
+            return forward(given)
+
     class Whole(nn.Module):
         def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-            return tuple(forward(dict(zip(sample, given, strict=True))).values())
+            return tuple(substituted(dict(zip(sample, given, strict=True))).values())
 
     file = io.BytesIO()
-    with warnings.catch_warnings(record=True) as caught, torch.no_grad(), _exporter_settings():
-        warnings.simplefilter("always")
-        # This run also draws the dropout masks, which the trace then finds ready.
-        outputs = forward(sample)
+    with _noting_fixed_values() as fixed, torch.no_grad(), _exporter_settings():
+        # This run also builds what the model caches, which the trace then takes for constants.
+        outputs = substituted(sample)
         try:
             torch.onnx.export(
                 Whole().eval(),
@@ -68,14 +77,31 @@ def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
         shape = ["rows", *output.shape[1:]]
         kind = declared.type.tensor_type.elem_type
         declared.CopyFrom(onnx.helper.make_tensor_value_info(declared.name, kind, shape))
-    ours = [Path(package.__path__[0]) for package in (torch, dubito)]
-    fixed = [
-        f"{Path(each.filename).name}, line {each.lineno}"
-        for each in caught
-        if each.category is torch.jit.TracerWarning
-        and not any(map(Path(each.filename).is_relative_to, ours))
-    ]
     return Traced(proto, list(dict.fromkeys(fixed)))
+
+
+@contextmanager
+def _noting_fixed_values() -> Iterator[list[str]]:
+    """Collect the lines of a user's code that the tracer warns of, and show no warning."""
+    lines: list[str] = []
+    ours = [Path(package.__path__[0]) for package in (torch, dubito)]
+
+    def note(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is not torch.jit.TracerWarning:
+            return
+        # A substitution puts its own frames between a call and the warning about it.
+        frames = traceback.extract_stack()[-2::-1]
+        origin = next(
+            f
+            for f in frames
+            if f.name not in _PASSING_ON and Path(f.filename).name not in _WRAPPERS
+        )
+        if not any(map(Path(origin.filename).is_relative_to, ours)):
+            lines.append(f"{Path(origin.filename).name}, line {origin.lineno}")
+
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = note
+        yield lines
 
 
 def first_line(error: Exception) -> str:

@@ -1,7 +1,6 @@
-"""`export`: translate, trace, check, and only then write."""
+"""`export`: trace, check, and only then write."""
 
 import json
-import math
 import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -11,13 +10,11 @@ import torch
 from torch import Tensor
 
 import dubito
-from dubito.api.estimators import Estimator
-from dubito.api.model_file import Model
+from dubito.api.estimators import Estimator, model_of
+from dubito.api.model import Model
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError, check_number
 from dubito.exporting.inputs import GraphInputs, graph_inputs
-from dubito.exporting.models import translate
-from dubito.likelihoods.base import Categorical
 from dubito.storage.files import PathLike, write_atomically
 
 FORMAT = 1
@@ -39,18 +36,22 @@ def export(
             f"export takes a fitted Classifier or Regressor; got a {type(estimator).__name__}. "
             "Open a file with dubito.load, and give a module to dubito.wrap."
         )
+    return write_graph(model_of(estimator), path, level, example)
+
+
+def write_graph(model: Model, path: PathLike, level: float, example: Any = None) -> float | None:
+    """`export`, for a model."""
     check_number("level", level, 0, 1, "()")
     if find_spec("onnx") is None:
         raise DubitoError(f"Exporting needs the package onnx. {_INSTALL}")
-    model = estimator._fitted()
     inputs = graph_inputs(model.inputs, example)
     # A module that does not suit the rows gets its usual message here, and not one from the trace.
-    model.fitted.predict(inputs.encoded)
+    model.fitted(inputs.encoded)
     content, fixed = _graph(model, inputs, float(level))
     places = f"The network turns a tensor into a Python value ({'; '.join(fixed[:3])})"
     difference = None
     if find_spec("onnxruntime") is None:
-        warnings.warn(f"The graph is unchecked without onnxruntime. {_INSTALL}", stacklevel=2)
+        warnings.warn(f"The graph is unchecked without onnxruntime. {_INSTALL}", stacklevel=3)
     else:
         from dubito.exporting.checking import check
 
@@ -59,7 +60,7 @@ def export(
             cure = f"{places}. Write x.shape[0] for len(x), and torch.where for an if on values."
         difference = check(content, model, inputs, cure)
     if fixed:
-        warnings.warn(f"{places}. The graph keeps that value whatever its input.", stacklevel=2)
+        warnings.warn(f"{places}. The graph keeps that value whatever its input.", stacklevel=3)
     write_atomically(path, content)
     return difference
 
@@ -71,10 +72,12 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
     from dubito.exporting import editing
     from dubito.exporting.tracing import trace
 
-    predict, threshold = translate(model.fitted), _threshold(model, level)
+    if shortfall := model.conformal.shortfall(level):
+        warnings.warn(f"The graph's sets and intervals are unbounded. {shortfall}", stacklevel=4)
+    threshold = model.conformal.threshold(level)
 
     def forward(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return predict(inputs.encode(given)).outputs(threshold)
+        return model.fitted(inputs.encode(given)).outputs(threshold)
 
     sample = {}
     for name, x in inputs.feeds.items():
@@ -93,18 +96,10 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
         "forms": getattr(model.inputs, "forms", {}),
         "missing": model.layout.missing or (),
     }
-    if isinstance(model.likelihood, Categorical):
-        labels = editing.plain_labels(model.likelihood.classes)
+    if len(model.likelihood.labels):
+        labels = editing.plain_labels(model.likelihood.labels)
         editing.give_labels(proto, "prediction", labels)
         about["classes"] = labels.tolist()
     proto.producer_name, proto.producer_version = "dubito", dubito.__version__
     onnx.helper.set_model_props(proto, {"dubito": json.dumps(about)})
     return proto.SerializeToString(), fixed
-
-
-def _threshold(model: Model, level: float) -> float:
-    try:
-        return model.conformal.threshold(level)
-    except DubitoError as error:
-        warnings.warn(f"The graph's sets and intervals are unbounded. {error}", stacklevel=4)
-        return math.inf

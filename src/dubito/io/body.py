@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dubito.data.layout import Layout
 from dubito.errors import DubitoError, counted
 from dubito.io.delimited import Row
 from dubito.io.heading import find_heading, names_of
-from dubito.io.options import Layout, Options, Say, check_columns
+from dubito.io.options import Options, Say, check_columns
 from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
 
 _CHUNK_CHARACTERS = 2**25

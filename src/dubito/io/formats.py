@@ -7,11 +7,12 @@ from typing import IO
 
 import numpy as np
 
+from dubito.data.layout import Layout
 from dubito.errors import DubitoError
 from dubito.io import delimited, opening, sheets
 from dubito.io.body import Body
 from dubito.io.heading import Heading, names_of
-from dubito.io.options import Layout, Options, Say
+from dubito.io.options import Options, Say
 from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
 
 _OTHER_KINDS = {

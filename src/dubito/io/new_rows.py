@@ -9,13 +9,14 @@ import pandas as pd
 
 from dubito.arrays import to_floats
 from dubito.data.inputs import Inputs
+from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, counted, listed
 from dubito.io import pictures
 from dubito.io.formats import open_table
-from dubito.io.options import Layout, Options, Say
+from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
 from dubito.io.values import Reader
 

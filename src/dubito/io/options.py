@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dubito.errors import DubitoError, check_choice, check_count
-from dubito.storage.records import Record
 
 MOST_COLUMNS = 20_000
 MOST_CLASSES = 2_000
@@ -55,22 +54,6 @@ class Options:
     @property
     def separator(self) -> str | None:
         return None if self.sep is None else {**SEPARATORS, "\\t": "\t"}.get(self.sep, self.sep)
-
-
-@dataclass(frozen=True, eq=False)
-class Layout(Record, kind="layout"):
-    """The training table, so that a file with one row or no header reads as that did."""
-
-    names: tuple[str, ...] = ()
-    """Every column in order, the target among them."""
-    target: str | None = None
-    header: bool = True
-    separator: str | None = None
-    encoding: str | None = None
-    missing: tuple[str, ...] | None = None
-    """What --missing gave."""
-    units: bool = False
-    """Whether a row of units follows the header. Otherwise such a row is data, and an error."""
 
 
 def check_growth(name: str, packed: int, unpacked: int) -> None:

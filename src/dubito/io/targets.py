@@ -6,19 +6,22 @@ import numpy as np
 import pandas as pd
 
 from dubito.data.tables import cells
+from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, counted, listed
 from dubito.io.options import MOST_CLASSES, Say
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
+HOLDS = {CLASSIFICATION: TEXT, REGRESSION: NUMBERS}
+"""What a target's cells are read as."""
 
 
 def infer_task(numbers: pd.Series | None) -> tuple[str, str]:
-    """The task and the reason, for a target's values if they are numbers."""
+    """The task, for a target's values if they are numbers, and the reason if it may be wrong."""
     if numbers is None:
-        return CLASSIFICATION, "the target is not numbers"
+        return CLASSIFICATION, ""
     values = np.unique(numbers.dropna())
     if not np.isfinite(values).all() or (values % 1).any():
-        return REGRESSION, "the target has fractions"
+        return REGRESSION, ""
     numbered = 0 < len(values) <= 20 and values[0] in (0, 1) and (np.diff(values) == 1).all()
     task = CLASSIFICATION if len(values) <= 5 or numbered else REGRESSION
     return task, f"the target has {counted(len(values), 'distinct whole number')}"

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
 from dubito.io import pictures
 from dubito.io.formats import open_table
-from dubito.io.options import Layout, Options, Say
+from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
-from dubito.io.targets import CLASSIFICATION, REGRESSION, as_labels, infer_task
+from dubito.io.targets import CLASSIFICATION, HOLDS, REGRESSION, as_labels, infer_task
 from dubito.io.values import Reader
 
 
@@ -35,7 +36,7 @@ class Training:
     y: np.ndarray
     task: str
     reason: str
-    """Why that task, if it was inferred."""
+    """Why that task, if it was inferred and may be wrong."""
     layout: Layout = field(default_factory=Layout)
     forms: dict[str, str] = field(default_factory=dict)
 
@@ -107,18 +108,21 @@ class _TrainingReader:
             table.blank -= 1
         name, answers = table.names[target], _joined(stored.pop(target))
         labels, amounts = reader.cells(name, answers, labels=True), reader.cells(name, answers)
-        numeric = self.task == REGRESSION or (not self.task and amounts.holds() == NUMBERS)
+        numeric = (HOLDS[self.task] if self.task else amounts.holds()) == NUMBERS
         if numeric:
             reader.note(amounts, NUMBERS)
         x, holdings = self._inputs(stored)
 
-        cure = ", or --task classification" if self.task != REGRESSION else ""
+        cure = "" if self.task else ", or --task classification"
         y = reader.read(amounts, NUMBERS, self.lines, cure) if numeric else labels.read(TEXT)
         task, reason = (self.task, "") if self.task else infer_task(y if numeric else None)
         known = self._known(y, labels, not numeric)
-        if numeric and task == CLASSIFICATION:
-            y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
-        targets = as_labels(name, y[known]) if task == CLASSIFICATION else y[known].to_numpy()
+        if task == REGRESSION:
+            targets = y[known].to_numpy()
+        else:
+            if numeric:
+                y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
+            targets = as_labels(name, y[known])
         frame = pd.DataFrame({column: x.pop(column)[known] for column in holdings}, copy=False)
         dialect = (table.header, table.separator, table.encoding, reader.missing)
         forms = reader.habits([*holdings.items(), (name, NUMBERS)])

@@ -7,10 +7,11 @@ from shlex import quote
 import numpy as np
 import pandas as pd
 
+from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.reading import DATES, NUMBERS, CellError, Cells
 from dubito.errors import DubitoError
-from dubito.io.options import Layout, Options
+from dubito.io.options import Options
 from dubito.io.table import TableFile
 
 

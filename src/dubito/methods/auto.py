@@ -55,7 +55,7 @@ def _for_table(plan: Plan, data: Data) -> Blend | None:
         isinstance(plan.architecture, BuiltIn) and data.inputs.is_table and "net" in plan.unset
     ):
         return None
-    if data.validation is None:
+    if data.validation is None or not Blend.supports_likelihood(plan.likelihood):
         return None
     rows = len(data.train) + len(data.validation)
     streamed = not isinstance(data.train, TensorRows)

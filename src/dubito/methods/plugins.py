@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import warnings
 from collections import UserDict
 from collections.abc import Iterable, Mapping
@@ -14,7 +13,7 @@ from typing import Any, Self
 from dubito.core.expression import is_name
 from dubito.core.method import Method
 from dubito.errors import DubitoError
-from dubito.storage.records import Record
+from dubito.storage.records import Record, walk
 
 GROUP = "dubito.methods"
 
@@ -65,10 +64,10 @@ class Registry(UserDict[str, Any]):
                 self.failures[name] = str(error)
         return found
 
-    def needed_for(self, method: str) -> RequiredPlugins | None:
-        """The plug-ins that a method's string names, if there are any."""
-        words = set(re.findall(r"[\w-]+(?![\w=-])", method))
-        used = {name: _package(each[0]) for name, each in self.plugins.items() if name in words}
+    def needed_for(self, method: Method) -> RequiredPlugins | None:
+        """The plug-ins that a method is made of, if there are any."""
+        names = {getattr(each, "name", None) for each in walk(method, Method)}
+        used = {name: _package(each[0]) for name, each in self.plugins.items() if name in names}
         return RequiredPlugins(used) if used else None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dubito.core.data import Data
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.engine.loop import train
 from dubito.engine.networks import Networks
@@ -14,14 +14,7 @@ class Single(Method):
     """One network, trained plainly. Its epistemic uncertainty is 0."""
 
     name = "single"
-
-    @property
-    def gives_networks(self) -> bool:
-        return True
-
-    @property
-    def is_post_hoc(self) -> bool:
-        return True
+    traits = Trait.GIVES_NETWORKS | Trait.POST_HOC
 
     def fit(self, plan: Plan, data: Data) -> Networks:
         return train(plan, data)

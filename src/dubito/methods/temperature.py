@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Tempered
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.methods.single import Single
 
@@ -29,14 +29,7 @@ class Temperature(Method):
     base: Method = Single()
 
     name = "temperature"
-
-    @property
-    def cross_fits(self) -> bool:
-        return self.base.cross_fits
-
-    @property
-    def is_post_hoc(self) -> bool:
-        return self.base.is_post_hoc
+    base_traits = Trait.CROSS_FITS | Trait.POST_HOC
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         if not self.base.resolve(plan, data).cross_fits:
@@ -44,4 +37,4 @@ class Temperature(Method):
         fitted = self.base.fit(plan, data)
         held_out = fitted.held_out(plan, data)
         assert held_out is not None
-        return Tempered(fitted, best_temperature(*held_out))
+        return Tempered(fitted, best_temperature(held_out))

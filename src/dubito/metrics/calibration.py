@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dubito.errors import check_choice, check_count, check_number
-from dubito.likelihoods.prediction import ClassPrediction, GaussianPrediction, Prediction
+from dubito.likelihoods.categorical import ClassPrediction
+from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.regression import RegressionPrediction
 from dubito.metrics.checks import expect
 from dubito.metrics.scores import errors
 
@@ -50,12 +52,12 @@ def ece(p: Prediction, y: Any, bins: int = 20, binning: str = "width") -> float:
 def coverage(p: Prediction, y: Any, level: float = 0.9) -> float:
     """The share of targets inside the mixture's central interval."""
     check_number("level", level, 0, 1, "()")
-    return float((abs(expect(p, GaussianPrediction).cdf(y) - 0.5) <= level / 2).mean())
+    return float((abs(expect(p, RegressionPrediction).cdf(y) - 0.5) <= level / 2).mean())
 
 
 def interval_width(p: Prediction, level: float = 0.9) -> float:
     """The mean width of the mixture's central interval."""
-    lower, upper = expect(p, GaussianPrediction).interval(level)
+    lower, upper = expect(p, RegressionPrediction).interval(level)
     return float((upper - lower).mean())
 
 
@@ -63,5 +65,5 @@ def quantile_curve(p: Prediction, y: Any, bins: int = 20) -> tuple[np.ndarray, n
     """Quantile levels from 0 to 1, and the share of targets at or below each predicted quantile."""
     check_count("bins", bins)
     levels = np.linspace(0, 1, bins + 1)
-    ranks = np.sort(expect(p, GaussianPrediction).cdf(y).clip(1e-300, 1))
+    ranks = np.sort(expect(p, RegressionPrediction).cdf(y).clip(1e-300, 1))
     return levels, np.searchsorted(ranks, levels, side="right") / len(p)

@@ -3,9 +3,16 @@
 from typing import Any, TypeVar
 
 from dubito.errors import DubitoError
-from dubito.likelihoods.prediction import ClassPrediction, Prediction
+from dubito.likelihoods.categorical import ClassPrediction
+from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.regression import RegressionPrediction
 
 P = TypeVar("P", bound=Prediction)
+
+_WORDS: dict[type, tuple[str, str]] = {
+    ClassPrediction: ("classes", "rmse or crps"),
+    RegressionPrediction: ("numbers", "ece"),
+}
 
 
 def expect(p: Any, kind: type[P]) -> P:
@@ -16,7 +23,7 @@ def expect(p: Any, kind: type[P]) -> P:
             "with Prediction.from_probs, from_logits or from_gaussians."
         )
     if not isinstance(p, kind):
-        task, other = ("classes", "rmse or crps") if kind is ClassPrediction else ("numbers", "ece")
+        task, other = _WORDS[kind]
         raise DubitoError(f"This metric scores predicted {task}. Use nll, or {other}.")
     if not len(p):
         raise DubitoError("The prediction has no rows to score. Select at least one.")

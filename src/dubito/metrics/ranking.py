@@ -4,7 +4,7 @@ import pandas as pd
 
 from dubito.errors import DubitoError, listed
 
-_SCORES = ["ece", "nll", "brier"]
+RANKED_SCORES = ["ece", "nll", "brier"]
 
 
 def mean_rank(results: pd.DataFrame) -> pd.Series:
@@ -13,9 +13,9 @@ def mean_rank(results: pd.DataFrame) -> pd.Series:
     Methods are ranked on their seed-averaged ECE, NLL and Brier score at each shift level.
     """
     keys = ["shift", "level", "method"]
-    if missing := [name for name in keys + _SCORES if name not in results]:
+    if missing := [name for name in keys + RANKED_SCORES if name not in results]:
         raise DubitoError(f"The table lacks the column {listed(missing)}. Pass a study's results.")
     tests = results[results["shift"] != "validation"]
-    means = tests.groupby(keys, dropna=False)[_SCORES].mean().dropna()
+    means = tests.groupby(keys, dropna=False)[RANKED_SCORES].mean().dropna()
     ranks = means.groupby(level=keys[:2], dropna=False).rank()
     return ranks.mean(axis=1).groupby(level="method").mean().sort_values().rename("mean_rank")

@@ -61,6 +61,10 @@ class BuiltIn(Architecture, kind="built-in"):
     def prediction_dtype(self) -> torch.dtype | None:
         return torch.float64 if len(self.shape) == 1 else None
 
+    @property
+    def keeps_row_axis(self) -> bool:
+        return True
+
 
 def check_name(net: str) -> None:
     """Refuse a string that names no network."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture, Wrapper
+from dubito.engine.inference import Foldable
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
 
@@ -22,7 +23,7 @@ def matrices(architecture: Architecture, who: str) -> tuple[str, ...]:
     )
 
 
-class Reweighted(nn.Module):
+class Reweighted(Foldable):
     """Runs `net` with each of the named weights passed through `changed`."""
 
     def __init__(self, net: nn.Module, names: Sequence[str]) -> None:
@@ -40,6 +41,11 @@ class Reweighted(nn.Module):
     def forward(self, x: Tensor) -> Any:
         weights = [self.changed(index, weight) for index, weight in enumerate(self.originals())]
         return torch.func.functional_call(self.net, dict(zip(self.names, weights, strict=True)), x)
+
+    def fold(self) -> None:
+        for index, weight in enumerate(self.originals()):
+            weight.data = self.changed(index, weight)
+        self.forward = self.net.__call__  # type: ignore[method-assign]
 
 
 def unwrapped(networks: Networks) -> list[Networks]:

@@ -38,7 +38,7 @@ def warm_start(fitted: Fitted, method: str) -> WarmStart:
     """The architecture that goes on from a model, whose `method` is for the message."""
     while isinstance(fitted, FittedWrapper):
         fitted = fitted.base
-    if not isinstance(fitted, Networks) or not fitted.member(0).is_trainable:
+    if not isinstance(fitted, Networks) or not fitted.trained_names:
         raise DubitoError(
             f"Training can go on from plain networks, which {method} does not give. "
             "Start from a model of method='single' or 'ensemble', or from your own module."

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from dubito.report.wording import WORDINGS, Wording
+
 Scores = dict[str, float]
 
 
@@ -29,12 +31,8 @@ class Assessment:
     facts: dict[str, str] = field(default_factory=dict)
 
     @property
-    def classifies(self) -> bool:
-        return self.task == "classification"
-
-    @property
-    def baseline_name(self) -> str:
-        return "class shares" if self.classifies else "the mean"
+    def wording(self) -> Wording:
+        return WORDINGS[self.task]
 
     def table(self, rows: dict[str, Scores]) -> list[list[str]]:
         """Those scores as text, under a row of headings."""
@@ -45,7 +43,9 @@ class Assessment:
         return [["", *titles], *body]
 
     def against_baseline(self) -> list[list[str]]:
-        return self.table({"model": self.scores, f"baseline ({self.baseline_name})": self.baseline})
+        return self.table(
+            {"model": self.scores, f"baseline ({self.wording.baseline})": self.baseline}
+        )
 
     def by_group(self, most: int) -> list[list[str]]:
         """The largest groups, in their own order."""

@@ -17,7 +17,7 @@ _CURVES = {
 
 
 def members(view: View) -> Iterator[Section]:
-    if not view.classifies:
+    if not set(_ACCURACIES) <= set(view.frame):
         return
     panels = []
     for condition in [view.clean, *view.featured]:

@@ -16,7 +16,7 @@ from dubito.report.view import NAMES, Panel, Section, View
 def corruptions(view: View) -> Iterator[Section]:
     rows = view.frame[view.frame["shift"].isin([CLEAN, *view.corruptions])]
     panels = []
-    for score in ["accuracy", "nll", "ece"] if view.classifies else ["rmse", "nll", "coverage"]:
+    for score in view.wording.corruption_scores:
         means = rows.groupby(["method", "level", "shift"])[score].mean()
         levels = sorted(rows["level"].unique())
         groups = [[means[method, level].to_numpy() for level in levels] for method in view.methods]
@@ -39,7 +39,7 @@ def sweeps(view: View) -> Iterator[Section]:
         "Clean test data": frame[frame["shift"] == CLEAN],
         "Shifted test data": tables.shifted(frame),
     }
-    others = ["ece", "accuracy"] if view.classifies else ["rmse", "coverage"]
+    others = view.wording.sweep_scores
     for sweep in view.setting.sweeps:
         guide = "Each point is the mean over seeds, and over any other swept setting. "
         if sweep.chosen:

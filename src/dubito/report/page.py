@@ -37,7 +37,7 @@ def render(cells: Sequence[Cell], setting: Setting) -> str:
         groups=[(group, len(list(each))) for group, each in groupby(c.group for c in columns)],
         sections=[section for make in _SECTIONS for section in make(view)],
         examples=_examples(view),
-        classifies=view.classifies,
+        wording=view.wording,
         version=dubito.__version__,
     )
 

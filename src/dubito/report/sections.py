@@ -14,23 +14,15 @@ _FEWEST_ROWS = 10
 
 def calibration(view: View) -> Iterator[Section]:
     conditions = [view.clean, *view.featured]
-    if view.classifies:
-        title, axes, curve = "Reliability", ("Confidence", "Accuracy"), _reliability
-        guide = (
-            "On the dotted diagonal, confidence equals accuracy; below it the model is "
-            f"overconfident. Seeds are pooled, and bins of under {_FEWEST_ROWS} rows are left out."
-        )
-    else:
-        title, axes, curve = "Calibration", ("Predicted quantile", "Targets below it"), _quantiles
-        guide = (
-            "On the dotted diagonal, each predicted quantile has the right share of the targets "
-            "below it. A curve that is flatter in the middle means intervals that are too narrow."
-        )
+    words = view.wording
+    axes = words.calibration_axes
+    curve = {"reliability": _reliability, "quantiles": _quantiles}[words.calibration_detail]
     panels = [
         Panel(c.title, plot.curves([*map(curve, *_numbered(view.at(c)))], *axes, diagonal=True))
         for c in conditions
     ]
-    yield Section(title, guide, [panels])
+    guide = words.calibration_guide.format(fewest=_FEWEST_ROWS)
+    yield Section(words.calibration_title, guide, [panels])
 
 
 def _numbered(cells: list[list[Cell]]) -> tuple[range, list[list[Cell]]]:
@@ -49,15 +41,7 @@ def _quantiles(method: int, cells: list[Cell]) -> Line:
 
 
 def against_shift(view: View) -> Iterator[Section]:
-    if view.classifies:
-        scores = ["accuracy", "confidence", "nll", "ece", "disagreement"]
-        guide = (
-            "As accuracy falls, an honest model's confidence falls with it, which keeps NLL and "
-            "ECE low. Disagreement between members is what lets an ensemble notice."
-        )
-    else:
-        scores = ["rmse", "nll", "coverage", "width"]
-        guide = "As the error grows, honest intervals widen, so their coverage stays near 90%."
+    scores, guide = view.wording.shift_scores, view.wording.shift_guide
     for shift in view.shifts:
         label = f"Shift ({view.setting.units[shift]})"
         panels = []
@@ -76,7 +60,7 @@ def levels(view: View, shift: str, score: str) -> list[Line]:
 
 
 def uncertainty(view: View) -> Iterator[Section]:
-    name = "Entropy (nats)" if view.classifies else "Predicted standard deviation"
+    name = view.wording.uncertainty_axis
     conditions = [view.clean, *(view.unknown or view.featured)]
     drawn = [[*map(_histogram, *_numbered(view.at(condition)))] for condition in conditions]
     top = 1.08 * max(np.max(line.y) for lines in drawn for line in lines)
@@ -98,7 +82,7 @@ def _histogram(method: int, cells: list[Cell]) -> Line:
 
 
 def risk(view: View) -> Iterator[Section]:
-    name = "Error rate" if view.classifies else "Mean squared error"
+    name = view.wording.risk_axis
     panels = []
     for condition in [view.clean, *view.featured]:
         risks = [np.array([cell.detail["risk"] for cell in cells]) for cells in view.at(condition)]

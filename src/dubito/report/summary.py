@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from dubito.metrics import mean_rank
+from dubito.metrics.ranking import RANKED_SCORES
 from dubito.report import tables
 from dubito.report.cell import CLEAN, UNKNOWN
 from dubito.report.cost import COSTS, mean_costs
@@ -54,26 +55,17 @@ def finding(view: View) -> tuple[str, str]:
 
 
 def _honesty(view: View, condition: Condition, method: str) -> str:
-    scores = view.means(condition).loc[method]
-    if view.classifies:
-        return (
-            f"{method} is {scores['confidence']:.0%} sure on average and right "
-            f"{scores['accuracy']:.0%} of the time"
-        )
-    return (
-        f"{method} has an RMSE of {scores['rmse']:.3g}, and its 90% intervals hold "
-        f"{scores['coverage']:.0%} of the targets"
-    )
+    return view.wording.honesty.format(method=method, **view.means(condition).loc[method])
 
 
 def columns(view: View) -> list[Column]:
     """The main scores of each method: mean and standard deviation over the seeds."""
     frame = view.frame
-    scores = ["accuracy", "nll", "ece"] if view.classifies else ["rmse", "nll", "crps", "coverage"]
+    scores = view.wording.summary_scores
     groups = [
         ("Clean", frame[frame["shift"] == CLEAN], scores),
         ("Shifted, mean of all levels", tables.shifted(frame), scores),
-        ("Unknown", frame[frame["shift"] == UNKNOWN], ["auroc"]),
+        ("Unknown", frame[frame["shift"] == UNKNOWN], ("auroc",)),
     ]
     found = [
         Column(group, NAMES[score], _entries(view, rows, score))
@@ -81,7 +73,7 @@ def columns(view: View) -> list[Column]:
         for score in names
         if len(rows)
     ]
-    if view.classifies and len(view.methods) > 2:
+    if set(RANKED_SCORES) <= set(frame) and len(view.methods) > 2:
         ranks = mean_rank(frame)[view.methods]
         entries = [Entry(f"{rank:.2f}", "", rank == ranks.min()) for rank in ranks]
         found.append(Column("Overall", "Mean rank", entries))

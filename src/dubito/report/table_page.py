@@ -30,20 +30,13 @@ def render(found: Assessment) -> str:
 
 
 def _finding(found: Assessment) -> tuple[str, str]:
-    shown, plain = (
-        dict(zip(found.scores, row[1:], strict=True)) for row in found.against_baseline()[1:]
-    )
-    kind, truth = ("sets", "class") if found.classifies else ("intervals", "target")
+    _, model, baseline = found.against_baseline()
+    shown, words = dict(zip(found.scores, model[1:], strict=True)), found.wording
     main = (
-        f"The {100 * found.level:g}% {kind} hold the true {truth} in {shown['coverage']} of "
-        f"{found.rows:,} rows."
+        f"The {100 * found.level:g}% {words.regions} hold the true {words.truth} in "
+        f"{shown['coverage']} of {found.rows:,} rows."
     )
-    if found.classifies:
-        return main, (
-            f"The model is right {shown['accuracy']} of the time; always naming the commonest "
-            f"class is right {plain['accuracy']} of the time."
-        )
-    return main, f"The model's RMSE is {shown['rmse']}; always giving the mean has {plain['rmse']}."
+    return main, words.against_baseline.format(model=model[1], baseline=baseline[1])
 
 
 def _sections(found: Assessment) -> Iterator[Section]:
@@ -51,23 +44,16 @@ def _sections(found: Assessment) -> Iterator[Section]:
         x, y = found.curves[curve]
         return Panel(title, _curve(x, y, xlabel, ylabel, **look))
 
-    if found.classifies:
-        size, error, doubt = "Classes in a set", "Error rate", "Error rate that it expects"
-        reliability = panel("Reliability", "calibration", "Confidence", "Accuracy", ideal=True)
-        guide = "confidence equals accuracy; below it the model is overconfident"
-    else:
-        size, error, doubt = "Interval width", "RMSE", "Predicted standard deviation"
-        axes = ("Predicted quantile", "Targets below it")
-        reliability = panel("Quantiles", "calibration", *axes, ideal=True)
-        guide = "each predicted quantile has the right share of the targets below it"
-    panels = [reliability]
+    words = found.wording
+    size, error, doubt = words.size_axis, words.error_axis, words.expected_error_axis
+    panels = [panel(words.curve_title, "calibration", *words.calibration_axes, ideal=True)]
     if len(found.curves["coverage"][0]):
         panels.append(panel("Coverage", "coverage", "Level asked for", "Rows covered", ideal=True))
         panels.append(panel("What it costs", "size", "Level asked for", size))
     yield Section(
         "Calibration and coverage",
-        f"On the dotted diagonal, {guide}. Coverage should be on or above its diagonal; that is "
-        "guaranteed only for rows that resemble the calibration rows.",
+        f"On the dotted diagonal, {words.diagonal}. Coverage should be on or above its diagonal; "
+        "that is guaranteed only for rows that resemble the calibration rows.",
         [panels],
     )
     yield Section(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dubito.report import tables
 from dubito.report.cell import CLEAN, UNKNOWN, VALIDATION, Cell, Setting
+from dubito.report.wording import WORDINGS
 
 NAMES = {
     "accuracy": "Accuracy",
@@ -58,7 +59,7 @@ class View:
         self.frame: pd.DataFrame = tables.tidy(self.cells)
         self.everything: pd.DataFrame = tables.tidy(cells)
         self.methods: list[str] = list(self.frame["method"].unique())
-        self.classifies = setting.task == "classification"
+        self.wording = WORDINGS[setting.task]
         graded = [shift for shift, unit in setting.units.items() if unit == "severity"]
         self.corruptions = tuple(graded) if len(graded) > 1 else ()
         self.shifts = [shift for shift in setting.units if shift not in self.corruptions]

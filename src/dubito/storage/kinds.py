@@ -10,7 +10,7 @@ from typing import Any
 from dubito.errors import DubitoError
 
 KINDS = {
-    "affine": "dubito.methods.combining.sklearn_conversion",
+    "affine": "dubito.nets.tabular",
     "all-diagonal-curvature": "dubito.methods.laplace.curvature",
     "all-weights": "dubito.methods.laplace.linearisation",
     "as-given": "dubito.data.inputs",
@@ -32,7 +32,7 @@ KINDS = {
     "familiar": "dubito.drift.outliers",
     "fenced": "dubito.methods.blend.extrapolation",
     "fixed-noise": "dubito.methods.dropout.mc_dropout",
-    "forest": "dubito.methods.blend.learners",
+    "forest": "dubito.methods.blend.forest",
     "frame": "dubito.data.tables.frame",
     "full-curvature": "dubito.methods.laplace.curvature",
     "gaussian-mix": "dubito.methods.blend.mix",
@@ -42,11 +42,11 @@ KINDS = {
     "kronecker-curvature": "dubito.methods.laplace.curvature",
     "laplace": "dubito.methods.laplace.method",
     "last-layer": "dubito.methods.laplace.linearisation",
-    "layout": "dubito.io.options",
+    "layout": "dubito.data.layout",
     "live": "dubito.methods.combining.sklearn_conversion",
     "masked": "dubito.methods.weights.dropconnect",
-    "mixture": "dubito.methods.moe.gates",
-    "model": "dubito.api.model_file",
+    "mixture": "dubito.methods.moe.mixture",
+    "model": "dubito.api.model",
     "networks": "dubito.engine.networks",
     "new-head": "dubito.methods.moe.gates",
     "noisy": "dubito.api.wrapping",
@@ -68,7 +68,7 @@ KINDS = {
     "table": "dubito.data.inputs",
     "tempered": "dubito.core.fitted",
     "transform": "dubito.transforms.named",
-    "trees": "dubito.methods.combining.sklearn_conversion",
+    "trees": "dubito.nets.tabular",
     "viewed": "dubito.methods.ensembles.test_time_augmentation",
 }
 

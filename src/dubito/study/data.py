@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from dubito.api.estimators import Classifier, Regressor
 from dubito.datasets.cifar import find_corrupted, read_corrupted
 from dubito.datasets.locate import DataMissing
 from dubito.datasets.named import load_dataset
 from dubito.errors import DubitoError
 from dubito.evaluation.trials import TestData
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
 from dubito.shifts import Corruption, Shift, hold_out_classes
 from dubito.shifts.corruption import Published
 from dubito.storage.archive import digest
@@ -31,8 +33,8 @@ class StudyData:
     notes: list[str]
 
     @property
-    def estimator(self) -> type[Classifier] | type[Regressor]:
-        return Regressor if self.y.dtype.kind == "f" else Classifier
+    def likelihood(self) -> type[Likelihood]:
+        return Gaussian if self.y.dtype.kind == "f" else Categorical
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dubito import methods
-from dubito.api.estimators import Classifier
-from dubito.api.fitting import check_settings
 from dubito.core.expression import Call, parse, to_string
 from dubito.errors import DubitoError, check_choice, check_count
+from dubito.settings import DEFAULTS, Settings
 
-DEFAULTS = Classifier().get_params()
 # The study sets these itself.
 _SETTINGS = sorted(DEFAULTS.keys() - {"random_state", "checkpoint", "verbose", "pretrained"})
 _CRITERIA = ("nll", "ece", "brier", "accuracy")
@@ -77,7 +75,7 @@ def checked(settings: dict[str, Any]) -> dict[str, Any]:
     settings = settings | {"method": str(methods.parse(settings.get("method", "auto")))}
     if not isinstance(settings.get("net", ""), str):
         raise DubitoError(f'net must be a name such as "lenet5"; got {settings["net"]!r}.')
-    check_settings(DEFAULTS | settings)
+    Settings(**settings)
     return {name: value for name, value in settings.items() if value != DEFAULTS[name]}
 
 

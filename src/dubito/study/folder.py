@@ -9,7 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dubito.api.estimators import Estimator, load
+from dubito.api.model import Model
+from dubito.api.model_file import read_model, write_model
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.errors import DubitoError
 from dubito.storage.files import PathLike, check_writable, write_atomically
@@ -69,17 +70,15 @@ class Folder:
         """Where a model is stored."""
         return self.path / f"{name}.dubito"
 
-    def model(
-        self, name: str, device: str, train: Callable[[SharedCheckpointDir], Estimator[Any]]
-    ) -> Estimator[Any]:
-        """The stored model, or else one from `train`, which is given the shelf for checkpoints."""
+    def model(self, name: str, device: str, train: Callable[[SharedCheckpointDir], Model]) -> Model:
+        """The stored model, or else one from `train`, which is given a folder for checkpoints."""
         file = self.model_file(name)
         try:
-            return load(file, device=device)
+            return read_model(file, device)
         except (FileNotFoundError, DubitoError):
-            estimator = train(SharedCheckpointDir(self.path / "checkpoints"))
-        estimator.save(file)
-        return estimator
+            model = train(SharedCheckpointDir(self.path / "checkpoints"))
+        write_model(file, model)
+        return model
 
     def tidy(self) -> None:
         """Remove the checkpoints, once no run is left that could use them."""

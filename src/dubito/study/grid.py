@@ -82,22 +82,23 @@ def _complete(jobs: Sequence[Job], say: Callable[[str], None], bars: bool) -> di
 
 def _collect(study: Study, data: StudyData, jobs: Sequence[Job]) -> Results:
     cells = tuple(cell for job in jobs for cell in job.cells())
-    methods, curves = {}, {}
+    methods, curves, practised = {}, {}, {}
     for entry in study.entries:
         records = [job.record() for job in jobs if job.entry is entry]
         changed = [f"{k}={to_string(v)}" for k, v in entry.settings.items() if k != "method"]
         curves[entry.label] = [record["curves"] for record in records]
+        practised[entry.label] = [records[0]["facts"]["Method"], entry.settings.get("augment")]
         methods[entry.label] = records[0]["facts"] | {
             "Settings": ", ".join(changed) or "the defaults",
             "Seeds": ", ".join(map(str, entry.seeds)),
         }
     setting = Setting(
         study.title,
-        data.estimator._likelihood.task,
+        data.likelihood.task,
         data.test.units,
         methods,
         data.facts,
-        (*data.notes, *cautions(methods, (shift.label for shift in study.shifts))),
+        (*data.notes, *cautions(practised, (shift.label for shift in study.shifts))),
         curves,
         tuple(_sweeps(study.entries, tables.tidy(cells))),
         tuple(job.costs() for job in jobs),

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 import dubito
-from dubito.api.estimators import Estimator
-from dubito.core.fitted import Scored
-from dubito.core.rows import TensorRows
-from dubito.core.splits import Splitter
+from dubito.api.fitting import prepare, split
+from dubito.api.model import Model
+from dubito.data.sources import InMemory
+from dubito.data.training import encode
+from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
-from dubito.evaluation import cells as scoring
-from dubito.evaluation.evaluate import describe, mean_curves
 from dubito.evaluation.trials import Trial
 from dubito.methods.shift.proxy_shifts import SELECTION_ROWS, in_memory, shifted
+from dubito.metrics.table import every_score
 from dubito.report.cell import UNKNOWN, VALIDATION, Cell
+from dubito.settings import DEFAULTS, Settings
 from dubito.study.data import StudyData
 from dubito.study.entries import Entry
 from dubito.study.folder import Folder, key
@@ -73,70 +73,58 @@ class Job:
         settings = {k: v for k, v in self.entry.settings.items() if k in ("net", "device")}
         X, y = self.data.X[:64], self.data.y[:64]
         with suppress(DubitoError):  # The real fit reports it.
-            self.data.estimator(method="single", epochs=1, **settings).fit(X, y)
+            prepare(
+                Settings(method="single", epochs=1, **settings), self.data.likelihood, X, y
+            ).run()
 
     def complete(self, bars: bool) -> None:
         """Train the model unless it is stored, and score the cells that are missing."""
         settings, seconds = self.entry.settings, math.nan
 
-        def train(shelf: Any) -> Estimator[Any]:
+        def train(folder: SharedCheckpointDir) -> Model:
             nonlocal seconds
-            make, start = self.data.estimator, time.monotonic()
-            model = make(**settings, random_state=self.seed, checkpoint=shelf, verbose=bars)
-            model.fit(self.data.X, self.data.y)
-            resumed = sum({run.earlier_seconds for run in model._fitted().fitted.runs()})
+            start, data = time.monotonic(), self.data
+            given = Settings(**settings, random_state=self.seed, checkpoint=folder, verbose=bars)
+            model = prepare(given, data.likelihood, data.X, data.y).run()
+            resumed = sum({run.earlier_seconds for run in model.fitted.runs()})
             seconds = time.monotonic() - start + resumed
             return model
 
         model = self.folder.model(self.name, settings.get("device", "auto"), train)
-        fitted = model._fitted().fitted
         if not self.record():
             record = {
                 "settings": settings,
                 "seed": self.seed,
                 "dubito": dubito.__version__,
-                "facts": describe(model),
+                "facts": model.facts(),
                 "seconds": seconds,
-                "curves": mean_curves(model),
+                "curves": model.mean_curves(),
                 "costs": {
                     "predict_seconds": _seconds_for_a_thousand(model, self.data.test.X),
-                    "passes": fitted.passes,
+                    "passes": model.fitted.passes,
                     "bytes": self.folder.model_file(self.name).stat().st_size,
                 },
             }
             self.folder.write(self.name, record)
-        score = self.data.test.scorer(model.predict_dist, fitted.gated, model)
+        score = self.data.test.scorer(model)
         for trial in self.trials():
             if not self._stored(trial):
                 cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
                 self.folder.write(self._cell_name(trial), cell)
 
-    def _validate(self, model: Estimator[Any], trial: Trial) -> dict[str, Any]:
+    def _validate(self, model: Model, trial: Trial) -> dict[str, Any]:
         """Score the very rows that the fit held out, as they are or under stand-in shifts."""
-        X, y, likelihood = self.data.X, self.data.y, model._fitted().likelihood
-        every = TensorRows(torch.arange(len(y)), likelihood.encode(y), model._fitted().inputs.spec)
-        held = Splitter(likelihood.strata).hold_out(every, model.validation, self.seed)[1]
-        if held is None:
+        every = encode(InMemory(self.data.X), model.inputs, model.likelihood, self.data.y)
+        share = (DEFAULTS | self.entry.settings)["validation"]
+        rows = split(every, model.likelihood, share, self.seed).validation
+        if rows is None:
             raise DubitoError(f"{self.entry.label} has no validation rows. Train on more rows.")
-        rows = held.loaded().x.numpy()
-        p, y = (
-            self._under_stand_ins(model, X[rows], y[rows])
-            if trial.level
-            else (model.predict_dist(X[rows]), y[rows])
-        )
-        return {"scores": scoring.scores(p, y, p), "detail": {}}
-
-    def _under_stand_ins(self, model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> Scored:
-        stored, device = model._fitted(), resolve_device(model.device)
-        rows = in_memory(
-            TensorRows(stored.inputs.encode(X), stored.likelihood.encode(y), stored.inputs.spec),
-            SELECTION_ROWS,
-        )
-        usual = [
-            stand_ins.look_up(name, rows.spec) for name in stand_ins.usual("select", rows.spec)
-        ]
-        rows = shifted(rows, usual, SELECTION_ROWS, self.seed)
-        return Scored(stored.fitted.predict(rows.x.to(device)), stored.likelihood.decode(rows.y))
+        if trial.level:
+            names = stand_ins.usual("select", rows.spec)
+            usual = [stand_ins.look_up(name, rows.spec) for name in names]
+            rows = shifted(in_memory(rows, SELECTION_ROWS), usual, SELECTION_ROWS, self.seed)
+        p = model.fitted(rows.loaded().x.to(resolve_device(model.device))).to_prediction()
+        return {"scores": every_score(p, model.likelihood.decode(rows.y), p), "detail": {}}
 
     def _cell_name(self, trial: Trial) -> str:
         prints = self.data.fingerprints
@@ -147,10 +135,10 @@ class Job:
         return self.folder.read(self._cell_name(trial), "scores", "detail") or {}
 
 
-def _seconds_for_a_thousand(model: Estimator[Any], X: np.ndarray) -> float:
+def _seconds_for_a_thousand(model: Model, X: np.ndarray) -> float:
     """The time to predict 1,000 rows, once the model has built its members for them."""
     X = X[np.arange(1000) % len(X)]
-    model.predict_dist(X)
+    model.predict(X)
     start = time.perf_counter()
-    model.predict_dist(X)
+    model.predict(X)
     return time.perf_counter() - start

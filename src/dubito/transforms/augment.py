@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Augment
+from dubito.core.tensor_batch import as_batch
 from dubito.errors import DubitoError, check_choice
 from dubito.storage.identity import checkpoint_tag
 
@@ -63,5 +64,5 @@ class Compose:
 
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         for augment in filter(None, self.augments):
-            x = augment(x, generator)
+            x = as_batch(augment(x, generator))
         return x

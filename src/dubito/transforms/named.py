@@ -53,12 +53,12 @@ def _erase(x: Tensor, strength: float, rng: _RowDraws) -> Tensor:
         places = (torch.arange(side, device=x.device) + 0.5) / side
         return (places - rng.share()).abs() < strength / 2
 
-    return x.masked_fill(near(x.shape[2]).mT & near(x.shape[3]), 0)
+    return x.masked_fill(near(x.shape[2]).transpose(2, 3) & near(x.shape[3]), 0)
 
 
 def _zoom(x: Tensor, strength: float, rng: _RowDraws) -> Tensor:
     factors = 1 + strength * (2 * rng.share()[:, 0] - 1)
-    matrices = (factors * torch.eye(2, 3).to(x)).expand(len(x), 2, 3)
+    matrices = (factors * torch.eye(2, 3).to(x)).expand(x.shape[0], 2, 3)
     grid = F.affine_grid(matrices, list(x.shape), align_corners=False)
     return F.grid_sample(x, grid, align_corners=False)
 

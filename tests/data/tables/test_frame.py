@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
-from dubito.data.tables.frame import ColumnWarning, Frame
+from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning, find_leaks
+from dubito.errors import ColumnWarning
 
 QUICK = {"method": "single", "epochs": 15, "lr": 0.01}
 ROWS = 300
@@ -156,7 +157,9 @@ def test_rare_levels_are_pooled_and_unseen_ones_reported(shop, model, monkeypatc
 )
 def test_leaks_of_a_number(shop, extra, found):
     X = shop[0].assign(**extra(*shop))
-    assert [leak.columns for leak in find_leaks(Frame.of(X), X, shop[1].values, False)] == found
+    assert [
+        leak.columns for leak in find_leaks(Frame.of(X), X, shop[1].values, "regression")
+    ] == found
 
 
 def test_a_leak_of_a_class_warns(shop):

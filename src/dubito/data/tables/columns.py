@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
+from dubito.arrays import doubles
 from dubito.data.tables import cells
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT
 from dubito.storage.records import Record
 
 # With fewer examples than this, what a network learns about missing values is noise.
 _FEWEST_MISSING = 5
-STRAIGHT, WILDEST = 4, 12
+_STRAIGHT, _WILDEST = 4, 12
 _HUGE = 1e150
 _DAY = 86400
-PERIODS = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
+_PERIODS = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
 
 
 @dataclass(frozen=True, eq=False)
 class Column(Record):
-    """`values` are as `Cells.read` gives them. A missing value's own features are all 0."""
+    """`values` are as `Cells.read` gives them. A missing value's own features are all 0.
+
+    Features are made for all columns of a kind at once, which keeps an exported graph small.
+    """
 
     name: str
     missing: int
@@ -34,26 +41,26 @@ class Column(Record):
 
     @property
     def width(self) -> int:
-        return self._width + (self.missing >= _FEWEST_MISSING)
-
-    def encode(self, values: pd.Series, out: np.ndarray) -> None:
-        """Fill `out`, which is (rows, width) and all zeros."""
-        present = values.notna().to_numpy()
-        out[present, : self._width] = self._features(values[present])
-        out[~present, self._width :] = 1
+        return self.feature_count + (self.missing >= _FEWEST_MISSING)
 
     def __str__(self) -> str:
         return self._summary + (f"; {self.missing:,} missing" if self.missing else "")
 
     @property
-    def _width(self) -> int:
+    def feature_count(self) -> int:
         return 1
 
     @property
     def _summary(self) -> str:
         raise NotImplementedError
 
-    def _features(self, values: pd.Series) -> np.ndarray:
+    def as_numbers(self, values: pd.Series) -> np.ndarray:
+        """What `features` takes, with NaN for a missing value."""
+        return values.to_numpy(float, na_value=np.nan)
+
+    @classmethod
+    def features(cls, columns: Sequence[Any], x: Tensor) -> Tensor:
+        """From (columns, rows) in float64, with no NaN, to each column's features in turn."""
         raise NotImplementedError
 
 
@@ -81,23 +88,18 @@ class Number(Column, kind="number-column"):
         typical = float(np.median(away)) if len(away) else 1.0
         knee = typical if x.std() > 4 * typical else None
         column = cls(name, int(values.isna().sum()), float(x.min()), float(x.max()), median, knee)
-        bent = column._bend(x)
+        bent = _bent([column], torch.from_numpy(x)[None])[0].numpy()
         return replace(column, mean=float(bent.mean()), scale=float(bent.std()) or 1.0)
 
     @property
     def _summary(self) -> str:
         return f"number, {self.low:.6g} to {self.high:.6g}"
 
-    def _bend(self, x: np.ndarray) -> np.ndarray:
-        return x if self.knee is None else np.arcsinh((x - self.median) / self.knee)
-
-    def _features(self, values: pd.Series) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            z = (self._bend(values.to_numpy(float)) - self.mean) / self.scale
-        straight = z.clip(-STRAIGHT, STRAIGHT)
-        return (straight + np.sign(z) * np.log1p(abs(z - straight))).clip(-WILDEST, WILDEST)[
-            :, None
-        ]
+    @classmethod
+    def features(cls, columns: Sequence[Number], x: Tensor) -> Tensor:
+        z = (_bent(columns, x) - _each(c.mean for c in columns)) / _each(c.scale for c in columns)
+        straight = z.clamp(-_STRAIGHT, _STRAIGHT)
+        return (straight + z.sign() * (z - straight).abs().log1p()).clamp(-_WILDEST, _WILDEST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +112,9 @@ class Boolean(Column, kind="boolean-column"):
     def _summary(self) -> str:
         return "boolean"
 
-    def _features(self, values: pd.Series) -> np.ndarray:
-        return 2 * values.to_numpy(float).clip(0, 1)[:, None] - 1
+    @classmethod
+    def features(cls, columns: Sequence[Boolean], x: Tensor) -> Tensor:
+        return 2 * x.clamp(0, 1) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +148,7 @@ class Category(Column, kind="category-column"):
         return exact, {cells.loosely(level): exact[level] for level in reversed(self.levels)}
 
     @property
-    def _width(self) -> int:
+    def feature_count(self) -> int:
         return min(self.common + 1, len(self.levels))
 
     @property
@@ -154,10 +157,16 @@ class Category(Column, kind="category-column"):
         pooled = f", {rare:,} pooled as rare" if rare > 1 else ""
         return f"category, {len(self.levels):,} levels{pooled}"
 
-    def _features(self, values: pd.Series) -> np.ndarray:
+    def as_numbers(self, values: pd.Series) -> np.ndarray:
+        """The feature that each value sets."""
         places = self.places(values)
-        places[(places < 0) | (places > self.common)] = self.common
-        return places[:, None] == np.arange(self._width)
+        shared = (places == -1) | (places > self.common)
+        return np.where(places == -2, np.nan, np.where(shared, self.common, places))
+
+    @classmethod
+    def features(cls, columns: Sequence[Category], x: Tensor) -> Tensor:
+        slots = _each(slot for column in columns for slot in range(column.feature_count))
+        return for_each_feature(columns, x) == slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,14 +188,14 @@ class Date(Column, kind="date-column"):
         span = np.ptp(times)
         cycles = [
             cycle
-            for cycle, period in PERIODS.items()
+            for cycle, period in _PERIODS.items()
             if (cycle == "day" or span > 0.8 * period) and np.ptp(times % period) > 0
         ]
         missing = int(values.isna().sum())
         return cls(name, missing, float(times.min()), float(times.max()), tuple(cycles))
 
     @property
-    def _width(self) -> int:
+    def feature_count(self) -> int:
         return 1 + 4 * len(self.cycles)
 
     @property
@@ -196,11 +205,37 @@ class Date(Column, kind="date-column"):
             return f"time of day, {first[11:]} to {last[11:]}"
         return f"date, {first[:10]} to {last[:10]}"
 
-    def _features(self, values: pd.Series) -> np.ndarray:
-        times = cells.seconds(values)
-        elapsed = ((times - self.first) / (self.last - self.first or 1)).clip(0, 1)
-        features = [math.sqrt(12) * (elapsed - 0.5)]
-        for cycle in self.cycles:
-            angle = math.tau * (times / PERIODS[cycle] % 1)
-            features += [wave(turns * angle) for turns in (1, 2) for wave in (np.sin, np.cos)]
-        return np.stack(features, 1)
+    def as_numbers(self, values: pd.Series) -> np.ndarray:
+        return cells.seconds(values)
+
+    @classmethod
+    def features(cls, columns: Sequence[Date], x: Tensor) -> Tensor:
+        features = []
+        for index, column in enumerate(columns):
+            times = x[index]
+            elapsed = ((times - column.first) / (column.last - column.first or 1)).clamp(0, 1)
+            features.append(math.sqrt(12) * (elapsed - 0.5))
+            for cycle in column.cycles:
+                turns = times / _PERIODS[cycle]
+                angle = math.tau * (turns - turns.floor())
+                features += [wave(n * angle) for n in (1, 2) for wave in (torch.sin, torch.cos)]
+        return torch.stack(features)
+
+
+def for_each_feature(columns: Sequence[Column], values: Tensor) -> Tensor:
+    """(columns, rows), with each column repeated once for each of its features."""
+    owners = np.repeat(np.arange(len(columns)), [column.feature_count for column in columns])
+    return values.index_select(0, torch.from_numpy(owners))
+
+
+def _bent(columns: Sequence[Number], x: Tensor) -> Tensor:
+    """With each heavy tail drawn in."""
+    if not any(column.knee for column in columns):
+        return x
+    away = (x - _each(c.median for c in columns)) / _each(c.knee or 1 for c in columns)
+    return torch.where(torch.tensor([[c.knee is None] for c in columns]), x, torch.asinh(away))
+
+
+def _each(values: Iterable[float]) -> Tensor:
+    """One constant for each column or feature, to go with (columns, rows)."""
+    return doubles([[value] for value in values])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +16,9 @@ from torch import Tensor
 
 from dubito.data.inputs import Inputs, select
 from dubito.data.tables.choosing import choose, within_memory
-from dubito.data.tables.columns import Category, Column
-from dubito.data.tables.reading import NUMBERS, Cells
+from dubito.data.tables.columns import Category, Column, for_each_feature
+from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
-
-
-class ColumnWarning(UserWarning):
-    """A column was set aside, or holds values that training did not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +81,42 @@ class Frame(Inputs, kind="frame"):
         return pd.DataFrame(values, copy=False)
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
-        values, left = self.read(chunk, start, owner), 0
-        x = np.zeros((len(values), *self.shape), np.float32)
-        for column in self.used:
-            column.encode(values[column.name], x[:, left : left + column.width])
-            left += column.width
-        return torch.from_numpy(x)
+        numbers = self.as_numbers(self.read(chunk, start, owner))
+        return self.features({holds: torch.from_numpy(x) for holds, x in numbers.items()})
+
+    @cached_property
+    def by_kind(self) -> dict[str, list[Any]]:
+        """The columns in use, by what they hold."""
+        kinds = (NUMBERS, BOOLEANS, DATES, TEXT)
+        groups = {holds: [c for c in self.used if c.holds == holds] for holds in kinds}
+        return {holds: columns for holds, columns in groups.items() if columns}
+
+    def as_numbers(self, values: pd.DataFrame) -> dict[str, np.ndarray]:
+        """From what `read` gives to (rows, columns) for each kind of column."""
+        return {
+            holds: np.stack([column.as_numbers(values[column.name]) for column in columns]).T
+            for holds, columns in self.by_kind.items()
+        }
+
+    def features(self, numbers: Mapping[str, Tensor]) -> Tensor:
+        """From `as_numbers` to the encoded rows. An exported graph begins with this."""
+        blocks = []
+        for holds, columns in self.by_kind.items():
+            x = numbers[holds].T.double()
+            absent = x.isnan()
+            features = columns[0].features(columns, x.masked_fill(absent, 0)).float()
+            blocks += [features.masked_fill(for_each_feature(columns, absent), 0), absent.float()]
+        return torch.cat(blocks).index_select(0, torch.from_numpy(self._order)).T.contiguous()
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """Where each feature is among the blocks. Flags that no column uses are left out."""
+        ends = dict(zip(self.used, np.cumsum([c.width for c in self.used]), strict=True))
+        places = []
+        for columns in self.by_kind.values():
+            places += [ends[c] - c.width + i for c in columns for i in range(c.feature_count)]
+            places += [ends[c] - 1 if c.width > c.feature_count else math.inf for c in columns]
+        return np.argsort(places)[: self.shape[0]]
 
 
 @dataclass(eq=False)

@@ -5,9 +5,11 @@ import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
-from dubito.data.tables.columns import Category, Number
+from dubito.data.tables.columns import Category, Column, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import listed
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
 
 _ROWS, _FEWEST_ROWS = 2000, 30
 # The most that may be left unexplained: of the errors, of the variance, and by a formula.
@@ -20,31 +22,43 @@ class LeakWarning(UserWarning):
     columns: tuple[str, ...] = ()
 
 
-def find_leaks(
-    frame: Frame, table: pd.DataFrame, y: np.ndarray, classes: bool
-) -> list[LeakWarning]:
+def find_leaks(frame: Frame, table: pd.DataFrame, y: np.ndarray, task: str) -> list[LeakWarning]:
     """Single columns that settle `y`, or else a sum or product of columns that equals it."""
-    if len(y) < _FEWEST_ROWS:
-        return []
     rows = np.random.default_rng(0).permutation(len(y))[:_ROWS]
-    values = frame.read(table.iloc[rows])
-    target = pd.factorize(y[rows])[0] if classes else y[rows].astype(float)
-    if np.ptp(target) == 0:
+    if len(y) < _FEWEST_ROWS or len(pd.unique(y[rows])) == 1:
         return []
-    alone = []
-    for column in frame.used:
-        cells, unordered = values[column.name], isinstance(column, Category)
-        x = pd.factorize(cells)[0] if unordered else cells.rank().fillna(0).to_numpy(float)
-        if _sorts(x, target) if classes else _tracks(x, target, unordered):
-            alone.append(column.name)
-    if alone or classes:
-        return [_warning([name], "alone gives") for name in alone]
+    return _FINDERS[task](frame, frame.read(table.iloc[rows]), y[rows])
+
+
+def _ranked(column: Column, values: pd.DataFrame) -> np.ndarray:
+    """A number for each cell: its category, or else its rank, with 0 if it is missing."""
+    cells = values[column.name]
+    if isinstance(column, Category):
+        return pd.factorize(cells)[0]
+    return cells.rank().fillna(0).to_numpy(float)
+
+
+def _of_classes(frame: Frame, values: pd.DataFrame, y: np.ndarray) -> list[LeakWarning]:
+    labels = pd.factorize(y)[0]
+    alone = [column for column in frame.used if _sorts(_ranked(column, values), labels)]
+    return [_warning([column.name], "alone gives") for column in alone]
+
+
+def _of_numbers(frame: Frame, values: pd.DataFrame, y: np.ndarray) -> list[LeakWarning]:
+    target = y.astype(float)
+    if alone := [
+        c for c in frame.used if _tracks(_ranked(c, values), target, isinstance(c, Category))
+    ]:
+        return [_warning([column.name], "alone gives") for column in alone]
     numbers = values[[column.name for column in frame.used if isinstance(column, Number)]]
     if terms := _terms(numbers, target):
         return [_warning(terms, "add up, with weights, to")]
     if (target > 0).all() and (terms := _terms(np.log(numbers.where(numbers > 0)), np.log(target))):
         return [_warning(terms, "multiply to")]
     return []
+
+
+_FINDERS = {Categorical.task: _of_classes, Gaussian.task: _of_numbers}
 
 
 def _warning(columns: list[str], how: str) -> LeakWarning:

@@ -5,14 +5,18 @@ column is taken to have an unknown slope beyond its range. With D columns the sl
 Var(y) / D for each squared standard deviation, as in a linear model that explains all of y.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
+from dubito.core.data import Data
 from dubito.core.fitted import Fitted, FittedWrapper
+from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
-from dubito.likelihoods.base import Gaussian
-from dubito.likelihoods.prediction import GaussianPrediction, Prediction
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.gaussian import Gaussian, NormalMixture
+from dubito.likelihoods.scored import Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,18 +28,19 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced"):
     slopes: Tensor
     """Their variances."""
 
-    def predict(self, x: Tensor) -> Prediction:
-        p, x = self.base.predict(x), x.cpu().double()
-        assert isinstance(p, GaussianPrediction)
-        assert p._doubts is not None
-        doubt = ((x - x.clamp(self.low, self.high)).square() @ self.slopes).numpy()
-        return replace(p, member_variances=p.member_variances + doubt, _doubts=p._doubts + doubt)
+    def forward(self, x: Tensor) -> Distribution:
+        predicted, x = cast(NormalMixture, self.base(x)), x.cpu().double()
+        beyond = x - x.maximum(self.low).minimum(self.high)
+        return predicted.with_epistemic((beyond**2 * self.slopes).sum(1))
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        return self.base.held_out(plan, data)
 
 
 def with_extrapolation_variance(
     model: Fitted, rows: TensorRows, likelihood: Gaussian
 ) -> ExtrapolationVariance:
-    """The model with a fence around these rows."""
+    """The model, with doubt beyond the range of these rows."""
     (low, high), spreads = rows.x.aminmax(dim=0), rows.x.var(0).double()
     variance = float(rows.y.var(correction=0)) * likelihood.scale**2
     # A column that never varied has no scale to measure by.

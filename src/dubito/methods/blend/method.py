@@ -15,22 +15,24 @@ from torch import Tensor
 
 from dubito.core.callbacks import stage
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, Scored
+from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind
-from dubito.core.method import Method, check_supported
+from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
 from dubito.engine.loop import train
 from dubito.errors import DubitoError, check_choice, check_count
-from dubito.likelihoods.base import VARIANCE_FLOOR, Gaussian
-from dubito.likelihoods.prediction import Prediction
-from dubito.methods.blend import mix as mixing
-from dubito.methods.blend.extrapolation import with_extrapolation_variance
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.learners import LEARNERS, fit_learner
-from dubito.methods.blend.out_of_fold import every_row, out_of_fold
-from dubito.methods.blend.recipe import plan_for_folds
+from dubito.methods.blend.mix import Mix
+from dubito.methods.blend.networks import plan_for_folds
+from dubito.methods.blend.out_of_fold import every_row
+from dubito.methods.blend.recipes import RECIPES, Recipe
 from dubito.storage.records import UNSTORED
 
 _NEGLIGIBLE = 0.02
@@ -52,6 +54,8 @@ class Blend(Method):
     others: tuple[str, ...] = tuple(LEARNERS)
 
     name = "blend"
+    supported_likelihoods = (Categorical, Gaussian)
+    traits = Trait.CROSS_FITS
     supported_inputs = frozenset({InputKind.TABLE})
 
     def __post_init__(self) -> None:
@@ -62,13 +66,9 @@ class Blend(Method):
             check_choice("model in others", name, LEARNERS)
         object.__setattr__(self, "others", tuple(dict.fromkeys(others)))
 
-    @property
-    def cross_fits(self) -> bool:
-        return True
-
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan, data)
-        rows, likelihood = every_row(data), plan.likelihood
+        rows, recipe = every_row(data), RECIPES[plan.likelihood.task]
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
@@ -76,17 +76,12 @@ class Blend(Method):
             )
         seeds = plan.spawn(self.repeats).seeds
         divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in seeds]
-        networks = train(plan_for_folds(plan, rows, divisions), Data(rows))
+        networks = train(plan_for_folds(plan, rows, divisions, recipe), Data(rows))
         models: dict[str, Fitted] = {"networks": networks}
         for name in self.others:
             with stage(plan.runtime.callbacks, f"fitting {name}"):
-                models[name] = fit_learner(name, rows, divisions[0], plan)
-        blended = _mixed(models, rows, divisions, plan)
-        return (
-            with_extrapolation_variance(blended, rows, likelihood)
-            if isinstance(likelihood, Gaussian)
-            else blended
-        )
+                models[name] = fit_learner(name, rows, divisions[0], plan, recipe)
+        return recipe.finish(_mixed(models, rows, divisions, plan, recipe), rows, plan.likelihood)
 
     def _check(self, plan: Plan, data: Data) -> None:
         check_supported(self, plan, data)
@@ -103,7 +98,7 @@ class Blended(Fitted, kind="blended"):
 
     names: tuple[str, ...]
     parts: tuple[Fitted, ...]
-    mix: mixing.Mix
+    mix: Mix
     unseen: Scored | None = field(default=None, metadata=UNSTORED)
     """The out-of-fold predictions."""
 
@@ -111,8 +106,8 @@ class Blended(Fitted, kind="blended"):
     def members(self) -> int:
         return sum(part.members for part in self.parts) + self.mix.added_members
 
-    def predict(self, x: Tensor) -> Prediction:
-        return self.mix([part.predict(x) for part in self.parts])
+    def forward(self, x: Tensor) -> Distribution:
+        return self.mix([part(x) for part in self.parts])
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         return self.unseen
@@ -122,23 +117,19 @@ class Blended(Fitted, kind="blended"):
 
 
 def _mixed(
-    models: dict[str, Fitted], rows: TensorRows, divisions: list[Folds], plan: Plan
+    models: dict[str, Fitted], rows: TensorRows, divisions: list[Folds], plan: Plan, recipe: Recipe
 ) -> Blended:
     """The best mix of these models, by their out-of-fold predictions for a sample of the rows."""
     likelihood, networks = plan.likelihood, models["networks"]
     order = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0]
     tested = order[: networks.affordable_rows(plan)]
     x, y = rows.x[tested].to(plan.runtime.device), likelihood.decode(rows.y[tested])
-    homes = [folds.fold_of(tested) for folds in divisions]
+    folds = [division.fold_of(tested) for division in divisions]
     unseen = {
-        name: out_of_fold(model.predict(x), homes if model is networks else homes[:1])
+        name: recipe.unseen(model(x), folds if model is networks else folds[:1])
         for name, model in models.items()
     }
-    if isinstance(likelihood, Gaussian):
-        floor = max(mixing.variance_floor(rows.y.double().numpy()), VARIANCE_FLOOR)
-        fit = partial(mixing.fit_numbers, y=y, floor=floor * likelihood.scale**2)
-    else:
-        fit = partial(mixing.fit_classes, labels=rows.y[tested].numpy(), rows=len(rows))
+    fit = partial(recipe.mix, y=unseen["networks"].targets(y), rows=rows, likelihood=likelihood)
     mix = fit(list(unseen.values()))
     # A model that adds next to nothing is not worth storing and running.
     names = tuple(n for n, share in zip(models, mix.shares, strict=True) if share > _NEGLIGIBLE)

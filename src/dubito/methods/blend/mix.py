@@ -6,21 +6,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, softmax
 from torch import Tensor
 
-from dubito.calibration.temperature import tilted
-from dubito.likelihoods.prediction import (
-    ClassPrediction,
-    GaussianPrediction,
-    Prediction,
-    join_members,
-)
+from dubito.arrays import doubles
+from dubito.likelihoods.categorical import ClassMixture
+from dubito.likelihoods.distribution import Distribution, join_members
+from dubito.likelihoods.gaussian import NormalMixture
 from dubito.storage.records import Record
 
 LEAST_SHARE = 0.2
@@ -44,7 +41,7 @@ class Mix(Record, ABC):
     added_members = 0
 
     @abstractmethod
-    def __call__(self, parts: Sequence[Prediction]) -> Prediction:
+    def __call__(self, parts: Sequence[Any]) -> Distribution:
         """The mixture."""
 
 
@@ -56,22 +53,19 @@ class ClassMix(Mix, kind="class-mix"):
     temperature: float
     floor: float
 
-    def __call__(self, parts: Sequence[Prediction]) -> Prediction:
-        own = cast(list[ClassPrediction], parts)
-        each = [
-            replace(
-                p, member_log_probs=log_softmax(p.member_log_probs / (t * self.temperature), -1)
-            )
-            for p, t in zip(own, self.temperatures, strict=True)
-        ]
-        return tilted(join_members(each, self.shares), self.log_probs(_logs(own)))
+    def __call__(self, parts: Sequence[ClassMixture]) -> Distribution:
+        pairs = zip(parts, self.temperatures, strict=True)
+        each = [part.with_members_tempered(t * self.temperature) for part, t in pairs]
+        return join_members(each, self.shares).matched_to(self.log_probs(_logs(parts)))
 
-    def log_probs(self, logs: Tensor) -> np.ndarray:
+    def log_probs(self, logs: Tensor) -> Tensor:
         """The mixture's, (rows, classes), from each model's, (models, classes, rows)."""
-        temperatures, shares = logs.new_tensor([self.temperatures, self.shares])[..., None, None]
+        temperatures, shares = (
+            doubles(each)[:, None, None] for each in (self.temperatures, self.shares)
+        )
         mixed = ((logs / temperatures).log_softmax(1) + shares.log()).logsumexp(0)
         probs = (mixed / self.temperature).softmax(0)
-        return (self.floor + (1 - len(probs) * self.floor) * probs).log().T.numpy()
+        return (self.floor + (1 - int(probs.shape[0]) * self.floor) * probs).log().T
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,25 +83,25 @@ class GaussianMix(Mix, kind="gaussian-mix"):
 
     added_members = 1
 
-    def __call__(self, parts: Sequence[Prediction]) -> Prediction:
-        own = zip(cast(list[GaussianPrediction], parts), self.factors, self.offsets, strict=True)
+    def __call__(self, parts: Sequence[NormalMixture]) -> Distribution:
         each = [
-            replace(p, member_variances=(factor * p.member_variances + offset).clip(self.floor))
-            for p, factor, offset in own
+            replace(part, variances=(factor * part.variances + offset).clamp(min=self.floor))
+            for part, factor, offset in zip(parts, self.factors, self.offsets, strict=True)
         ]
         body = join_members(each, self.shares)
-        variance, doubt = self.tail_factor * body.total, self.tail_factor * body.epistemic
-        weights = np.ones((1, len(body)))
-        tail = GaussianPrediction(weights, body.mean[None], variance[None], doubt[None])
+        aleatoric, epistemic = (self.tail_factor * values[None] for values in body.uncertainty())
+        tail = NormalMixture(torch.ones_like(aleatoric), body.mean[None], aleatoric).with_epistemic(
+            epistemic
+        )
         return join_members([body, tail], [1 - self.tail_share, self.tail_share])
 
 
-def fit_classes(parts: Sequence[Prediction], labels: np.ndarray, rows: int) -> Mix:
+def fit_classes(parts: Sequence[ClassMixture], labels: Tensor, rows: int) -> Mix:
     """The best mix of these predictions for `labels`, which number the classes.
 
     A table of so many `rows` cannot show that mistakes are rarer than one in that many.
     """
-    count, logs = len(parts), _logs(cast(list[ClassPrediction], parts))
+    count, logs = len(parts), _logs(parts)
     floor = 1 / (rows + 2) / logs.shape[1]
     most = max(_MOST_VALUES // logs.shape[1], 200)
     logs, labels = logs[..., :most].contiguous(), labels[:most]
@@ -117,16 +111,16 @@ def fit_classes(parts: Sequence[Prediction], labels: np.ndarray, rows: int) -> M
         return ClassMix(_shares(free[:count]), tuple(each), whole, floor)
 
     def log_prob(free: np.ndarray) -> np.ndarray:
-        return mix(free).log_probs(logs)[np.arange(len(labels)), labels]
+        return mix(free).log_probs(logs).gather(1, labels[:, None])[:, 0].numpy()
 
     return mix(_best(log_prob, 2 * count + 1, _CLASS_PRECISION))
 
 
-def fit_numbers(parts: Sequence[Prediction], y: np.ndarray, floor: float) -> Mix:
+def fit_numbers(parts: Sequence[NormalMixture], y: Tensor, floor: float) -> Mix:
     """The best mix of these predictions for the numbers `y`, with no variance below `floor`."""
-    count, own = len(parts), cast(list[GaussianPrediction], parts)
-    error = max(min(float(np.mean((p.mean - y) ** 2)) for p in own), floor)
-    claimed = np.array([p.member_variances.mean() for p in own])
+    count = len(parts)
+    error = max(min(float(part.errors(y).mean()) for part in parts), floor)
+    claimed = np.array([float(part.variances.mean()) for part in parts])
     least = _LEAST_VARIANCE * (np.arange(count) > 0)
 
     def mix(free: np.ndarray) -> Mix:
@@ -140,7 +134,10 @@ def fit_numbers(parts: Sequence[Prediction], y: np.ndarray, floor: float) -> Mix
             1 + math.exp(free[-1] + 1.5),
         )
 
-    return mix(_best(lambda free: mix(free)(parts).log_prob(y), 3 * count + 2, _GAUSSIAN_PRECISION))
+    def log_prob(free: np.ndarray) -> np.ndarray:
+        return mix(free)(parts).log_prob(y).numpy()
+
+    return mix(_best(log_prob, 3 * count + 2, _GAUSSIAN_PRECISION))
 
 
 def variance_floor(y: np.ndarray) -> float:
@@ -162,9 +159,9 @@ def _shares(free: np.ndarray) -> tuple[float, ...]:
     return tuple(shares.tolist())
 
 
-def _logs(parts: Sequence[ClassPrediction]) -> Tensor:
+def _logs(parts: Sequence[ClassMixture]) -> Tensor:
     # With classes on the middle axis, softmax is vectorised over rows however few they are.
-    return torch.from_numpy(np.stack([p._log_mix(p.member_log_probs).T for p in parts]))
+    return torch.stack([part.log_probs.T for part in parts])
 
 
 def _best(log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: float) -> np.ndarray:

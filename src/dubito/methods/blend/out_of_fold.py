@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from dubito.core.data import Data
 from dubito.core.rows import TensorRows
-from dubito.likelihoods.prediction import GaussianPrediction, Prediction, join_members, join_rows
+from dubito.likelihoods.distribution import Distribution, equal_weights
+from dubito.likelihoods.gaussian import NormalMixture
+
+D = TypeVar("D", bound=Distribution)
 
 
 def every_row(data: Data) -> TensorRows:
@@ -21,23 +26,24 @@ def every_row(data: Data) -> TensorRows:
     return rows.followed_by(data.validation.loaded())
 
 
-def out_of_fold(p: Prediction, homes: Sequence[Tensor]) -> Prediction:
+def out_of_fold(predicted: D, folds: Sequence[Tensor]) -> D:
     """For each row, only the members that did not train on it.
 
-    `p` has a member for each fold of each division in turn, and `homes` is each division's.
+    There is a member for each fold of each division in turn. `folds` has each row's fold in each.
     """
-    folds = p.members // len(homes)
-    picked = [_pick(p, home.numpy() + folds * number) for number, home in enumerate(homes)]
-    few = join_members(picked)
-    if len(homes) == 1 or not isinstance(few, GaussianPrediction):
+    size = predicted.members // len(folds)
+    members = torch.stack([fold + size * division for division, fold in enumerate(folds)])
+    few = predicted.map(lambda tensor: tensor[members, torch.arange(len(predicted))])
+    return replace(few, weights=equal_weights(few.weights))
+
+
+def widened(few: NormalMixture, members: int) -> NormalMixture:
+    """A few out-of-fold members, made to stand for that many.
+
+    A few spread less than all do, and their mean errs more. Their spread is widened to make up for
+    both; otherwise the noise would be blamed, and intervals would come out too wide.
+    """
+    if few.members == 1:
         return few
-    # A few members spread less than all do, and their mean errs more. Their spread is widened to
-    # make up for both; otherwise the noise would be blamed, and intervals would come out too wide.
-    spread, error = 1 - 1 / p.members, 1 / few.members - 1 / p.members
-    gain = np.sqrt((spread + error) / (1 - 1 / few.members))
-    return replace(few, member_means=few.mean + gain * (few.member_means - few.mean))
-
-
-def _pick(p: Prediction, members: np.ndarray) -> Prediction:
-    parts = [p[members == member].member(member) for member in np.unique(members)]
-    return join_rows(parts)[members.argsort(kind="stable").argsort()]
+    spread, error = 1 - 1 / members, 1 / few.members - 1 / members
+    return few.with_spread(math.sqrt((spread + error) / (1 - 1 / few.members)))

@@ -20,14 +20,14 @@ from scipy.special import logsumexp, softmax
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method
+from dubito.core.method import Method, check_supported
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_number
-from dubito.likelihoods.prediction import Prediction
 from dubito.methods.combining.members import Combination, Variant, usual_members
-from dubito.methods.combining.weights import each_row, weighted_pool
+from dubito.methods.combining.weights import weighted_pool
 from dubito.methods.laplace.method import Laplace
+from dubito.methods.weights.flat import flat_weights
 
 
 @dataclass(frozen=True)
@@ -81,21 +81,21 @@ class BMA(Combination):
                 "Use evidence=held-out, with validation above 0."
             )
         elif self.evidence == "laplace":
+            check_supported(Laplace(), plan, data)
             Laplace().prepare(
                 member.edit(plan, data) if isinstance(member, Variant) else plan, data
             )
 
     def _log_evidence(self, model: Fitted, plan: Plan, data: Data) -> float:
         if self.evidence == "held-out":
-            return each_row(Prediction.log_prob, model, data.validation_for(self.name), plan).sum()
+            return model.log_probs(data.validation_for(self.name), plan).sum()
         assert isinstance(model, Networks)
         plan, each = replace(plan, architecture=model.architecture), []
         for network in map(model.member, range(model.members)):
-            fit = each_row(Prediction.log_prob, network, data.train, plan).sum()
+            fit = network.log_probs(data.train, plan).sum()
             if self.evidence == "laplace":
                 each.append(fit - Laplace().posterior(network, plan, data).complexity())
             else:
-                module = network.architecture.build(network.seeds[0])
-                size = sum(p.numel() for p in module.parameters() if p.requires_grad)
+                size = len(flat_weights(network))
                 each.append(fit - size / 2 * math.log(len(data.train)))
         return logsumexp(each) - math.log(len(each))

@@ -25,10 +25,10 @@ from dubito.core.plan import Plan
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks
 from dubito.errors import check_count
-from dubito.likelihoods.prediction import Prediction
 from dubito.methods.combining.members import Combination, Variant
-from dubito.methods.combining.weights import each_row, greedy_weights, per_member
+from dubito.methods.combining.weights import greedy_weights
 from dubito.methods.single import Single
+from dubito.methods.subplans import per_member
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class HyperEnsemble(Combination):
         rows = data.validation_for(self.name)
 
         def scored(models: list[Fitted]) -> list[np.ndarray]:
-            return [each_row(Prediction.log_prob, model, rows, members[0][1]) for model in models]
+            return [model.log_probs(rows, members[0][1]) for model in models]
 
         models = [member.fit(plan, data) for member, plan in members]
         names, logs = [str(member) for member, _ in members], scored(models)

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dubito.core.architecture import Architecture
 from dubito.core.data import Data
 from dubito.core.expression import Call, parse, to_string
 from dubito.core.fitted import Fitted, pooled
-from dubito.core.method import Method, check_supported
+from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
-from dubito.core.schedules import SCHEDULES
 from dubito.core.seeds import derive
-from dubito.errors import DubitoError, check_choice, check_count
+from dubito.errors import DubitoError, check_choice
 from dubito.methods.combining.sklearn_member import NAMED, SklearnMember
-from dubito.methods.combining.weights import per_member
 from dubito.methods.single import Single
-from dubito.nets.built_in import BuiltIn, check_name, pick
-from dubito.nets.user.module import UserModule
-from dubito.transforms.augment import augmentation
+from dubito.methods.subplans import per_member
+from dubito.nets.built_in import check_name
+from dubito.nets.choosing import another_network
+from dubito.settings import DEFAULTS, TRAINING_SETTINGS, for_plan, is_estimator
 
-# What a member may set for itself. In a string only the first six, which no method has too.
-_SETTINGS = "net epochs batch_size optimizer lr weight_decay".split()
-ESTIMATOR_SETTINGS = [*_SETTINGS, *"momentum clip schedule patience augment".split()]
+ESTIMATOR_SETTINGS = ["net", *TRAINING_SETTINGS]
+"""What a member may set for itself."""
+# In a string, only those that no method has an option of the same name for.
+_SETTINGS = ("net", "epochs", "batch_size", "optimizer", "lr", "weight_decay")
 _TABLE_MEMBERS = ("single", "gradient-boosting", "linear")
 # scikit-learn's models take the rows whole, in memory.
 _MOST_VALUES = 2**27
@@ -77,17 +75,11 @@ class Variant(Method):
     base: Method
     settings: tuple[tuple[str, Any], ...]
 
+    base_traits = Trait.GIVES_NETWORKS | Trait.CROSS_FITS
+
     def __str__(self) -> str:
         call = parse(str(self.base))
         return to_string(call._replace(options=call.options | dict(self.settings)))
-
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
-
-    @property
-    def cross_fits(self) -> bool:
-        return self.base.cross_fits
 
     def resolve(self, plan: Plan, data: Data) -> Variant:
         plan = self.edit(plan, data)
@@ -100,18 +92,10 @@ class Variant(Method):
     def edit(self, plan: Plan, data: Data) -> Plan:
         """The plan with these settings."""
         settings = dict(self.settings)
-        for name in {"epochs", "batch_size", "patience"} & settings.keys():
-            if (name, settings[name]) != ("patience", None):
-                check_count(name, settings[name])
-        if isinstance(schedule := settings.get("schedule"), str):
-            check_choice("schedule", schedule, SCHEDULES)
-            settings["schedule"] = SCHEDULES[schedule]
-        if "augment" in settings:
-            settings["augment"] = augmentation(settings["augment"], data.inputs)
         if "net" in settings:
-            settings["architecture"] = _architecture(settings.pop("net"), plan, data)
-            plan = replace(plan, unset=plan.unset - {"net"})
-        return plan.using(**settings)
+            architecture = another_network(settings.pop("net"), plan, data)
+            plan = replace(plan, architecture=architecture, unset=plan.unset - {"net"})
+        return plan.using(**for_plan(settings, data.inputs))
 
 
 def as_member(given: Any) -> Method:
@@ -133,11 +117,11 @@ def as_member(given: Any) -> Method:
         settings = {k: _plain(v) for k, v in call.options.items() if k in _SETTINGS}
         rest = {k: v for k, v in call.options.items() if k not in _SETTINGS}
         method = methods.parse(to_string(call._replace(options=rest)))
-    elif hasattr(given, "predict_dist") and not isinstance(given, type):
-        params, usual = given.get_params(deep=False), type(given)().get_params()
-        if params["pretrained"] or hasattr(params["net"], "predict_dist"):
+    elif is_estimator(given):
+        params = given.get_params(deep=False)
+        if params["pretrained"] or is_estimator(params["net"]):
             raise DubitoError("A member trains from the start. For trained ones use dubito.wrap.")
-        settings = {k: params[k] for k in ESTIMATOR_SETTINGS if params[k] != usual[k]}
+        settings = {k: params[k] for k in ESTIMATOR_SETTINGS if params[k] != DEFAULTS[k]}
         method = methods.parse(params["method"])
     else:
         return SklearnMember(given)
@@ -151,6 +135,7 @@ def usual_members(plan: Plan, data: Data, networks_only: bool = False) -> tuple[
         return ("single",) * 3
     if spec.is_image:
         return "single", "single", "mlp"
+    networks_only = networks_only or not SklearnMember.supports_likelihood(plan.likelihood)
     if networks_only or spec.shape[0] * len(data.train) >= _MOST_VALUES:
         return "single", "single", "mlp(hidden=[64])"
     return _TABLE_MEMBERS
@@ -158,28 +143,3 @@ def usual_members(plan: Plan, data: Data, networks_only: bool = False) -> tuple[
 
 def _plain(value: Any) -> Any:
     return to_string(value) if isinstance(value, Call) else value
-
-
-def _architecture(net: Any, plan: Plan, data: Data) -> Architecture:
-    spec, likelihood = data.inputs, plan.likelihood
-    if not isinstance(net, str):
-        module = UserModule.of(net).sized_for(spec, plan.architecture)
-        suited = likelihood.suited_to(module.endings())
-        if getattr(suited, "centre", None) != getattr(likelihood, "centre", None):
-            raise DubitoError(
-                f"{module.label}'s mean is bounded, so it cannot reach a standardised target. "
-                "End it in a linear layer."
-            )
-        return module
-    check_name(net)
-    if isinstance(plan.architecture, BuiltIn):
-        return replace(plan.architecture, net=pick(net, spec))
-    if not spec.suits_built_in:
-        raise DubitoError(f"{net} takes a table or images of float32. Give a module of your own.")
-    # A user's module gets the rows as they were given, but a built-in one needs them standardised.
-    most = max(2**22 // math.prod(spec.shape), 2)
-    x = data.train.thinned(most).head(most).transpose(0, 1).flatten(1)
-    scale = x.std(1, correction=0)
-    return BuiltIn(
-        pick(net, spec), spec.shape, likelihood.width, x.mean(1), scale.where(scale > 0, 1)
-    )

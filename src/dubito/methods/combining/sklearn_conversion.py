@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit, softmax
 from sklearn import ensemble, linear_model, tree
 from sklearn.base import is_classifier
 from torch import Tensor
 
+from dubito.arrays import doubles
+from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.errors import DubitoError
-from dubito.storage.records import Record
+from dubito.nets.tabular import Affine, Function, Trees
 
 
 def _kinds(module: Any, *stems: str) -> tuple[type, ...]:
@@ -35,72 +35,7 @@ _FORESTS = _kinds(tree, "DecisionTree", "ExtraTree") + _kinds(
 )
 _BOOSTED, _BINNED = _kinds(ensemble, "GradientBoosting"), _kinds(ensemble, "HistGradientBoosting")
 _PLAIN_LOSSES = ("log_loss", "squared_error", "absolute_error", "quantile", "huber")
-# Of a row and a tree, few enough to stay in the cache.
-_PAIRS = 2**15
-
-
-class Function(Record, ABC):
-    """Maps (rows, inputs) to (rows, classes) of probabilities, or (rows, 1) of means."""
-
-    @abstractmethod
-    def __call__(self, x: np.ndarray) -> np.ndarray: ...
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Affine(Function, kind="affine"):
-    weight: Tensor
-    bias: Tensor
-    logits: bool
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return _linked(x @ self.weight.numpy().T + self.bias.numpy(), self.logits)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Trees(Function, kind="trees"):
-    """The sum of trees, whose nodes are numbered in one run. A child comes after its parent."""
-
-    roots: Tensor
-    """(rounds, trees in a round); each tree in a round gives other columns of the output."""
-    feature: Tensor
-    threshold: Tensor
-    children: Tensor
-    """(nodes, 2): where to go if the feature is at most, or above, the threshold; 0 in a leaf."""
-    values: Tensor
-    """(nodes, columns)."""
-    bias: Tensor
-    logits: bool
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        sums = np.concatenate([terms.sum(0) for terms in self.terms(x)])
-        return _linked(sums + self.bias.numpy(), self.logits)
-
-    def terms(self, x: np.ndarray) -> Iterator[np.ndarray]:
-        """What each round adds, (rounds, rows, outputs), for a few rows at a time."""
-        size = max(_PAIRS // self.roots.numel(), 1)
-        for start in range(0, len(x), size):
-            leaves = self._leaves(x[start : start + size]).reshape(*self.roots.shape, -1)
-            values = self.values.numpy().take(leaves.swapaxes(1, 2), 0)
-            yield values.reshape(*values.shape[:2], -1)
-
-    def _leaves(self, x: np.ndarray) -> np.ndarray:
-        """(trees × rows,): where each row ends in each tree."""
-        feature, threshold = self.feature.numpy(), self.threshold.numpy()
-        children, cells = self.children.numpy().ravel(), x.ravel()
-        at = self.roots.numpy().repeat(len(x))
-        rows = np.tile(np.arange(len(x)) * x.shape[1], self.roots.numel())
-        leaves, places = np.empty_like(at), np.arange(len(at))
-        while len(at):
-            # Idling in a leaf for a few steps costs less than dropping out at once.
-            for _ in range(4):
-                above = cells.take(rows + feature.take(at)) > threshold.take(at)
-                at = np.maximum(children.take(2 * at + above), at)
-            leaves[places] = at
-            going = np.flatnonzero(
-                np.minimum(children.take(2 * at), children.take(2 * at + 1)) > at
-            )
-            at, rows, places = at.take(going), rows.take(going), places.take(going)
-        return leaves
+_CURE = "Train again without it; scikit-learn's trees, forests, gradient boosting and linear models"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,15 +44,19 @@ class UnconvertedSklearn(Function, kind="live"):
 
     model: Any
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        predict = self.model.predict_proba if is_classifier(self.model) else self.model.predict
-        return np.asarray(predict(x), dtype=np.float64).reshape(len(x), -1)
+    def __call__(self, x: Tensor) -> Tensor:
+        name = type(self.model).__name__
+        if is_exporting():
+            raise DubitoError(f"The member {name} cannot be exported. {_CURE} can be.")
+        if needs_gradient(x):
+            raise no_gradient(name)
+        predict = getattr(self.model, "predict_proba" if is_classifier(self.model) else "predict")
+        return doubles(np.asarray(predict(x.detach().double().numpy()))).reshape(len(x), -1)
 
     def check_storable(self) -> None:
         raise DubitoError(
             f"The member {type(self.model).__name__} cannot be stored without pickle, which runs "
-            "code on loading. Train again without it; scikit-learn's trees, forests, gradient "
-            "boosting and linear models can be stored."
+            f"code on loading. {_CURE} can be stored."
         )
 
 
@@ -132,14 +71,16 @@ def can_convert(model: Any) -> bool:
     )
 
 
-def convert_sklearn(model: Any, sample: np.ndarray) -> Function:
-    """The fitted model as tensors, if the copy predicts the sample as the model does."""
-    live = UnconvertedSklearn(model)
+def convert_sklearn(model: Any, sample: Tensor) -> Function:
+    """The fitted model as tensors, if the copy predicts the `flattened` sample as it does."""
+    original = UnconvertedSklearn(model)
     # Gradient boosting keeps its trees in private attributes, which a release may change.
-    with suppress(AttributeError, LookupError, ValueError):
-        if can_convert(model) and np.allclose((copy := _copy(model, sample))(sample), live(sample)):
-            return copy
-    return live
+    with suppress(AttributeError, LookupError, ValueError, RuntimeError):
+        if can_convert(model):
+            converted = _copy(model, sample.numpy())
+            if torch.allclose(converted(sample), original(sample)):
+                return converted
+    return original
 
 
 def _copy(model: Any, sample: np.ndarray) -> Function:
@@ -147,7 +88,8 @@ def _copy(model: Any, sample: np.ndarray) -> Function:
     if isinstance(model, _LINEAR):
         fitted: Any = model
         weight, bias = np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
-        return Affine(torch.tensor(weight).double(), torch.tensor(bias).double(), logits)
+        # In the layout that a file gives back, so that a loaded model rounds alike.
+        return Affine(doubles(weight).contiguous(), doubles(bias), logits)
     if type(model) in _BINNED:
         rounds = [[_binned(each.nodes) for each in trees] for trees in model._predictors]
         return _join(rounds, model._baseline_prediction, logits)
@@ -183,9 +125,3 @@ def _join(rounds: Sequence[Sequence[tuple[np.ndarray, ...]]], bias: Any, logits:
         torch.tensor(np.ravel(bias)).double(),
         logits,
     )
-
-
-def _linked(outputs: np.ndarray, logits: bool) -> np.ndarray:
-    if not logits:
-        return outputs
-    return softmax(outputs, 1) if outputs.shape[1] > 1 else expit(outputs * [-1, 1])

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from sklearn import ensemble, linear_model
 from sklearn.base import clone, is_regressor
@@ -16,6 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
+from dubito.arrays import doubles
 from dubito.core.data import Data
 from dubito.core.expression import Call, to_string
 from dubito.core.fitted import Fitted, pooled
@@ -23,28 +23,17 @@ from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
+from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_choice
 from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.prediction import Prediction
-from dubito.methods.combining.sklearn_conversion import Function, can_convert, convert_sklearn
-from dubito.methods.combining.weights import per_member
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.methods.combining.sklearn_conversion import can_convert, convert_sklearn
+from dubito.methods.subplans import per_member
+from dubito.nets.tabular import Function, flattened
 
-# For each name, its classifier and its regressor.
-NAMED: dict[str, tuple[Callable[[], Any], ...]] = {
-    "gradient-boosting": (
-        partial(ensemble.HistGradientBoostingClassifier, l2_regularization=1.0),
-        ensemble.HistGradientBoostingRegressor,
-    ),
-    "random-forest": (
-        partial(ensemble.RandomForestClassifier, min_samples_leaf=3),
-        partial(ensemble.RandomForestRegressor, min_samples_leaf=3),
-    ),
-    "extra-trees": (
-        partial(ensemble.ExtraTreesClassifier, min_samples_leaf=3),
-        partial(ensemble.ExtraTreesRegressor, min_samples_leaf=3),
-    ),
-    "linear": (partial(linear_model.LogisticRegression, max_iter=1000), linear_model.Ridge),
-}
+NAMED = ("gradient-boosting", "random-forest", "extra-trees", "linear")
 
 # A forest's vote can be 0, and so is a class that a fold lacks; neither is a certainty.
 _LEAST_PROBABILITY = 1e-6
@@ -60,6 +49,8 @@ class SklearnMember(Method):
 
     source: Any
 
+    supported_likelihoods = (Categorical, Gaussian)
+    task_advice = "Use networks as members."
     supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
@@ -85,12 +76,8 @@ class SklearnMember(Method):
     def check(self, plan: Plan) -> None:
         """Refuse a model that does not suit the task, and warn of one that cannot be saved."""
         model = self._make(plan)
-        if plan.likelihood.task == "classification" and not hasattr(model, "predict_proba"):
-            raise DubitoError(
-                f"{self} gives no probabilities. Use a classifier with predict_proba."
-            )
-        if plan.likelihood.task == "regression" and not is_regressor(model):
-            raise DubitoError(f"{self} is not a regressor. Use one that predicts numbers.")
+        if not (task := _TASKS[plan.likelihood.task]).suits(model):
+            raise DubitoError(f"{self} {task.otherwise}")
         if plan.row_weights is not None and not has_fit_parameter(model, "sample_weight"):
             raise DubitoError(f"{self} takes no weights for its rows. Use a model that does.")
         if not can_convert(model):
@@ -104,26 +91,18 @@ class SklearnMember(Method):
         return pooled([self._fit(*each) for each in per_member(plan, data, str(self))])
 
     def _fit(self, plan: Plan, data: Data) -> Fitted:
-        x, y, model = _matrix(data.train), data.train.y.numpy(), self._make(plan)
+        x, model = _matrix(data.train), self._make(plan)
         weights = {} if plan.row_weights is None else {"sample_weight": plan.row_weights[0].numpy()}
         try:
-            model.fit(x, y, **weights)
+            model.fit(x.double().numpy(), data.train.y.numpy(), **weights)
         except ValueError as error:
             raise DubitoError(f"{self} could not be fitted: {error}") from error
-        function, likelihood = convert_sklearn(model, x[:64]), plan.likelihood
-        if likelihood.task == "classification":
-            return FittedSklearn(function, likelihood, tuple(model.classes_.tolist()))
-        if data.validation is None:
-            folds = data.splitter.partition(data.train, 3)
-            means, targets = cross_val_predict(model, x, y, cv=folds), data.train.y
-        else:
-            means, targets = function(_matrix(data.validation)), data.validation.y
-        outputs = torch.from_numpy(means).reshape(1, -1, 1)
-        return FittedSklearn(function, likelihood.fit_noise([(outputs, targets)]))
+        fitted = FittedSklearn(convert_sklearn(model, x[:64]), plan.likelihood)
+        return _TASKS[plan.likelihood.task].finish(fitted, model, data)
 
     def _make(self, plan: Plan) -> Any:
         if isinstance(self.source, Call):
-            model = NAMED[self.source.name][plan.likelihood.task == "regression"]()
+            model = _TASKS[plan.likelihood.task].named[self.source.name]()
             for name, value in self.source.options.items():
                 check_choice(f"option of {self.source.name}", name, model.get_params())
                 model.set_params(**{name: to_string(value) if isinstance(value, Call) else value})
@@ -147,19 +126,65 @@ class FittedSklearn(Fitted, kind="imported"):
     def members(self) -> int:
         return 1
 
-    def predict(self, x: Tensor) -> Prediction:
-        outputs = torch.from_numpy(self.function(flattened(x)))
+    def forward(self, x: Tensor) -> Distribution:
+        outputs = self.function(flattened(x))
         if self.columns is not None:
-            probs = outputs.new_zeros(len(x), self.likelihood.width)
-            probs[:, list(self.columns)] = outputs
-            outputs = probs.clamp(min=self.least_probability).log()
-        return self.likelihood.predict(outputs[None])
+            places = doubles(self.columns)[:, None] == doubles(range(self.likelihood.width))
+            outputs = (outputs @ places.double()).clamp(min=self.least_probability).log()
+        return self.likelihood.distribution(checked_outputs(outputs)[None])
 
 
-def flattened(x: Tensor) -> np.ndarray:
-    """Rows as a `Function` takes them, with the values that a tree saw in single precision."""
-    return x.flatten(1).float().cpu().numpy().astype(np.float64)
+def _with_classes(fitted: FittedSklearn, model: Any, data: Data) -> FittedSklearn:
+    return replace(fitted, columns=tuple(model.classes_.tolist()))
 
 
-def _matrix(rows: Rows) -> np.ndarray:
-    return np.concatenate([flattened(x) for x, _ in rows.chunks(4096)])
+def _with_noise(fitted: FittedSklearn, model: Any, data: Data) -> FittedSklearn:
+    if rows := data.validation:
+        means = fitted.function(_matrix(rows))
+    else:
+        rows, folds = data.train, data.splitter.partition(data.train, 3)
+        x = _matrix(rows).double().numpy()
+        means = torch.from_numpy(cross_val_predict(model, x, rows.y.numpy(), cv=folds))
+    residuals = [(means.reshape(1, -1, 1), rows.y)]
+    return replace(fitted, likelihood=fitted.likelihood.fit_noise(residuals))
+
+
+class _Task(NamedTuple):
+    """scikit-learn's side of a task."""
+
+    named: dict[str, Callable[[], Any]]
+    suits: Callable[[Any], bool]
+    otherwise: str
+    finish: Callable[[FittedSklearn, Any, Data], FittedSklearn]
+
+
+_TASKS = {
+    Categorical.task: _Task(
+        {
+            "gradient-boosting": partial(
+                ensemble.HistGradientBoostingClassifier, l2_regularization=1.0
+            ),
+            "random-forest": partial(ensemble.RandomForestClassifier, min_samples_leaf=3),
+            "extra-trees": partial(ensemble.ExtraTreesClassifier, min_samples_leaf=3),
+            "linear": partial(linear_model.LogisticRegression, max_iter=1000),
+        },
+        lambda model: hasattr(model, "predict_proba"),
+        "gives no probabilities. Use a classifier with predict_proba.",
+        _with_classes,
+    ),
+    Gaussian.task: _Task(
+        {
+            "gradient-boosting": ensemble.HistGradientBoostingRegressor,
+            "random-forest": partial(ensemble.RandomForestRegressor, min_samples_leaf=3),
+            "extra-trees": partial(ensemble.ExtraTreesRegressor, min_samples_leaf=3),
+            "linear": linear_model.Ridge,
+        },
+        is_regressor,
+        "is not a regressor. Use one that predicts numbers.",
+        _with_noise,
+    ),
+}
+
+
+def _matrix(rows: Rows) -> Tensor:
+    return torch.cat([flattened(x) for x, _ in rows.chunks(4096)])

@@ -17,9 +17,9 @@ from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice, check_count
-from dubito.likelihoods.prediction import Prediction
-from dubito.methods.combining import weights as combining
 from dubito.methods.combining.members import Combination
+from dubito.methods.combining.weights import convex_weights, greedy_weights, weighted_pool
+from dubito.methods.subplans import restricted
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,17 @@ class Stacking(Combination):
             rows, scores = data.validation_for("With folds=0, stacking"), []
             for index, (member, plan) in enumerate(members):
                 models[index] = model = member.fit(plan, data)
-                scores.append(combining.each_row(Prediction.log_prob, model, rows, plan))
+                scores.append(model.log_probs(rows, plan))
             logs = np.stack(scores)
         if self.meta == "greedy":
-            weights = combining.greedy_weights(logs, self.picks)
+            weights = greedy_weights(logs, self.picks)
         else:
-            weights = combining.convex_weights(logs)
+            weights = convex_weights(logs)
         for index in weights.nonzero()[0].tolist():
             member, plan = members[index]
             models[index] = models[index] or member.fit(plan, data)
         notes = {"members": tuple(str(member) for member, _ in members), "nll": -logs.mean(1)}
-        return combining.weighted_pool(models, weights, notes)
+        return weighted_pool(models, weights, notes)
 
     def _out_of_fold(self, members: list[tuple[Method, Plan]], data: Data) -> np.ndarray:
         """(members, rows): the log probability of each target from a model that never saw it."""
@@ -79,8 +79,6 @@ class Stacking(Combination):
             inside, outside = folds.kept[fold].sort().values, folds.held[fold].sort().values
             for index, (member, plan) in enumerate(members):
                 fold_plan = replace(plan, seeds=(derive(plan.seeds[0], "fold", fold),))
-                model, rows = member.fit(*combining.restricted(fold_plan, data, inside)), data.train
-                logs[index, outside.numpy()] = combining.each_row(
-                    Prediction.log_prob, model, rows.take(outside), plan
-                )
+                model = member.fit(*restricted(fold_plan, data, inside))
+                logs[index, outside.numpy()] = model.log_probs(data.train.take(outside), plan)
         return logs

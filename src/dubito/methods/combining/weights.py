@@ -1,48 +1,12 @@
 """Weighing models against each other."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
 
-from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Pool, WithDetails
-from dubito.core.plan import Plan
-from dubito.core.rows import Rows
-from dubito.errors import DubitoError
-from dubito.likelihoods.prediction import Prediction
-
-
-def per_member(plan: Plan, data: Data, who: str) -> Iterator[tuple[Plan, Data]]:
-    """A plan of its own for each member, with that member's rows."""
-    if plan.penalty:
-        raise DubitoError(f"A diversity penalty cannot go round {who}. Put it inside.")
-    data = replace(data, reserved=True)
-    for index in range(len(plan.seeds)):
-        alone = plan.only(torch.tensor([index]))
-        if alone.samples is None:
-            yield alone, data
-        else:
-            yield restricted(replace(alone, samples=None), data, alone.samples[0].sort().values)
-
-
-def restricted(plan: Plan, data: Data, index: torch.Tensor) -> tuple[Plan, Data]:
-    """The plan and the data with only the training rows at these ascending positions."""
-    weights = None if plan.row_weights is None else plan.row_weights[:, index]
-    return replace(plan, row_weights=weights), replace(data, train=data.train.take(index))
-
-
-def each_row(
-    score: Callable[[Prediction, np.ndarray], np.ndarray], fitted: Fitted, rows: Rows, plan: Plan
-) -> np.ndarray:
-    """(rows,): a score of the model's prediction for every row."""
-    device, decode = plan.runtime.device, plan.likelihood.decode
-    return np.concatenate(
-        [score(fitted.predict(x.to(device)), decode(y)) for x, y in rows.chunks(2048)]
-    )
 
 
 def convex_weights(log_probs: np.ndarray) -> np.ndarray:

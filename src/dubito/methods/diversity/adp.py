@@ -15,17 +15,18 @@ import torch
 from torch import Tensor
 
 from dubito.core.data import Data
+from dubito.core.method import check_supported
 from dubito.core.plan import Plan, Step
 from dubito.errors import DubitoError, check_number
 from dubito.likelihoods.base import Likelihood
-from dubito.methods.diversity.base import Diversity, wrong_classes, wrong_directions
+from dubito.methods.diversity.base import ClassDiversity, Diversity, wrong_classes, wrong_directions
 
 # Keeps the determinant above 0 while members still point the same way.
 _JITTER = 1e-4
 
 
 @dataclass(frozen=True)
-class ADP(Diversity):
+class ADP(ClassDiversity):
     """An ensemble whose members' wrong classes span the most volume. Needs three classes or more.
 
     There are five `members`, or as many as there are wrong classes if that is fewer.
@@ -49,6 +50,7 @@ class ADP(Diversity):
         return 0.1, 1
 
     def resolve(self, plan: Plan, data: Data) -> Diversity:
+        check_supported(self, plan, data)
         most = wrong_classes(plan.likelihood, self.name)
         members = self.members or min(most, 5)
         if members > most:

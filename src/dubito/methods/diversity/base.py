@@ -11,10 +11,11 @@ from torch.nn import functional as F
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method, check_supported
+from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan, Step
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import Categorical
 from dubito.methods.single import Single
 
 _FULL_RUN = 2000
@@ -34,6 +35,8 @@ class Diversity(Method):
     weight: float | None = None
     decay: float | None = None
     stages: int = 40
+
+    base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,10 +64,6 @@ class Diversity(Method):
         """The plan with this penalty, and whatever else it needs."""
         return replace(plan, penalty=self)
 
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
-
     def resolve(self, plan: Plan, data: Data) -> Diversity:
         check_supported(self, plan, data)
         weight, decay = self.defaults(plan.likelihood)
@@ -88,11 +87,19 @@ class Diversity(Method):
     def __call__(self, step: Step) -> Tensor:
         assert self.weight is not None
         assert self.decay is not None
+        assert isinstance(step.likelihood, Likelihood)
         stage = step.clock.step * self.stages // step.clock.steps
         ensembles = step.everyone(self.compared(step)).split(self.members)
         total = sum(self.terms(outputs, step.likelihood).mean(1).sum() for outputs in ensembles)
         assert isinstance(total, Tensor)
         return self.weight * self.decay**stage * total
+
+
+class ClassDiversity(Diversity):
+    """A penalty that compares class probabilities."""
+
+    supported_likelihoods = (Categorical,)
+    task_advice = "It compares class probabilities. For regression use ncl."
 
 
 def check_uncoupled(plan: Plan, who: str) -> None:
@@ -103,8 +110,6 @@ def check_uncoupled(plan: Plan, who: str) -> None:
 
 def wrong_classes(likelihood: Likelihood, who: str) -> int:
     """How many classes are wrong for a row; an error unless there are some to differ on."""
-    if likelihood.task != "classification":
-        raise DubitoError(f"{who} compares class probabilities. For regression use ncl.")
     if likelihood.width < 3:
         raise DubitoError(
             f"{who} spreads members over the wrong classes, and with two classes there is only "

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from dubito.core.plan import Step
 from dubito.likelihoods.base import Likelihood
-from dubito.methods.diversity.base import Diversity, wrong_classes, wrong_directions
+from dubito.methods.diversity.base import ClassDiversity, wrong_classes, wrong_directions
 
 
 @dataclass(frozen=True)
-class CosineDiversity(Diversity):
+class CosineDiversity(ClassDiversity):
     """An ensemble whose members favour different wrong classes. Needs three classes or more.
 
     >>> print(CosineDiversity(weight=1))

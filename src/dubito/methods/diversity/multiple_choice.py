@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan, Step
 from dubito.errors import check_count, check_number
 from dubito.methods.diversity.base import check_uncoupled
@@ -41,6 +41,7 @@ class MultipleChoice(Method):
     warmup: float = 0.1
 
     name = "multiple-choice"
+    base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,10 +50,6 @@ class MultipleChoice(Method):
         if self.k is not None:
             check_count("k", self.k)
             check_number("k", self.k, 1, self.members, "[]")
-
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
 
     def resolve(self, plan: Plan, data: Data) -> Method:
         return replace(self, base=self.base.resolve(plan, data), k=self.k or self.members - 1)

@@ -6,6 +6,7 @@ the class probabilities or the predicted mean, and sg stops the gradient.
 Source: Liu and Yao 1999; this form and the annealed weight are from Petrulionyte 2021.
 """
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -13,6 +14,10 @@ from torch import Tensor
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity
+
+# The usual weight and decay, and the weight's limit. Probabilities are bounded and means are not:
+# from 1 up, the reward beats any fit.
+_WEIGHTS = {"classification": (30, 0.85, math.inf), "regression": (0.5, 0.95, 1)}
 
 
 @dataclass(frozen=True)
@@ -26,15 +31,13 @@ class NCL(Diversity):
     name = "ncl"
 
     def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
-        if likelihood.task == "classification":
-            return 30, 0.85
-        # Probabilities are bounded and means are not: from 1 up, the reward beats any fit.
-        if self.weight is not None and self.weight >= 1:
+        weight, decay, limit = _WEIGHTS[likelihood.task]
+        if self.weight is not None and self.weight >= limit:
             raise DubitoError(
-                f"For regression, ncl's weight must be below 1, or the members' means run off; "
-                f"got {self.weight}. Leave it out, or try 0.1."
+                f"For {likelihood.task}, ncl's weight must be below {limit}, or the members' means "
+                f"run off; got {self.weight}. Leave it out, or try 0.1."
             )
-        return 0.5, 0.95
+        return weight, decay
 
     def terms(self, outputs: Tensor, likelihood: Likelihood) -> Tensor:
         expected = likelihood.expected(outputs)

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
-from dubito.methods.diversity.base import Diversity
+from dubito.methods.diversity.base import ClassDiversity
 
 
 @dataclass(frozen=True)
-class PairwiseCE(Diversity):
+class PairwiseCE(ClassDiversity):
     """An ensemble whose members are pushed towards different classes. Classification only.
 
     >>> print(PairwiseCE(weight=0.125))
@@ -27,8 +26,6 @@ class PairwiseCE(Diversity):
     name = "pairwise-ce"
 
     def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
-        if likelihood.task != "classification":
-            raise DubitoError("pairwise-ce compares class probabilities. For regression use ncl.")
         return 2, 0.88
 
     def terms(self, outputs: Tensor, likelihood: Likelihood) -> Tensor:

@@ -71,7 +71,7 @@ class ConcreteDropout(Refinement):
                 f"{self.name} has its own prior on the weights, and decay would drag its rates "
                 "to a half. Leave weight_decay out, and raise length_scale instead."
             )
-        if plan.likelihood.task == "regression" and not plan.architecture.is_trained:
+        if plan.likelihood.learns_variance and not plan.architecture.is_trained:
             # The variance can explain the masks' noise away for a long while, which would look
             # like the end of learning.
             plan = plan.suggesting(lr=3e-3)

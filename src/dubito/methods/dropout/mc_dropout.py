@@ -9,16 +9,17 @@ Source: Gal and Ghahramani 2016.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from dubito.core.data import Data
+from dubito.core.method import Trait
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
-from dubito.likelihoods.base import Gaussian
+from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.dropout.masks import DroppedInputs, Passes, with_dropout
 from dubito.methods.refinement import Refinement
 from dubito.storage.identity import checkpoint_tag
@@ -45,6 +46,7 @@ class MCDropout(Refinement):
     precision: float | None = None
 
     name = "mc-dropout"
+    base_traits = Trait.POST_HOC
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,10 +58,6 @@ class MCDropout(Refinement):
             raise DubitoError("With inputs or precision, mc-dropout needs a rate. Try rate=0.05.")
         if self.precision is not None:
             check_number("precision", self.precision, ends="()")
-
-    @property
-    def is_post_hoc(self) -> bool:
-        return self.base.is_post_hoc
 
     def prepare(self, plan: Plan, data: Data) -> Plan:
         sample, likelihood = data.train.head(2), plan.likelihood
@@ -95,7 +93,7 @@ class FixedNoise(Gaussian, kind="fixed-noise"):
     def read(self, returned: Any) -> Tensor:
         return super().read(returned)[:, :1]
 
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Gaussian:
+    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
         return self
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan, Step
 from dubito.errors import check_number
 from dubito.methods.ensembles.ensemble import Ensemble
@@ -37,14 +37,11 @@ class Adversarial(Method):
     epsilon: float = 0.01
 
     name = "adversarial"
+    base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("epsilon", self.epsilon)
-
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         plan = with_input_gradients(plan, data, self.name)

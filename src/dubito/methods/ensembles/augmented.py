@@ -17,7 +17,7 @@ from torch import Tensor
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import ARRAYS
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Augment, Plan
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.single import Single
@@ -46,6 +46,7 @@ class Augmented(Method):
     share: float = 0.5
 
     name = "augmented"
+    base_traits = Trait.GIVES_NETWORKS
     supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
@@ -58,10 +59,6 @@ class Augmented(Method):
         if self.members is not None:
             least = len(self.augmentations or ()) or 1
             check_count("Every augmentation needs a member, so members", self.members, least)
-
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
 
     def resolve(self, plan: Plan, data: Data) -> "Augmented":
         chosen, members = self.augmentations, self.members or 5

@@ -8,6 +8,7 @@ Source: Breiman 1996.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,13 +18,13 @@ import torch
 from torch import Tensor
 
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, Pool, Scored, WithDetails
-from dubito.core.method import Method
+from dubito.core.fitted import Fitted, Pool, WithDetails
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError, check_count
-from dubito.likelihoods.prediction import GaussianPrediction, join_rows
+from dubito.likelihoods.distribution import join_rows
+from dubito.likelihoods.scored import Scored
 from dubito.methods.single import Single
-from dubito.metrics.scores import errors as row_errors
 from dubito.storage.records import UNSTORED
 
 
@@ -39,14 +40,11 @@ class Bagging(Method):
     members: int = 10
 
     name = "bagging"
+    traits = Trait.CROSS_FITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("members", self.members, 2)
-
-    @property
-    def cross_fits(self) -> bool:
-        return True
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         if plan.penalty:
@@ -80,24 +78,24 @@ class Bagged(WithDetails, kind="bagged"):
         if isinstance(self.base, Pool) and len(self.base.parts) == len(self.unseen):
             sizes = [part.members for part in self.base.parts]
         rows = self.unseen.any(0).nonzero()[:, 0]
-        rows = rows[:: -(-len(rows) // most)] if most and len(rows) else rows
-        for index in rows.split(2**16) if len(rows) else ():
+        if not len(rows):
+            return
+        step = math.ceil(len(rows) / most) if most else 1
+        for index in rows[::step].split(2**16):
             p, y = self.scored(data.train.take(index), plan)
             # The floor is for a gate that gives a row's unseen members no weight at all.
-            weights = (p.weights + 1e-300) * self.unseen[:, index].numpy().repeat(sizes, 0)
+            unseen = torch.from_numpy(self.unseen[:, index].numpy().repeat(sizes, 0))
+            weights = (p.weights + 1e-300) * unseen
             yield Scored(replace(p, weights=weights / weights.sum(0)), y)
 
 
 def _scores(parts: Iterator[Scored]) -> dict[str, float]:
-    rows, nll, errors, numeric = 0, 0.0, 0.0, False
-    for p, y in parts:
-        rows, nll, errors = (
-            rows + len(p),
-            nll - p.log_prob(y).sum(),
-            errors + row_errors(p, y).sum(),
-        )
-        numeric = isinstance(p, GaussianPrediction)
+    rows, nll, errors = 0, 0.0, 0.0
+    for part in parts:
+        rows += len(part.y)
+        nll -= float(part.log_prob().sum())
+        errors += float(part.errors().sum())
     if not rows:
         return {"rows": 0}
-    score = {"rmse": np.sqrt(errors / rows)} if numeric else {"accuracy": 1 - errors / rows}
-    return {"rows": rows} | {name: float(v) for name, v in ({"nll": nll / rows} | score).items()}
+    name, score = part.distribution.main_scores[0], part.distribution.error_score(errors / rows)
+    return {"rows": rows, "nll": nll / rows, name: score}

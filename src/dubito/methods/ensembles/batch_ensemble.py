@@ -10,9 +10,7 @@ on the activations, so that any module will do. That saves room but no time.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +24,7 @@ from dubito.engine.execution import Composite, ExecutionPlan
 from dubito.engine.networks import Networks
 from dubito.engine.submodules import SubmoduleStack
 from dubito.errors import check_count, check_number
-from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.base import Likelihood, PartsHead
 from dubito.methods.diversity.base import check_uncoupled
 from dubito.methods.single import Single
 from dubito.nets.reweighted import Reweighted, matrices
@@ -62,7 +60,7 @@ class BatchEnsemble(Method):
         member = RankOne(plan.architecture, matrices(plan.architecture, self.name), spread)
         rows = min(plan.batch_size, len(data.train))
         network = _AllMembers(member, self.members, plan.likelihood, rows, plan.runtime.execution)
-        plan = replace(plan, architecture=network, likelihood=_MeanOfMembers(plan.likelihood))
+        plan = replace(plan, architecture=network, head=_MeanOfMembers(plan.likelihood))
         return network.split(Single().fit(plan, data))
 
 
@@ -121,7 +119,6 @@ class _AllMembers(Architecture):
 
     def split(self, trained: Networks) -> Networks:
         """The members as networks of their own, which hold the very same shared tensors."""
-        assert isinstance(trained.likelihood, _MeanOfMembers)
 
         def of_member(weights: dict[str, Tensor], index: int) -> dict[str, Tensor]:
             start = f"members.{index}."
@@ -134,8 +131,7 @@ class _AllMembers(Architecture):
             for index in range(self.count)
         ]
         seeds = tuple(seed for seed in trained.seeds for _ in range(self.count))
-        likelihood = trained.likelihood.base
-        return Networks(self.member, likelihood, seeds, tuple(each), trained.run, trained.stackable)
+        return replace(trained, architecture=self.member, seeds=seeds, weights=tuple(each))
 
 
 @checkpoint_tag("_SideBySide")
@@ -154,23 +150,11 @@ class _AllMembersModule(Composite):
 
 @checkpoint_tag("_Each")
 @dataclass(frozen=True, eq=False)
-class _MeanOfMembers(Likelihood):
-    """Reads a `_AllMembers`'s outputs, for training only. Its loss is the members' mean."""
-
-    base: Likelihood
-
-    def read(self, returned: Any) -> Tensor:
-        return returned
+class _MeanOfMembers(PartsHead):
+    """Reads the outputs of `_AllMembers`. Its loss is the members' mean."""
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
-        each = self.base.nll(outputs.flatten(1, 2), y.repeat_interleave(outputs.shape[2], 1))
-        return each.view(outputs.shape[:3]).mean(2)
+        return self.part_nll(outputs, y).mean(2)
 
-    def point_outputs(self, outputs: Tensor) -> Tensor:
-        return self.base.point_outputs(outputs).mT
-
-    def disagreement(self, point_outputs: Tensor) -> Tensor:
-        return torch.stack([self.base.disagreement(members).mean() for members in point_outputs])
-
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
-        return replace(self, base=self.base.fit_noise((z.mean(2), y) for z, y in held_out))
+    def pooled(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(2)

@@ -23,9 +23,9 @@ from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.seeds import derive
 from dubito.errors import check_count, check_number
-from dubito.methods.combining.weights import each_row, per_member, weighted_pool
+from dubito.methods.combining.weights import weighted_pool
 from dubito.methods.single import Single
-from dubito.metrics.scores import errors
+from dubito.methods.subplans import per_member
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,7 @@ class Boosting(Method):
         return pooled([self._sequence(*each) for each in per_member(plan, data, self.name)])
 
     def _sequence(self, plan: Plan, data: Data) -> Fitted:
-        rows, numeric = len(data.train), plan.likelihood.task == "regression"
-        classes = 2 if numeric else plan.likelihood.width
+        rows, classes = len(data.train), max(len(plan.likelihood.labels), 2)
         weights = np.ones(rows) if plan.row_weights is None else plan.row_weights[0].numpy()
         members: list[Fitted] = []
         alphas: list[float] = []
@@ -63,9 +62,9 @@ class Boosting(Method):
             weights = weights / weights.mean()
             seeds, factors = (derive(plan.seeds[0], "turn", turn),), torch.tensor(weights)[None]
             member = self.base.fit(replace(plan, seeds=seeds, row_weights=factors), data)
-            losses = each_row(errors, member, data.train, plan)
-            if numeric:
-                losses = np.sqrt(losses / max(losses.max(), 1e-300))
+            errors = np.concatenate([s.errors() for s in member.scored_chunks(data.train, plan)])
+            # A number's error is squared. A class's is 0 or 1, which this leaves as it is.
+            losses = np.sqrt(errors / max(errors.max(), 1e-300))
             # A network often makes no mistake on its training rows, which counts as half of one.
             mean = min(float(weights @ losses) or 0.5, rows - 0.5) / rows
             alpha = self.shrinkage * (math.log((1 - mean) / mean) + math.log(classes - 1))

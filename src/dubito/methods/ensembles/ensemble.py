@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.errors import check_count
 from dubito.methods.single import Single
@@ -28,14 +28,11 @@ class Ensemble(Method):
     members: int = 5
 
     name = "ensemble"
+    base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("members", self.members)
-
-    @property
-    def gives_networks(self) -> bool:
-        return self.base.gives_networks
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.base.fit(plan.spawn(self.members), data)

@@ -11,17 +11,15 @@ rows, fixed by the seed, so a row's prediction never depends on its batch.
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from dubito.core.answers import mixed
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, FittedWrapper, Scored
+from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.seeds import generator
 from dubito.errors import check_count, check_flag
-from dubito.likelihoods.prediction import Prediction, join_members
+from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.methods.single import Single
 from dubito.transforms.augment import NAMED, Compose
 from dubito.transforms.named import Transform, as_listed
@@ -103,11 +101,5 @@ class AugmentedViews(FittedWrapper, kind="viewed"):
             x = transform(x, rng, alike=True)
         return x
 
-    def predict(self, x: Tensor) -> Prediction:
-        return join_members([self.base.predict(self.view(x, n)) for n in range(self.views)])
-
-    def answers(self, x: Tensor) -> Tensor:
-        return mixed(torch.stack([self.base.answers(self.view(x, n)) for n in range(self.views)]))
-
-    def held_out(self, plan: Plan, data: Data) -> Scored | None:
-        return Fitted.held_out(self, plan, data)
+    def forward(self, x: Tensor) -> Distribution:
+        return join_members([self.base(self.view(x, number)) for number in range(self.views)])

@@ -14,7 +14,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.base import CurvedLikelihood
 from dubito.methods.laplace.linearisation import LinearisedBatch
 from dubito.storage.records import Record
 
@@ -27,7 +27,7 @@ class Curvature(Record, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, batches: Iterable[LinearisedBatch], likelihood: Likelihood) -> Self:
+    def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         """Accumulate over the training rows."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Full(Curvature, kind="full-curvature"):
     """(places, features, eigenvalues)."""
 
     @classmethod
-    def of(cls, batches: Iterable[LinearisedBatch], likelihood: Likelihood) -> Self:
+    def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         blocks: Any = 0
         mixed: Any = 0
         for features, d, u in _terms(batches, likelihood):
@@ -71,7 +71,7 @@ class Kronecker(Curvature, kind="kronecker-curvature"):
     feature_basis: Tensor
 
     @classmethod
-    def of(cls, batches: Iterable[LinearisedBatch], likelihood: Likelihood) -> Self:
+    def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         hessian: Any = 0
         moments: Any = 0
         rows = 0
@@ -93,7 +93,7 @@ class Kronecker(Curvature, kind="kronecker-curvature"):
 @dataclass(frozen=True, eq=False)
 class Diagonal(Curvature, kind="diagonal-curvature"):
     @classmethod
-    def of(cls, batches: Iterable[LinearisedBatch], likelihood: Likelihood) -> Self:
+    def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         total: Any = 0
         for features, d, u in _terms(batches, likelihood):
             total += (d - u * u).T @ features.square()
@@ -106,7 +106,7 @@ class Diagonal(Curvature, kind="diagonal-curvature"):
 @dataclass(frozen=True, eq=False)
 class AllDiagonal(Curvature, kind="all-diagonal-curvature"):
     @classmethod
-    def of(cls, batches: Iterable[LinearisedBatch], likelihood: Likelihood) -> Self:
+    def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         total: Any = 0
         for jacobian, d, u in _terms(batches, likelihood):
             total += d.flatten() @ jacobian.flatten(0, 1).square()
@@ -126,7 +126,7 @@ STRUCTURES: dict[str, type[Curvature]] = {
 
 
 def _terms(
-    batches: Iterable[LinearisedBatch], likelihood: Likelihood
+    batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood
 ) -> Iterator[tuple[Tensor, ...]]:
     for batch in batches:
         d, u = likelihood.curvature(batch.outputs)

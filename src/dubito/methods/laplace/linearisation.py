@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture
-from dubito.core.tensor_batch import TensorBatch
-from dubito.engine.execution import explained
+from dubito.core.recording import is_exporting
+from dubito.core.tensor_batch import InputBatch, TensorBatch
+from dubito.engine.inference import FrozenMember
 from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
@@ -41,18 +42,20 @@ class LinearisedBatch(NamedTuple):
 
     def placed(self, values: Tensor) -> Tensor:
         """Values at `places`, padded with zeros to the outputs' width."""
-        return F.pad(values, (self.places.start, self.outputs.shape[1] - self.places.stop))
+        return F.pad(values, (self.places.start, int(self.outputs.shape[1]) - self.places.stop))
 
 
 class Linearisation(Record, ABC):
     """A choice of weights."""
 
     @abstractmethod
-    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
-        """The outputs and their slopes, a few rows at a time."""
+    def at(
+        self, member: FrozenMember, likelihood: Likelihood, x: InputBatch
+    ) -> Iterator[LinearisedBatch]:
+        """The outputs and their Jacobian, a few rows at a time."""
 
     @abstractmethod
-    def squared_norm(self, module: nn.Module) -> float:
+    def squared_norm(self, member: FrozenMember) -> float:
         """Of the chosen weights."""
 
 
@@ -77,7 +80,8 @@ class LastLayer(Linearisation, kind="last-layer"):
                     continue
                 # A layer that starts at zero would match anything. A frozen one shares its memory.
                 layer.weight.data = torch.randn_like(layer.weight)
-                outputs, calls = _run(module, name, likelihood, sample)
+                outputs, watched = FrozenMember(module, likelihood.read).watch([name], sample)
+            calls = watched.get(name, [])
             if len(calls) != 1 or calls[0][1].shape != (len(sample), layer.out_features):
                 continue
             units, wanted = calls[0][1], likelihood.expected(outputs)
@@ -93,19 +97,22 @@ class LastLayer(Linearisation, kind="last-layer"):
             "End the network with one, or use structure=all-diagonal."
         )
 
-    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
-        with torch.set_grad_enabled(x.requires_grad), explained(x):
-            outputs, ((features, units),) = _run(module, self.layer, likelihood, x)
-        places, outputs = slice(self.place, self.place + self.count), outputs.clone()
+    def at(
+        self, member: FrozenMember, likelihood: Likelihood, x: InputBatch
+    ) -> Iterator[LinearisedBatch]:
+        outputs, calls = member.watch([self.layer], x)
+        ((features, units),) = calls[self.layer]
+        places = slice(self.place, self.place + self.count)
         # The probit depends on the logits' offset, which a final log-softmax would have changed.
-        outputs[:, : self.place] = 0
-        outputs[:, places] = units[:, self.unit : self.unit + self.count]
-        if module.get_submodule(self.layer).bias is not None:
+        logits = F.pad(units[:, self.unit : self.unit + self.count], (self.place, 0))
+        if places.stop < outputs.shape[1]:
+            logits = torch.cat([logits, outputs[:, places.stop :]], 1)
+        if member.module.get_submodule(self.layer).bias is not None:
             features = F.pad(features, (0, 1), value=1)
-        yield LinearisedBatch(outputs.cpu().double(), features.cpu().double(), places)
+        yield LinearisedBatch(logits.cpu().double(), features.cpu().double(), places)
 
-    def squared_norm(self, module: nn.Module) -> float:
-        weights = module.get_submodule(self.layer).parameters()
+    def squared_norm(self, member: FrozenMember) -> float:
+        weights = member.module.get_submodule(self.layer).parameters()
         return sum(float(w.detach()[self.unit :][: self.count].square().sum()) for w in weights)
 
 
@@ -113,8 +120,15 @@ class LastLayer(Linearisation, kind="last-layer"):
 class AllWeights(Linearisation, kind="all-weights"):
     """Every weight that was trained."""
 
-    def at(self, module: nn.Module, likelihood: Likelihood, x: Tensor) -> Iterator[LinearisedBatch]:
-        weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+    def at(
+        self, member: FrozenMember, likelihood: Likelihood, x: InputBatch
+    ) -> Iterator[LinearisedBatch]:
+        if is_exporting():
+            raise DubitoError(
+                "laplace(structure=all-diagonal) takes the network's gradient for every row, which "
+                "ONNX cannot. Use a structure over the last layer, such as laplace(structure=auto)."
+            )
+        module, weights = member.module, member.trained
 
         def run(weights: dict[str, Tensor], row: Any) -> Tensor:
             row = TensorBatch(row, torch.Size()) if isinstance(row, dict) else row
@@ -127,32 +141,20 @@ class AllWeights(Linearisation, kind="all-weights"):
 
             return torch.autograd.functional.jacobian(flat, tuple(weights.values()))
 
-        with torch.no_grad(), explained(x):
-            outputs = likelihood.read(module(two_rows(x).clone()))[: len(x)]
+        # The input's gradient passes through the outputs, and the Jacobian is held constant.
+        outputs = member(x)
         places = slice(0, likelihood.expected(outputs).shape[1])
         batched = torch.vmap(torch.func.jacrev(lambda w, row: run(w, row)[places]), (None, 0))
         size = max(_JACOBIAN_VALUES // (places.stop * sum(map(torch.numel, weights.values()))), 1)
-        for rows, centre in zip(x.split(size), outputs.split(size), strict=True):
+        for rows, centre in zip(x.detach().split(size), outputs.split(size), strict=True):
             try:
-                jacobian = list(batched(weights, getattr(rows, "entries", rows)).values())
+                with member.lock:
+                    jacobian = list(batched(weights, getattr(rows, "entries", rows)).values())
             except RuntimeError:  # An LSTM, a branch on values and the like.
-                with torch.backends.cudnn.flags(enabled=False):
+                with member.lock, torch.backends.cudnn.flags(enabled=False):
                     jacobian = [*map(torch.stack, zip(*map(one_by_one, rows), strict=True))]
             flat = torch.cat([part.reshape(len(rows), places.stop, -1) for part in jacobian], -1)
             yield LinearisedBatch(centre.cpu().double(), flat.detach().cpu().double(), places)
 
-    def squared_norm(self, module: nn.Module) -> float:
-        return sum(float(p.detach().square().sum()) for p in module.parameters() if p.requires_grad)
-
-
-def _run(
-    module: nn.Module, layer: str, likelihood: Likelihood, x: Tensor
-) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-    """The outputs, and what went in and out of one layer at each of its calls."""
-    calls = []
-
-    def note(layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        calls.append((inputs[0][: len(x)], output[: len(x)].clone()))
-
-    with module.get_submodule(layer).register_forward_hook(note):
-        return likelihood.read(module(two_rows(x).clone()))[: len(x)], calls
+    def squared_norm(self, member: FrozenMember) -> float:
+        return sum(float(weight.square().sum()) for weight in member.trained.values())

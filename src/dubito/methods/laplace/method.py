@@ -11,28 +11,37 @@ Sources: MacKay 1992; Daxberger et al. 2021.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from dubito.calibration.temperature import tilted
-from dubito.core.answers import are_means, mixed
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
+from dubito.core.method import Trait
 from dubito.core.plan import Plan
+from dubito.core.recording import chunks_of
 from dubito.core.seeds import generator
+from dubito.core.tensor_batch import InputBatch
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_number
-from dubito.likelihoods.base import probit
-from dubito.likelihoods.prediction import ClassPrediction, Prediction
+from dubito.likelihoods.base import CurvedLikelihood
+from dubito.likelihoods.distribution import Distribution, join_rows
 from dubito.methods.laplace.curvature import STRUCTURES, Curvature
-from dubito.methods.laplace.linearisation import AllWeights, LastLayer, Linearisation
+from dubito.methods.laplace.linearisation import (
+    AllWeights,
+    LastLayer,
+    Linearisation,
+    LinearisedBatch,
+)
 from dubito.methods.refinement import Refinement
 
 # The full matrix is stored and decomposed: 32 MB and a second at the first size, 1 GB at the last.
 _QUICK_FULL, _LARGEST_FULL = 2048, 11_000
+_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Laplace(Refinement):
     samples: int = 30
 
     name = "laplace"
+    supported_likelihoods = (CurvedLikelihood,)
+    base_traits = Trait.POST_HOC
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,10 +73,6 @@ class Laplace(Refinement):
         check_count("samples", self.samples)
         if self.prior_variance is not None:
             check_number("prior_variance", self.prior_variance, ends="()")
-
-    @property
-    def is_post_hoc(self) -> bool:
-        return self.base.is_post_hoc
 
     def prepare(self, plan: Plan, data: Data) -> Plan:
         self._choose(plan, data)
@@ -79,18 +86,19 @@ class Laplace(Refinement):
     def posterior(self, network: Networks, plan: Plan, data: Data) -> Posterior:
         """The approximation for one trained network."""
         linearisation, structure = self._choose(plan, data)
-        (module,) = network.modules(device := plan.runtime.device)
+        device, likelihood = plan.runtime.device, cast(CurvedLikelihood, network.likelihood)
+        (member,) = network.frozen(device)
         batches = (
             batch
-            for x, _ in data.train.chunks(256)
-            for batch in linearisation.at(module, network.likelihood, network.widened(x.to(device)))
+            for x, _ in data.train.chunks(_ROWS)
+            for batch in linearisation.at(member, likelihood, network.widened(x.to(device)))
         )
-        curvature = STRUCTURES[structure].of(batches, network.likelihood)
+        curvature = STRUCTURES[structure].of(batches, likelihood)
         if self.prior_variance is None:
-            precision = best_precision(curvature.spectrum, linearisation.squared_norm(module))
+            precision = best_precision(curvature.spectrum, linearisation.squared_norm(member))
         else:
             precision = 1 / self.prior_variance
-        draws = self.samples if network.likelihood.task == "classification" else 0
+        draws = self.samples if likelihood.needs_draws else 0
         return Posterior(network, linearisation, curvature, precision, draws, self.link)
 
     def _choose(self, plan: Plan, data: Data) -> tuple[Linearisation, str]:
@@ -140,50 +148,38 @@ class Posterior(Fitted, kind="laplace"):
 
     def complexity(self) -> float:
         """What the log evidence takes from the log likelihood: ½(δ‖W‖² + log det(G/δ + I))."""
-        norm = self.linearisation.squared_norm(self.network.modules(torch.device("cpu"))[0])
+        norm = self.linearisation.squared_norm(self.network.frozen(torch.device("cpu"))[0])
         volume = float((self.curvature.spectrum / self.precision).log1p().sum())
         return (self.precision * norm + volume) / 2
 
-    def predict(self, x: Tensor) -> Prediction:
-        likelihood, (outputs, spread, moved) = self.network.likelihood, self._linearised(x)
-        closed = likelihood.blurred(outputs[None], spread[None])
+    def forward(self, x: InputBatch) -> Distribution:
+        (member,), x = self.network.frozen(x.device), self.network.widened(x)
+        batches = (
+            batch
+            for chunk in chunks_of(x, _ROWS)
+            for batch in self.linearisation.at(member, self.network.likelihood, chunk)
+        )
+        parts = [self._distribution(batch) for batch in batches]
+        return parts[0] if len(parts) == 1 else join_rows(parts)
+
+    def _distribution(self, batch: LinearisedBatch) -> Distribution:
+        likelihood = cast(CurvedLikelihood, self.network.likelihood)
+        spread = self.curvature.spread(batch, self._variances)
+        closed_form = likelihood.with_output_variance(batch.outputs[None], spread[None])
         if not self.draws:
-            return closed
-        sampled = likelihood.predict(moved.transpose(0, 1))
-        assert isinstance(sampled, ClassPrediction)
-        assert isinstance(closed, ClassPrediction)
-        return sampled if self.link == "sampled" else tilted(sampled, closed.member_log_probs[0])
+            return closed_form
+        sampled = likelihood.distribution(batch.moved(self._offsets))
+        return sampled if self.link == "sampled" else sampled.matched_to(closed_form.answers())
 
-    def answers(self, x: Tensor) -> Tensor:
-        centre = self.network.answers(x)
-        if are_means(centre):
-            return centre
-        whole = isinstance(self.linearisation, AllWeights)
-        outputs, spread, moved = self._linearised(x.detach() if whole else x)
-        if whole:
-            # Its Jacobians give no gradient, so the spread is held constant.
-            slope = centre - centre.detach()
-            outputs, moved = outputs + slope, moved + slope[:, None]
-        if self.draws and self.link == "sampled":
-            return mixed(moved.transpose(0, 1).log_softmax(-1))
-        return probit(outputs, spread).log_softmax(-1)
+    @property
+    def _variances(self) -> Tensor:
+        """The posterior's, along each eigenvector."""
+        return 1 / (self.curvature.spectrum + self.precision)
 
-    def _linearised(self, x: Tensor) -> tuple[Tensor, ...]:
-        """The outputs, their variances, and (rows, draws, width) outputs under the draws."""
-        variances = 1 / (self.curvature.spectrum + self.precision)
-        if x.device not in self.cache:
-            rng = generator(self.network.seeds[0], "laplace")
-            noise = torch.randn(self.draws, *variances.shape, generator=rng, dtype=torch.float64)
-            offsets = self.curvature.rotate(noise * variances.sqrt())
-            self.cache[x.device] = self.network.modules(x.device)[0], offsets
-        module, offsets = self.cache[x.device]
-        parts = [
-            (
-                batch.outputs,
-                self.curvature.spread(batch, variances),
-                batch.moved(offsets).transpose(0, 1),
-            )
-            for chunk in self.network.widened(x).split(256)
-            for batch in self.linearisation.at(module, self.network.likelihood, chunk)
-        ]
-        return tuple(map(torch.cat, zip(*parts, strict=True)))
+    @cached_property
+    @torch.inference_mode(False)
+    def _offsets(self) -> Tensor:
+        """Each draw's distance from the trained weights."""
+        rng, shape = generator(self.network.seeds[0], "laplace"), self._variances.shape
+        noise = torch.randn(self.draws, *shape, generator=rng, dtype=torch.float64)
+        return self.curvature.rotate(noise * self._variances.sqrt())

@@ -1,4 +1,4 @@
-"""Choosing a gate, and predicting with a trained mixture."""
+"""Choosing a gate."""
 
 from __future__ import annotations
 
@@ -6,20 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dubito.core.answers import mixed
 from dubito.core.architecture import Architecture, Wrapper
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted
 from dubito.core.input_spec import ARRAYS, InputSpec, check_inputs
 from dubito.core.plan import Plan
-from dubito.core.rows import Rows
-from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import logits_of
-from dubito.likelihoods.prediction import ClassPrediction, Prediction
-from dubito.methods.moe.network import keep_top, run_chosen
 from dubito.nets.anatomy import final_layers, trial_module
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.gates import SMALLEST_SIDE
@@ -80,54 +74,3 @@ class NewHead(Wrapper, kind="new-head"):
             return new
         module.set_submodule(self.layer, new)
         return module
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Fitted, kind="mixture"):
-    """Experts, and a gate that is any classifier over them."""
-
-    experts: Networks
-    gate: Fitted
-    top_k: int | None = None
-
-    @property
-    def members(self) -> int:
-        return self.experts.members
-
-    @property
-    def passes(self) -> int:
-        return (self.top_k or self.experts.passes) + self.gate.passes
-
-    @property
-    def gated(self) -> bool:
-        return True
-
-    def predict(self, x: Tensor) -> Prediction:
-        outputs, log_weights = self._run(x)
-        return self.experts.likelihood.predict(outputs, log_weights.exp())
-
-    def answers(self, x: Tensor, temperatures: Tensor | float = 1) -> Tensor:
-        log_weights = keep_top(self.gate.answers(x), self.top_k).T / temperatures
-        return mixed(self.experts.member_answers(x), log_weights)
-
-    def nll(self, rows: Rows, device: torch.device) -> float:
-        """The mixture's total negative log likelihood of these rows."""
-        total = 0.0
-        for x, y in rows.chunks(4096):
-            outputs, log_weights = self._run(x.to(device))
-            each = self.experts.likelihood.nll(outputs, y.expand(self.members, -1))
-            total -= float((log_weights - each).logsumexp(0).sum())
-        return total
-
-    def _run(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        routing = self.gate.predict(x)
-        assert isinstance(routing, ClassPrediction)
-        log_weights = keep_top(torch.from_numpy(routing.probs).clamp(min=1e-300).log(), self.top_k)
-        if self.top_k is None:
-            return self.experts.outputs(x), log_weights.T
-        if "alone" not in self.cache:
-            # Each gets another number of rows every time, which a stack would trace anew.
-            looped = replace(self.experts, stackable=False)
-            self.cache["alone"] = [looped.member(i).outputs for i in range(self.members)]
-        experts = [lambda x, run=run: run(x)[0] for run in self.cache["alone"]]
-        return run_chosen(experts, x, log_weights), log_weights.T

@@ -11,7 +11,7 @@ Petrulionyte 2021 for the gates, the localised experts, the schedules and the Ba
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,10 +22,11 @@ from dubito.core.method import Method
 from dubito.core.plan import Plan, likelihood_loss
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.base import Categorical
+from dubito.likelihoods.categorical import Categorical
 from dubito.methods.dropout.mc_dropout import MCDropout
 from dubito.methods.laplace.method import Laplace
-from dubito.methods.moe.gates import GATES, Mixture, gate_architecture
+from dubito.methods.moe.gates import GATES, gate_architecture
+from dubito.methods.moe.mixture import Mixture
 from dubito.methods.moe.network import AlternatingCollector, MixtureHead, MixtureLoss, MixtureNet
 from dubito.methods.moe.tempered_gate import TemperedGate, gate_losses
 from dubito.methods.refinement import Refinement
@@ -115,7 +116,7 @@ class MoE(Method):
         plain = replace(self, relax=False)
         fitted = plain.fit(plan, data)
         results = score_on_proxy_shifts(fitted, plain, self.relax, plan, data)
-        return TemperedGate(fitted, fit_distance_temperature(results, gate_losses, _CAUTION))
+        return TemperedGate(fitted, fit_distance_temperature(results, _CAUTION, losses=gate_losses))
 
     def _mixtures(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan)
@@ -137,14 +138,14 @@ class MoE(Method):
         mixtures = []
         for experts, gating in net.split(self._train(net, plan, data)):
             mixtures.append(
-                self._refine(Mixture(experts, gating, self.top_k), gating, gate_plan, data)
+                self._refine(Mixture(experts, gating, self.top_k), gate_plan, plan, data)
             )
         return pooled(mixtures)
 
     def _check(self, plan: Plan) -> None:
         if plan.penalty or plan.loss is not likelihood_loss:
             raise DubitoError("moe has its own loss, so no penalty or other loss can go round it.")
-        classes = plan.likelihood.width if plan.likelihood.task == "classification" else 0
+        classes = len(plan.likelihood.labels)
         if self.localised and classes < self.experts:
             raise DubitoError(
                 f"localised gives each of the {self.experts} experts its own classes, but y has "
@@ -160,7 +161,7 @@ class MoE(Method):
 
     def _train(self, net: MixtureNet, plan: Plan, data: Data) -> Networks:
         loss = MixtureLoss(self.loss, self.importance, self.localised, self.generalist)
-        plan = replace(plan, likelihood=MixtureHead(plan.likelihood), loss=loss)
+        plan = replace(plan, head=MixtureHead(plan.likelihood), loss=loss)
         if self.schedule == "alternating":
             net = replace(net, learner="experts")
             plan = replace(plan, collectors=(*plan.collectors, AlternatingCollector(plan.epochs)))
@@ -172,11 +173,13 @@ class MoE(Method):
             )
         return Single().fit(replace(plan, architecture=net), data)
 
-    def _refine(self, mixture: Mixture, gate: Networks, plan: Plan, data: Data) -> Mixture:
-        method = self.gate_method
+    def _refine(self, mixture: Mixture, gate_plan: Plan, plan: Plan, data: Data) -> Mixture:
+        method, gate = self.gate_method, cast(Networks, mixture.gate)
+        if method is None:
+            return mixture
         if not isinstance(method, Laplace):
-            return replace(mixture, gate=method.finish(gate, plan, data)) if method else mixture
-        posterior = method.posterior(gate, plan, data)
+            return replace(mixture, gate=method.finish(gate, gate_plan, data))
+        posterior = method.posterior(gate, gate_plan, data)
         if method.link == "probit":
             posterior = replace(posterior, draws=0)  # Only the mixture of its draws would be used.
         if method.prior_variance is not None:
@@ -185,4 +188,5 @@ class MoE(Method):
         options = [
             replace(mixture, gate=replace(posterior, precision=1 / v)) for v in _PRIOR_VARIANCES
         ]
-        return min(options, key=lambda m: m.nll(data.validation or data.train, plan.runtime.device))
+        rows = data.validation or data.train
+        return max(options, key=lambda option: option.log_probs(rows, plan).sum())

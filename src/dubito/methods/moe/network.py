@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +16,8 @@ from dubito.engine.execution import Composite, ExecutionPlan
 from dubito.engine.networks import Networks, share_equal
 from dubito.engine.runner import in_mode, set_tensors
 from dubito.engine.submodules import SubmoduleStack
-from dubito.likelihoods.base import Categorical, Likelihood, logits_of
+from dubito.likelihoods.base import Likelihood, PartsHead, logits_of
+from dubito.likelihoods.categorical import Categorical
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import UNSTORED
 
@@ -83,14 +83,13 @@ class MixtureNet(Architecture):
 
     def split(self, trained: Networks) -> Iterator[tuple[Networks, Networks]]:
         """Each trained mixture's experts and gate, as networks of their own."""
-        assert isinstance(trained.likelihood, MixtureHead)
         routing = Categorical(torch.arange(self.experts).numpy())
         for seed, weights in zip(trained.seeds, trained.weights, strict=True):
             *seeds, gate_seed = self._seeds(seed)
             experts = share_equal([_under(f"experts.{i}.", weights) for i in range(self.experts)])
             gate, rest = (_under("gate.", weights),), (trained.run, trained.stackable)
             yield (
-                Networks(self.expert, trained.likelihood.base, tuple(seeds), experts, *rest),
+                Networks(self.expert, trained.likelihood, tuple(seeds), experts, *rest),
                 Networks(self.gate, routing, (gate_seed,), gate, *rest),
             )
 
@@ -160,33 +159,22 @@ class AlternatingCollector:
 
 @checkpoint_tag("MixtureLikelihood")
 @dataclass(frozen=True, eq=False)
-class MixtureHead(Likelihood):
-    """Reads a `MixtureNet`'s outputs, for training only."""
+class MixtureHead(PartsHead):
+    """Reads a `MixtureNet`'s outputs."""
 
-    base: Likelihood
+    def part_outputs(self, outputs: Tensor) -> Tensor:
+        return outputs[..., :-1]
 
     def parts(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """(members, rows, experts): each expert's negative log likelihood, and its log weight."""
-        targets = y.repeat_interleave(outputs.shape[2], 1)
-        each = self.base.nll(outputs[..., :-1].flatten(1, 2), targets)
-        return each.view(outputs.shape[:3]), outputs[..., -1]
-
-    def read(self, returned: Any) -> Tensor:
-        return returned
+        return self.part_nll(outputs, y), outputs[..., -1]
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         each, log_weights = self.parts(outputs, y)
         return -(log_weights - each).logsumexp(-1)
 
-    def point_outputs(self, outputs: Tensor) -> Tensor:
-        return self.base.point_outputs(outputs[..., :-1]).mT
-
-    def disagreement(self, point_outputs: Tensor) -> Tensor:
-        return torch.stack([self.base.disagreement(experts).mean() for experts in point_outputs])
-
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
-        means = (((z[..., :-1] * z[..., -1:].exp()).sum(2), y) for z, y in held_out)
-        return replace(self, base=self.base.fit_noise(means))
+    def pooled(self, outputs: Tensor) -> Tensor:
+        return (self.part_outputs(outputs) * outputs[..., -1:].exp()).sum(2)
 
 
 @checkpoint_tag("MixtureLoss")

@@ -11,19 +11,20 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from dubito.arrays import doubles
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, Scored
+from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
+from dubito.core.tensor_batch import InputBatch
+from dubito.likelihoods.distribution import Distribution, RowLosses
+from dubito.likelihoods.scored import Scored
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
 from dubito.methods.shift.proxy_shifts import in_memory, shifted, without_a_cluster
 from dubito.methods.shift.unlabelled import density_ratio_weights
 from dubito.storage.records import Record
 from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
-
-RowLosses = Callable[[Tensor], Tensor]
-"""From each row's log temperature to its loss."""
 
 _KNOTS = (1.0, 2.0, 4.0, -2.0)
 MAX_LOG_TEMPERATURE = 7.0
@@ -40,10 +41,13 @@ class DistanceTemperature(Record, kind="growth"):
     slopes: Tensor
     level: float
 
-    def __call__(self, x: Tensor) -> np.ndarray:
-        """(rows,): each row's temperature, which depends on no other row."""
-        logs = self.level + _hinges(self.novelty(x), self.knots) @ self.slopes
-        return logs.clamp(max=MAX_LOG_TEMPERATURE).exp().numpy()
+    def __call__(self, x: InputBatch) -> Tensor:
+        """(rows,) or (1,): each row's temperature. No other row and no gradient comes into it."""
+        if not self.slopes.any():
+            # The distances would change nothing, and a graph need not hold the training rows.
+            return doubles([self.level]).clamp(max=MAX_LOG_TEMPERATURE).exp()
+        hinges = _hinges(self.novelty(x.detach()), self.knots)
+        return _log_temperatures(hinges, self.level, self.slopes).exp()
 
 
 class ScoredRows(NamedTuple):
@@ -69,14 +73,14 @@ def score_on_proxy_shifts(
     # The cost stays a small part of a training run's, however short that is.
     most = min(most, max(plan.epochs * len(data.train) // 60, 1000))
 
-    def familiar(model: Fitted, known: Data) -> tuple[Novelty, TensorRows]:
+    def novelty_of(model: Fitted, known: Data) -> tuple[Novelty, TensorRows]:
         rows = in_memory(known.validation_for("Fitting on stand-ins"), most)
         return Novelty.of(model, in_memory(known.train, BANK_ROWS), rows.x[:1000], device), rows
 
     def tried(model: Fitted, novelty: Novelty, rows: TensorRows) -> ScoredRows:
         return ScoredRows(novelty(rows.x.to(device)), model.scored(rows, plan))
 
-    novelty, rows = familiar(fitted, data)
+    novelty, rows = novelty_of(fitted, data)
     stand_ins = [look_up(entry, rows.spec) for entry in entries if entry != CLUSTERS]
     found = (
         [tried(fitted, novelty, shifted(rows, stand_ins, most, plan.seeds[0]))] if stand_ins else []
@@ -84,7 +88,7 @@ def score_on_proxy_shifts(
     if CLUSTERS in entries:
         second, rest, cluster = without_a_cluster(plan, data)
         model = base.fit(second, rest)
-        found.append(tried(model, familiar(model, rest)[0], in_memory(cluster, most)))
+        found.append(tried(model, novelty_of(model, rest)[0], in_memory(cluster, most)))
     deployed = None if data.unlabelled is None else novelty(data.unlabelled.to(device))
     return ProxyShiftResults(novelty, tried(fitted, novelty, rows), found, deployed)
 
@@ -93,9 +97,9 @@ def score_on_proxy_shifts(
 @torch.enable_grad()
 def fit_distance_temperature(
     results: ProxyShiftResults,
-    losses: Callable[[Scored], RowLosses],
     caution: float,
     level: float | None = None,
+    losses: Callable[[Distribution, Tensor], RowLosses] = lambda d, y: d.row_temperature_loss(y),
 ) -> DistanceTemperature:
     """Minimise the clean rows' loss plus `caution` times the stand-ins'.
 
@@ -103,7 +107,7 @@ def fit_distance_temperature(
     """
     knots = _KNOTS if level is None else tuple(knot for knot in _KNOTS if abs(knot) >= 2)
     parts = [results.clean, *results.stand_ins]
-    shares = [1.0, *[caution / max(len(parts) - 1, 1)] * (len(parts) - 1)]
+    shares = [1.0] + [caution / len(results.stand_ins) for _ in results.stand_ins]
     sizes = [len(part.signals) for part in parts]
     weights = torch.cat(
         [torch.full([n], s / n) for n, s in zip(sizes, shares, strict=True)]
@@ -111,11 +115,12 @@ def fit_distance_temperature(
     signals = torch.cat([part.signals for part in parts])
     if results.deployed is not None:
         weights = weights + density_ratio_weights([signals], results.deployed)
-    hinges, row_losses = _hinges(signals, knots), [losses(part.scored) for part in parts]
+    hinges = _hinges(signals, knots)
+    row_losses = [losses(part.scored.distribution, part.scored.targets) for part in parts]
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         free = torch.tensor(values, requires_grad=True)
-        logs = (free[0] + hinges @ free[1:]).clamp(max=MAX_LOG_TEMPERATURE).split(sizes)
+        logs = _log_temperatures(hinges, free[0], free[1:]).split(sizes)
         total = weights @ torch.cat([f(t) for f, t in zip(row_losses, logs, strict=True)])
         # A normal prior, which matters only where the validation rows are few.
         total = total + _PRIOR * free.square().sum() / sizes[0]
@@ -129,3 +134,7 @@ def fit_distance_temperature(
 
 def _hinges(signals: Tensor, knots: Sequence[float]) -> Tensor:
     return torch.cat([(signals - k if k >= 0 else k - signals).clamp(min=0) for k in knots], 1)
+
+
+def _log_temperatures(hinges: Tensor, level: float | Tensor, slopes: Tensor) -> Tensor:
+    return (level + (hinges * slopes).sum(1)).clamp(max=MAX_LOG_TEMPERATURE)

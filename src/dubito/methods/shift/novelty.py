@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -15,12 +12,11 @@ from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputSpec
+from dubito.core.recording import chunks_of
 from dubito.core.rows import TensorRows
-from dubito.engine.execution import explained
 from dubito.engine.networks import Networks
-from dubito.engine.runner import two_rows
 from dubito.nets.anatomy import WEIGHTED
-from dubito.storage.records import Record
+from dubito.storage.records import Record, walk
 
 BANK_ROWS = 2000
 _NEIGHBOURS = 5
@@ -78,10 +74,10 @@ class Novelty(Record, kind="novelty"):
     ) -> Novelty:
         """From training rows that are `known`, and others that set the signals' scale."""
         table = known.spec.is_table
-        network = None if table or fitted is None else next(_networks_in(fitted), None)
+        network = None if table or fitted is None else next(walk(fitted, Networks), None)
         member = network and network.member(0)
         novelty = cls(member, _probe_layers(member, known.x[:3].to(device)) if member else ())
-        views = zip(*(novelty._views(x.to(device)) for x in known.x.split(256)), strict=True)
+        views = zip(*(novelty.views(x.to(device)) for x in known.x.split(256)), strict=True)
         novelty = replace(
             novelty, banks=tuple(FeatureBank.of(torch.cat(v), not table) for v in views)
         )
@@ -91,59 +87,39 @@ class Novelty(Record, kind="novelty"):
 
     def __call__(self, x: Tensor) -> Tensor:
         """(rows, signals), on the CPU."""
+        if not self.banks:
+            return torch.zeros(len(x), 0, dtype=torch.float64)
         parts = []
-        for chunk in x.split(512):
-            pairs = zip(self.banks, self._views(chunk), strict=True)
-            each = [bank.signals(view) for bank, view in pairs]
-            parts.append(torch.cat([torch.zeros(len(chunk), 0, dtype=torch.float64), *each], 1))
-        signals = torch.cat(parts)
-        return (signals - self.centre) / self.scale
+        for chunk in chunks_of(x, 512):
+            pairs = zip(self.banks, self.views(chunk), strict=True)
+            parts.append(torch.cat([bank.signals(view) for bank, view in pairs], 1))
+        return (torch.cat(parts).double() - self.centre) / self.scale
 
     @torch.no_grad()
-    def _views(self, x: Tensor) -> list[Tensor]:
+    def views(self, x: Tensor) -> list[Tensor]:
+        """The rows as each bank sees them, (rows, features)."""
         spec = InputSpec.of(x)
         if spec.is_table:
             return [x.cpu().double()]
         views = [_pooled(x)] if spec.is_image and spec.is_continuous else []
         if self.network is not None and self.layers:
-            cache = self.network.cache
-            if ("novelty", x.device) not in cache:
-                cache["novelty", x.device] = self.network.modules(x.device)[0], threading.Lock()
-            module, lock = cache["novelty", x.device]
-            with lock:
-                found = _inputs_of(module, self.layers, self.network.widened(x))
-            views += [_pooled(found[name][: len(x)]) for name in self.layers]
+            found = _layer_inputs(self.network, self.layers, x)
+            views += [_pooled(found[name]) for name in self.layers]
         return views
 
 
-def _networks_in(fitted: Fitted) -> Iterator[Networks]:
-    if isinstance(fitted, Networks):
-        yield fitted
-    for value in (getattr(fitted, field.name) for field in fields(fitted)):
-        for part in value if isinstance(value, tuple) else [value]:
-            if isinstance(part, Fitted):
-                yield from _networks_in(part)
-
-
-def _inputs_of(module: nn.Module, names: Any, x: Tensor) -> dict[str, Tensor]:
+def _layer_inputs(network: Networks, layers: Iterable[str], x: Tensor) -> dict[str, Tensor]:
     """What each of these layers is first called with, in the order of the calls."""
-    found: dict[str, Tensor] = {}
-    with ExitStack() as hooks, explained(x), torch.no_grad():
-        for name in names:
-
-            def note(layer: nn.Module, inputs: Any, name: str = name) -> None:
-                found.setdefault(name, inputs[0])
-
-            hooks.enter_context(module.get_submodule(name).register_forward_pre_hook(note))
-        module(two_rows(x).clone())
-    return found
+    (member,) = network.frozen(x.device)
+    _, calls = member.watch(layers, network.widened(x))
+    return {name: each[0][0] for name, each in calls.items()}
 
 
 def _probe_layers(member: Networks, sample: Tensor) -> tuple[str, ...]:
     """Layers a third of the way in, two thirds, and at the end, that keep an axis for the rows."""
-    (module,) = member.modules(sample.device)
+    module = member.frozen(sample.device)[0].module
     names = [name for name, layer in module.named_modules() if isinstance(layer, WEIGHTED)]
-    found = _inputs_of(module, names, member.widened(sample))
+    found = _layer_inputs(member, names, sample)
     names = [
         name
         for name, x in found.items()
@@ -157,6 +133,6 @@ def _probe_layers(member: Networks, sample: Tensor) -> tuple[str, ...]:
 def _pooled(x: Tensor) -> Tensor:
     """(rows, features). A map is pooled to a grid that does not depend on its size."""
     if x.ndim > 2:
-        side = int((_MOST_FEATURES / x.shape[1]) ** (1 / (x.ndim - 2)))
+        side = int((_MOST_FEATURES / int(x.shape[1])) ** (1 / (x.ndim - 2)))
         x = _POOLS[x.ndim](x.float(), min(max(side, 1), 14))
     return x.flatten(1).cpu().float()

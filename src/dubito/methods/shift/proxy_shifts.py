@@ -15,7 +15,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
-from dubito.methods.combining.weights import restricted
+from dubito.methods.subplans import restricted
 from dubito.storage.identity import checkpoint_tag
 from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
 

@@ -21,9 +21,7 @@ from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError, check_choice, check_number
-from dubito.likelihoods.prediction import Prediction
 from dubito.methods.combining.members import ESTIMATOR_SETTINGS, Variant
-from dubito.methods.combining.weights import each_row
 from dubito.methods.diversity.ncl import NCL
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
 from dubito.methods.shift.proxy_shifts import (
@@ -57,7 +55,6 @@ class Select(Method):
 
     name = "select"
     supported_inputs = ARRAYS
-    uses_unlabelled = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +65,11 @@ class Select(Method):
             if np.isscalar(self.values) or not len(self.values):
                 raise DubitoError(f"values must be a list of some to try; got {self.values!r}.")
             object.__setattr__(self, "values", tuple(self.values))
-            self._candidates()
+            _candidates(self)
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        return True
 
     def resolve(self, plan: Plan, data: Data) -> Select:
         method, spec = self, data.inputs
@@ -91,7 +92,7 @@ class Select(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         method = self.resolve(plan, data)
-        candidates = [candidate.resolve(plan, data) for candidate in method._candidates()]
+        candidates = [candidate.resolve(plan, data) for candidate in _candidates(method)]
         check_stand_ins(method.on, data, None)
         data = replace(data, reserved=True)
         rows = in_memory(data.validation_for(self.name), SELECTION_ROWS)
@@ -110,11 +111,11 @@ class Select(Method):
         best, losses = None, []
         for candidate in candidates:
             fitted = candidate.fit(plan, data)
-            each = [each_row(Prediction.log_prob, fitted, part, plan) for part in parts]
+            each = [fitted.log_probs(part, plan) for part in parts]
             loss = -weights @ np.concatenate(each)
             if second:
                 model = candidate.fit(*second[:2])
-                loss -= caution * each_row(Prediction.log_prob, model, second[2], plan).mean()
+                loss -= caution * model.log_probs(second[2], plan).mean()
             losses.append(float(loss))
             if np.argmin(losses) == len(losses) - 1:
                 best = fitted
@@ -122,8 +123,9 @@ class Select(Method):
         chosen = str(candidates[np.argmin(losses)])
         return WithDetails(best, {"chosen": chosen, "losses": np.array(losses)})
 
-    def _candidates(self) -> list[Method]:
-        return [_with(self.base, self.setting, value) for value in self.values or ()]
+
+def _candidates(select: Select) -> list[Method]:
+    return [_with(select.base, select.setting, value) for value in select.values or ()]
 
 
 def _with(method: Any, path: str, value: Any) -> Method:

@@ -16,23 +16,18 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from dubito.calibration.temperature import tempered
-from dubito.core.answers import are_means
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, FittedWrapper, Scored
+from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.input_spec import ARRAYS
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
+from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError, check_number
-from dubito.likelihoods.prediction import ClassPrediction, Prediction
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.scored import Scored
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.shift.distance_temperature import (
     DistanceTemperature,
-    RowLosses,
     fit_distance_temperature,
     score_on_proxy_shifts,
 )
@@ -62,6 +57,7 @@ class ShiftAware(Method):
     caution: float | None = None
 
     name = "shift-aware"
+    base_traits = Trait.CROSS_FITS
     supported_inputs = ARRAYS
 
     def __post_init__(self) -> None:
@@ -75,10 +71,6 @@ class ShiftAware(Method):
         object.__setattr__(self, "without", stand_ins.shift_names(self.without))
         if stand_ins.CLUSTERS in (self.train or ()):
             raise DubitoError("The stand-in 'clusters' changes no row. Move it to calibrate.")
-
-    @property
-    def cross_fits(self) -> bool:
-        return self.base.cross_fits
 
     @property
     def uses_unlabelled(self) -> bool:
@@ -120,9 +112,7 @@ class ShiftAware(Method):
         # a table's are often few, and a base that cross-fits may have trained on them.
         level = 0.0 if spec.is_flat or method.base.cross_fits else None
         results = score_on_proxy_shifts(fitted, method.base, method.calibrate, plan, data)
-        temperature = fit_distance_temperature(
-            results, _tempered_losses, method.caution or 0, level
-        )
+        temperature = fit_distance_temperature(results, method.caution or 0, level)
         return RowTempered(fitted, temperature, method.base.cross_fits)
 
 
@@ -137,32 +127,11 @@ class RowTempered(FittedWrapper, kind="cautious"):
     def passes(self) -> int:
         return self.base.passes + bool(self.temperature.novelty.layers)
 
-    def predict(self, x: Tensor) -> Prediction:
-        return tempered(self.base.predict(x), self.temperature(x))
-
-    def answers(self, x: Tensor) -> Tensor:
-        answers, t = self.base.answers(x), torch.from_numpy(self.temperature(x.detach()))
-        return answers if are_means(answers) else (answers / t[:, None]).log_softmax(-1)
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.base(x).tempered(self.temperature(x))
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
-        return (
-            self.base.held_out(plan, data)
-            if self.cross_fitted
-            else Fitted.held_out(self, plan, data)
-        )
+        return self.base.held_out(plan, data) if self.cross_fitted else super().held_out(plan, data)
 
     def details(self) -> dict[str, Any]:
         return self.base.details() | {"least_temperature": math.exp(self.temperature.level)}
-
-
-def _tempered_losses(scored: Scored) -> RowLosses:
-    p, y = scored
-    if isinstance(p, ClassPrediction):
-        logs = torch.from_numpy(np.maximum(p._log_mix(p.member_log_probs), -1e4))
-        targets = torch.from_numpy(p._targets(y))
-        return lambda log_t: torch.nn.functional.cross_entropy(
-            logs / log_t.exp()[:, None], targets, reduction="none"
-        )
-    # One normal with the mixture's moments stands in for it, which keeps the loss convex.
-    squares = torch.from_numpy((p.point - y) ** 2 / p.total)
-    return lambda log_t: (log_t + squares / log_t.exp()) / 2

@@ -1,7 +1,7 @@
 """Unlabelled rows from where a model will be used. They say which stand-ins matter."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from dubito.core.method import Method
 from dubito.data.inputs import Inputs
 from dubito.data.sources import open_source
 from dubito.errors import DubitoError
+from dubito.storage.records import walk
 
 _MOST_ROWS = 5000
 
 
 def with_unlabelled(data: Data, X: Any, inputs: Inputs, method: Method) -> Data:
     """The data with some of these rows, or an error if the method would not look at them."""
-    if not _uses_unlabelled(method):
+    if not any(each.uses_unlabelled for each in walk(method, Method)):
         raise DubitoError(
             f"{method} has no stand-in shifts for unlabelled rows to steer. "
             "Use method='shift-aware' or 'select', or leave unlabelled out."
@@ -33,13 +34,6 @@ def with_unlabelled(data: Data, X: Any, inputs: Inputs, method: Method) -> Data:
         if start >= step * _MOST_ROWS:
             break
     return replace(data, unlabelled=torch.cat(parts))
-
-
-def _uses_unlabelled(method: Any) -> bool:
-    if not isinstance(method, Method):
-        return False
-    inner = [getattr(method, field.name) for field in fields(method)]
-    return getattr(method, "uses_unlabelled", False) or any(map(_uses_unlabelled, inner))
 
 
 def density_ratio_weights(parts: Sequence[Tensor], deployed: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """Batch-norm statistics for weights that no training step has seen."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
+from dubito.core.data import Data
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive, generator, seeded
+from dubito.core.tensor_batch import as_batch
 from dubito.engine.networks import Networks
 from dubito.engine.runner import in_mode, set_tensors
 
@@ -41,9 +44,15 @@ def batch_norm_statistics(member: Networks, plan: Plan, rows: Rows) -> Mapping[s
             seen += len(x)
             for layer in norms.values():
                 layer.momentum = len(x) / seen
-            module(plan.augment(x.to(device), rng) if plan.augment else x.to(device))
+            module(as_batch(plan.augment(x.to(device), rng)) if plan.augment else x.to(device))
     return {
         f"{name}.{statistic}".lstrip("."): getattr(layer, statistic).cpu()
         for name, layer in norms.items()
         for statistic in ("running_mean", "running_var")
     }
+
+
+def with_fresh_batch_norm(members: list[Networks], plan: Plan, data: Data) -> Networks:
+    """Lone members as one ensemble, each with its batch-norm statistics measured anew."""
+    weights = tuple({**m.weights[0], **batch_norm_statistics(m, plan, data.train)} for m in members)
+    return replace(members[0], seeds=tuple(m.seeds[0] for m in members), weights=weights)

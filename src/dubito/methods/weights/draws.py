@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,10 +14,11 @@ from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive
+from dubito.core.tensor_batch import InputBatch
 from dubito.engine.networks import Networks
-from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.distribution import Distribution
 from dubito.methods.weights.batch_norm import batch_norm_statistics
-from dubito.methods.weights.trajectory import flat_weights, with_weights
+from dubito.methods.weights.flat import flat_weights, with_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,22 +42,17 @@ class WeightDraws(Fitted, kind="draws"):
         each = (batch_norm_statistics(self._draw(number), plan, rows) for number in range(samples))
         return replace(self, statistics=tuple(each))
 
+    @cached_property
     def networks(self) -> Networks:
         """The members as plain networks."""
-        if "networks" not in self.cache:
-            pairs = enumerate(self.statistics)
-            weights = tuple(
-                {**self._draw(number).weights[0], **statistics} for number, statistics in pairs
-            )
-            seeds = self.network.seeds * self.members
-            self.cache["networks"] = replace(self.network, seeds=seeds, weights=weights)
-        return self.cache["networks"]
+        weights = tuple(
+            {**self._draw(number).weights[0], **statistics}
+            for number, statistics in enumerate(self.statistics)
+        )
+        return replace(self.network, seeds=self.network.seeds * self.members, weights=weights)
 
-    def predict(self, x: Tensor) -> Prediction:
-        return self.networks().predict(x)
-
-    def answers(self, x: Tensor) -> Tensor:
-        return self.networks().answers(x)
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.networks(x)
 
     def _draw(self, number: int) -> Networks:
         # NumPy promises never to change this stream, so a stored model keeps its draws.

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 
 from dubito.core.data import Data
+from dubito.core.method import Trait
 from dubito.core.plan import Clock, Collector, Plan
 from dubito.core.schedules import Schedule, cosine
 from dubito.engine.networks import Networks
 from dubito.engine.runner import copy_tensors
 from dubito.errors import DubitoError, check_count
-from dubito.methods.weights.trajectory import Trajectory, with_fresh_batch_norm
+from dubito.methods.weights.batch_norm import with_fresh_batch_norm
+from dubito.methods.weights.trajectory import Trajectory
 from dubito.storage.identity import checkpoint_tag
 
 
@@ -33,14 +35,11 @@ class Snapshot(Trajectory):
     cycles: int = 5
 
     name = "snapshot"
+    traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("cycles", self.cycles)
-
-    @property
-    def gives_networks(self) -> bool:
-        return True
 
     def schedule_and_collector(self, plan: Plan, rows: int) -> tuple[Schedule, Collector]:
         if (steps := plan.epochs * len(plan.batch_sizes(rows))) < self.cycles:

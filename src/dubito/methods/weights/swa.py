@@ -9,9 +9,11 @@ Source: Izmailov et al. 2018.
 from dataclasses import dataclass
 
 from dubito.core.data import Data
+from dubito.core.method import Trait
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
-from dubito.methods.weights.trajectory import Averaging, with_fresh_batch_norm
+from dubito.methods.weights.batch_norm import with_fresh_batch_norm
+from dubito.methods.weights.trajectory import Averaging
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,7 @@ class SWA(Averaging):
     """
 
     name = "swa"
-
-    @property
-    def gives_networks(self) -> bool:
-        return True
+    traits = Trait.GIVES_NETWORKS
 
     def finish(self, networks: Networks, plan: Plan, data: Data) -> Networks:
         return with_fresh_batch_norm(

@@ -20,9 +20,11 @@ from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.engine.runner import two_rows
 from dubito.errors import check_number
+from dubito.likelihoods.base import CurvedLikelihood
+from dubito.methods.weights.batch_norm import with_fresh_batch_norm
 from dubito.methods.weights.draws import WeightDraws
+from dubito.methods.weights.flat import trainable
 from dubito.methods.weights.swag import SWAG, low_rank
-from dubito.methods.weights.trajectory import trainable, with_fresh_batch_norm
 
 # Each row costs a backward pass of its own, so F is estimated from this many.
 _FISHER_ROWS = 1000
@@ -45,6 +47,8 @@ class SWAGHessian(SWAG):
     scale: float | None = None
 
     name = "swag-hessian"
+    supported_likelihoods = (CurvedLikelihood,)
+    task_advice = "Use swag."
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,7 +76,7 @@ class SWAGHessian(SWAG):
         def loss(draws: WeightDraws) -> float:
             held_out = draws.drawn(_TRIAL_SAMPLES, plan, data.train).held_out(plan, data)
             assert held_out is not None
-            return -held_out.prediction.log_prob(held_out.y).sum()
+            return -held_out.log_prob().sum()
 
         return min((WeightDraws(mean, None, width * unit * columns) for width in _WIDTHS), key=loss)
 
@@ -82,6 +86,7 @@ class SWAGHessian(SWAG):
 def fisher(member: Networks, rows: Rows, device: torch.device) -> Tensor:
     """The diagonal of the Fisher information, summed over the rows, as a flat vector."""
     (module,), likelihood = member.modules(device), member.likelihood
+    assert isinstance(likelihood, CurvedLikelihood)
     weights, rng = list(trainable(module).values()), generator(member.seeds[0], "fisher")
     sample, total = rows.thinned(_FISHER_ROWS), [torch.zeros_like(weight) for weight in weights]
     # cuDNN's recurrent layers have no backward pass in evaluation mode.

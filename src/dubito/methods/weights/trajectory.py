@@ -15,10 +15,8 @@ from dubito.core.plan import Clock, Collector, Plan
 from dubito.core.schedules import Schedule
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number
-from dubito.likelihoods.prediction import Prediction
-from dubito.methods.combining.weights import each_row
 from dubito.methods.refinement import Refinement
-from dubito.methods.weights.batch_norm import batch_norm_statistics
+from dubito.methods.weights.flat import trainable, with_weights
 from dubito.nets.warm_start import warm_start
 from dubito.storage.identity import checkpoint_tag
 
@@ -54,11 +52,11 @@ class Trajectory(Refinement):
         epochs = max(math.ceil(best.double().mean() / 2), math.ceil(_FEWEST_ITERATES / steps))
         plan = replace(plan.using(epochs=epochs), architecture=warm_start(first, self.name))
         rows = data.validation_for(self.name).thinned(2000)
-        before = each_row(Prediction.log_prob, first, rows, plan)
+        before = first.log_probs(rows, plan)
         # On noisy rows even a short run can overfit, and is then taken again more gently.
         for factor in (1, 1 / 5, 1 / 25):
             fitted = super().fit(plan.using(lr=plan.optimizer.lr * factor), data)
-            losses = before - each_row(Prediction.log_prob, fitted, rows, plan)
+            losses = before - fitted.log_probs(rows, plan)
             if losses.mean() <= min(losses.std() / math.sqrt(len(rows)), 0.05):
                 break
         return fitted
@@ -155,34 +153,3 @@ class MomentsCollector:
         if self.columns:
             kept = memory.get("deviations", weights.new_zeros(0, len(weights)))
             memory["deviations"] = torch.cat([kept[1 - self.columns :], (weights - mean)[None]])
-
-
-def trainable(module: nn.Module) -> dict[str, Tensor]:
-    """The parameters that training moves, in the order of a flat vector of weights."""
-    return {name: p for name, p in module.named_parameters() if p.requires_grad}
-
-
-def _trained_tensors(member: Networks) -> dict[str, Tensor]:
-    if "trained" not in member.cache:
-        names = trainable(member.architecture.build(member.seeds[0]))
-        member.cache["trained"] = {name: member.weights[0][name] for name in names}
-    return member.cache["trained"]
-
-
-def flat_weights(member: Networks) -> Tensor:
-    """One member's trainable weights, as a new vector."""
-    return torch.cat([tensor.float().flatten() for tensor in _trained_tensors(member).values()])
-
-
-def with_weights(member: Networks, flat: Tensor) -> Networks:
-    """The reverse of `flat_weights`."""
-    old = _trained_tensors(member)
-    parts = flat.split([tensor.numel() for tensor in old.values()])
-    new = {n: part.view_as(t).to(t) for (n, t), part in zip(old.items(), parts, strict=True)}
-    return replace(member, weights=(member.weights[0] | new,), collected=())
-
-
-def with_fresh_batch_norm(members: list[Networks], plan: Plan, data: Data) -> Networks:
-    """Lone members as one ensemble, each with its batch-norm statistics measured anew."""
-    weights = tuple({**m.weights[0], **batch_norm_statistics(m, plan, data.train)} for m in members)
-    return replace(members[0], seeds=tuple(m.seeds[0] for m in members), weights=weights)

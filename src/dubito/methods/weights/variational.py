@@ -25,7 +25,7 @@ from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.refinement import Refinement
 from dubito.methods.weights.draws import WeightDraws
-from dubito.methods.weights.trajectory import flat_weights
+from dubito.methods.weights.flat import flat_weights
 from dubito.nets.reweighted import Reweighted, matrices, unwrapped
 from dubito.storage.identity import checkpoint_tag
 

@@ -5,41 +5,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
-from dubito.core.plan import Plan, Step, likelihood_loss
+from dubito.core.plan import Plan, likelihood_loss
 from dubito.core.rows import Rows
 from dubito.core.schedules import one_cycle
 from dubito.core.splits import Folds
-from dubito.likelihoods.base import Gaussian
-from dubito.methods.blend.piecewise_linear import with_piecewise_linear
+from dubito.methods.blend.recipes import Recipe
 from dubito.nets.built_in import BuiltIn
-from dubito.storage.identity import checkpoint_tag
 
-_LARGE_TABLE, _QUANTILE_ROWS = 50_000, 20_000
+_LARGE_TABLE = 50_000
 
 
-def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds]) -> Plan:
+def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: Recipe) -> Plan:
     """A member for each fold of each division."""
     kept, held = torch.cat([d.kept for d in divisions]), torch.cat([d.held for d in divisions])
     plan = replace(plan.spawn(len(kept) // len(plan.seeds)), samples=kept, folds=held)
-    numeric = isinstance(plan.likelihood, Gaussian)
-    if numeric and plan.loss is likelihood_loss:
-        plan = replace(plan, loss=_beta_nll)
+    if plan.loss is likelihood_loss:
+        plan = replace(plan, loss=recipe.loss())
     if not isinstance(plan.architecture, BuiltIn):
         # The rest was chosen for small MLPs, and could wreck another network.
         return plan
     if "net" in plan.unset:
         hidden = [64, 64] if len(rows) < _LARGE_TABLE else [128, 128]
         network = replace(plan.architecture, net=f"mlp(hidden={hidden})")
-        sample = rows.thinned(_QUANTILE_ROWS).head(_QUANTILE_ROWS)
-        plan = replace(
-            plan, architecture=with_piecewise_linear(network, sample) if numeric else network
-        )
+        plan = replace(plan, architecture=recipe.network(network, rows))
     plan = plan.suggesting(optimizer="adamw", schedule=one_cycle)
     if plan.optimizer.name == "adamw":
         plan = plan.suggesting(lr=0.02, weight_decay=0.1)
-    return _timed(plan, kept.shape[1], 2500 if numeric else 1000)
+    return _timed(plan, kept.shape[1], recipe.fewest_steps)
 
 
 def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:
@@ -49,11 +42,3 @@ def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:
     steps = max(10 * math.sqrt(rows), fewest_steps)
     plan = plan.suggesting(epochs=min(math.ceil(steps / len(plan.batch_sizes(rows))), 500))
     return plan.suggesting(patience=max(round(0.3 * plan.epochs), 5))
-
-
-@checkpoint_tag("_evened_loss")
-def _beta_nll(step: Step) -> Tensor:
-    """Each row's NLL times its σ, or hard rows would pass for noise (Seitzer et al. 2022)."""
-    assert isinstance(step.likelihood, Gaussian)
-    variance = step.likelihood.moments(step.outputs.detach())[1]
-    return likelihood_loss(step) * variance.sqrt()

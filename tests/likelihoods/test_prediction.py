@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from dubito import DubitoError, Prediction, metrics
-from dubito.likelihoods.prediction import join_rows
+from dubito.likelihoods.distribution import join_rows
+from dubito.likelihoods.prediction import distribution_of
 
 
 def test_variances_split_as_in_the_law_of_total_variance():
@@ -68,7 +69,10 @@ def test_intervals_are_the_mixtures_quantiles(scale):
 def test_rows_can_be_selected_and_joined():
     p = Prediction.from_logits(np.random.default_rng(0).normal(size=(2, 5, 3)), classes=[*"abc"])
     assert p[1].probs.shape == (1, 3)
-    assert_array_equal(join_rows([p[:2], p[2:]]).probs, p.probs)
+    assert_array_equal(join_rows(map(distribution_of, [p[:2], p[2:]])).probs, p.probs)
+    assert_array_equal(p[::-2].probs, p.probs[::-2])
+    assert_array_equal(p[np.array([4, 0], np.uint8)].probs, p.probs[[4, 0]])
+    assert (p[:0].probs.shape, p[:0].epistemic.shape) == ((0, 3), (0,))
     assert_array_equal(p[p.point == "a"].point, ["a"] * (p.probs.argmax(1) == 0).sum())
 
 

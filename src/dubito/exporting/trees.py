@@ -1,4 +1,4 @@
-"""Trees and linear models."""
+"""ONNX's operator for trees."""
 
 from typing import Any
 
@@ -7,42 +7,19 @@ import torch
 from torch import Tensor
 
 from dubito.errors import DubitoError
-from dubito.methods.combining.sklearn_conversion import Affine, Function, Trees, UnconvertedSklearn
+from dubito.nets.tabular import Trees
 
 # The operator answers in float32, which counts exactly up to here.
 _MOST_NODES = 2**24
 
 
-def called(function: Function, x: Tensor) -> Tensor:
-    """As calling the function on the flattened rows."""
-    if isinstance(function, Trees):
-        outputs = terms(function, x).sum(1) + function.bias
-    elif isinstance(function, Affine):
-        outputs = x.flatten(1).float().double() @ function.weight.T + function.bias
-    else:
-        name = type(
-            function.model if isinstance(function, UnconvertedSklearn) else function
-        ).__name__
-        raise DubitoError(
-            f"The member {name} cannot be exported. Train again without it; scikit-learn's trees, "
-            "forests, gradient boosting and linear models can be."
-        )
-    if not function.logits:
-        return outputs
-    if outputs.shape[1] == 1:
-        outputs = torch.cat([torch.zeros_like(outputs), outputs], 1)
-    return outputs.softmax(1)
-
-
-def terms(trees: Trees, x: Tensor) -> Tensor:
-    """(rows, rounds, outputs): what each round adds."""
+def leaves_operator(x: Tensor, trees: Trees) -> Tensor:
+    """In place of `find_leaves`."""
     if len(trees.feature) > _MOST_NODES:
         raise DubitoError(
             f"Trees of over {_MOST_NODES:,} nodes in all cannot be exported. Grow fewer of them."
         )
-    leaves = _Leaves.apply(x.flatten(1).float(), trees).long()
-    rounds, each = map(int, trees.roots.shape)
-    return trees.values[leaves].reshape(-1, rounds, each * int(trees.values.shape[1]))
+    return _Leaves.apply(x, trees).long().T
 
 
 class _Leaves(torch.autograd.Function):

@@ -1,0 +1,52 @@
+"""What a model's `forward` must know when it is recorded: for a gradient, or for ONNX export."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+
+from dubito.core.tensor_batch import InputBatch
+from dubito.errors import DubitoError
+
+_EXPORTING = ContextVar("exporting", default=False)
+
+
+class NoGradient(DubitoError):
+    """A model cannot be differentiated with respect to its inputs."""
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    """Within it, `forward` is being traced, or run once before that."""
+    token = _EXPORTING.set(True)
+    try:
+        yield
+    finally:
+        _EXPORTING.reset(token)
+
+
+def is_exporting() -> bool:
+    return _EXPORTING.get()
+
+
+def needs_gradient(x: InputBatch) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def is_recorded(x: InputBatch) -> bool:
+    """Whether only plain torch calls will do, with no shortcut that hangs on the rows' values."""
+    return is_exporting() or needs_gradient(x)
+
+
+def chunks_of(x: InputBatch, rows: int) -> Sequence[InputBatch]:
+    """So many rows at a time. A graph takes any number of rows, and so all at once."""
+    return [x] if is_exporting() else x.split(rows)
+
+
+def no_gradient(part: str) -> NoGradient:
+    """The error for a part of a model that gradients do not pass through."""
+    return NoGradient(
+        f"fgsm needs the gradient with respect to the inputs, and a part of this model ({part}) "
+        "gives none. Leave fgsm out, or use a method made of networks."
+    )

@@ -1,0 +1,123 @@
+"""Running trained members: all at once for speed, or one by one so that torch can record it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.recording import is_exporting
+from dubito.core.seeds import derive
+from dubito.core.tensor_batch import InputBatch
+from dubito.engine import heap
+from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution
+from dubito.engine.runner import ChainedRunners, Read
+from dubito.errors import DubitoError
+
+LayerCalls = dict[str, list[tuple[Tensor, Tensor]]]
+"""For each layer, in the order of their first calls: what went in and out at each call."""
+
+
+class StackedMembers:
+    """The members on one device, on the fastest path that gives their own results."""
+
+    def __init__(
+        self,
+        modules: Sequence[nn.Module],
+        seeds: Sequence[int],
+        read: Read,
+        sample: InputBatch,
+        stackable: bool,
+    ) -> None:
+        # A fixed number of rows makes the path the same whatever is predicted first.
+        sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
+        with explained(sample):
+            execution = plan_execution(modules, read, sample, "auto" if stackable else "loop")
+        self.seeds, self.chunk = seeds, execution.chunk
+        self.generators = [torch.Generator(sample.device) for _ in modules]
+        self.runner = ChainedRunners(execution.runners(modules, read, self.generators))
+        self.lock = threading.Lock()
+
+    @torch.no_grad()
+    def __call__(self, x: InputBatch) -> Tensor:
+        """(members, rows, width), on the CPU."""
+        many = len(x) > 4 * self.chunk
+        with self.lock, explained(x), heap.retained() if many else nullcontext():
+            for seed, generator in zip(self.seeds, self.generators, strict=True):
+                generator.manual_seed(derive(seed, "prediction"))
+            parts = x.expand(len(self.seeds), *x.shape).split(self.chunk, 1)
+            return torch.cat([self.runner(part, training=False) for part in parts], 1).cpu()
+
+
+class Foldable(nn.Module):
+    """A module that works its weights out at each call, in a way that cannot be traced."""
+
+    def fold(self) -> None:
+        """Work them out once and for all."""
+        raise NotImplementedError
+
+
+class FrozenMember:
+    """One member's module, called plainly. Gradients reach its inputs and not its weights."""
+
+    def __init__(self, module: nn.Module, read: Read, keeps_row_axis: bool = False) -> None:
+        self.trained = {n: p.detach() for n, p in module.named_parameters() if p.requires_grad}
+        """The weights that training moved."""
+        self.module, self.read = module, read
+        self.keeps_row_axis, self.lock = keeps_row_axis, threading.Lock()
+        for parameter in module.parameters():
+            parameter.requires_grad_(False)
+
+    def __call__(self, x: InputBatch) -> Tensor:
+        """(rows, width)."""
+        return self.watch((), x)[0]
+
+    def watch(self, layers: Iterable[str], x: InputBatch) -> tuple[Tensor, LayerCalls]:
+        """The outputs, and the calls of the named layers."""
+        calls: LayerCalls = {}
+        # A user's `squeeze()` would drop the axis of a single row, which a graph may also be given.
+        spare = not self.keeps_row_axis and (is_exporting() or len(x) == 1)
+
+        def trimmed(values: Tensor) -> Tensor:
+            # A copy, since a later layer may write to it. Unlike a slice, an index tells a trace
+            # that the number of rows is free, where it has lost track.
+            return values[torch.arange(x.shape[0])] if spare else values.clone()
+
+        def note(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
+            calls.setdefault(name, []).append((trimmed(inputs[0]), trimmed(output)))
+
+        with self.lock, explained(x), ExitStack() as hooks:
+            for name in layers:
+                layer = self.module.get_submodule(name)
+                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+            returned = self.module(torch.cat([x, x[:1]]) if spare else x.clone())
+            return checked_outputs(trimmed(self.read(returned))), calls
+
+
+def make_traceable(modules: Sequence[nn.Module]) -> None:
+    """Ready some members' modules for export, which takes their weights for constants."""
+    layers = [layer for module in modules for layer in module.modules()]
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in layers):
+        raise DubitoError("A scripted module cannot be exported. Give it unscripted.")
+    shared: dict[Any, Tensor] = {}
+    for layer in layers:
+        if isinstance(layer, Foldable):
+            layer.fold()
+        # Dropout passes share memory, but a trace knows a tensor by its identity.
+        for name, p in list(layer.named_parameters(recurse=False)):
+            setattr(layer, name, shared.setdefault((p.data_ptr(), p.shape, p.stride()), p))
+
+
+def checked_outputs(outputs: Tensor) -> Tensor:
+    """The outputs, unless they cannot stand for a prediction."""
+    if not is_exporting() and not outputs.amax(-1).isfinite().all():
+        raise DubitoError(
+            "The network's output is NaN or infinite for some rows. Check them for values "
+            "far beyond those that it was trained on."
+        )
+    return outputs

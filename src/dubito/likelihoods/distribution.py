@@ -1,0 +1,256 @@
+"""A predictive distribution in float64 tensors, from which everything about a prediction follows.
+
+Gradients pass through it and ONNX export traces it. So wherever a method returns a tensor, it
+may not take `len` of the rows, branch on values or go through NumPy.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.arrays import to_column
+from dubito.errors import DubitoError
+
+if TYPE_CHECKING:
+    from dubito.likelihoods.prediction import Prediction
+
+D = TypeVar("D", bound="Distribution")
+
+RowLosses = Callable[[Tensor], Tensor]
+"""From a log temperature, one number or one for each row, to each row's loss."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution(ABC):
+    """For each row, a weighted mixture of members. Every tensor field begins (members, rows).
+
+    `y` is always a tensor from `targets`.
+    """
+
+    weights: Tensor
+    """Each row's weights sum to one."""
+
+    task: ClassVar[str]
+    main_scores: ClassVar[tuple[str, ...]]
+    """What `dubito fit` prints, by their names in `metrics/table.py`. The first is of `errors`."""
+    more_scores: ClassVar[tuple[str, ...]]
+    """What a study adds."""
+    unlabelled_scores: ClassVar[tuple[str, ...]]
+    """What a study can also give for rows that have no target."""
+
+    # Targets
+
+    def targets(self, y: Any) -> Tensor:
+        """(rows,): a user's labels or numbers, checked."""
+        column = to_column(y)
+        if len(column) != len(self):
+            raise DubitoError(
+                f"The prediction has {len(self)} rows but y has {len(column)}. "
+                "Give one target for each row."
+            )
+        return self._targets(column)
+
+    @abstractmethod
+    def _targets(self, column: np.ndarray) -> Tensor: ...
+
+    @abstractmethod
+    def member_log_prob(self, y: Tensor) -> Tensor:
+        """(members, rows): each member's log probability, or log density, of the targets."""
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        """(rows,): the mixture's."""
+        return self.log_mix(self.member_log_prob(y))
+
+    @abstractmethod
+    def errors(self, y: Tensor) -> Tensor:
+        """(rows,): how wrong the point prediction is, in a form that can be averaged."""
+
+    @staticmethod
+    @abstractmethod
+    def error_score(mean_error: Any) -> Any:
+        """The first of the `main_scores`, from a mean of `errors`."""
+
+    @abstractmethod
+    def attack_loss(self, y: Tensor) -> Tensor:
+        """(rows,): what an attack on the inputs raises."""
+
+    @abstractmethod
+    def baseline(self, y: Tensor) -> Distribution:
+        """The best prediction of these targets that is the same for every row."""
+
+    # Summaries
+
+    @abstractmethod
+    def point(self) -> np.ndarray:
+        """(rows,): the likeliest label, or the mean."""
+
+    @abstractmethod
+    def answers(self) -> Tensor:
+        """(rows, classes) log probabilities, or (rows, 1) means."""
+
+    def matched_to(self, answers: Tensor) -> Self:
+        """The members, moved so that their mixture has these `answers`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def uncertainty(self) -> tuple[Tensor, Tensor]:
+        """(rows,) twice: aleatoric and epistemic."""
+
+    def total_uncertainty(self) -> Tensor:
+        """(rows,): the sum of the two."""
+        aleatoric, epistemic = self.uncertainty()
+        return aleatoric + epistemic
+
+    @abstractmethod
+    def to_prediction(self) -> Prediction:
+        """As users get it, in NumPy."""
+
+    # Temperature
+
+    @abstractmethod
+    def tempered(self, temperature: float | Tensor) -> Self:
+        """Less sure above 1 and surer below, with the same point. One number, or (rows,)."""
+
+    def temperature_loss(self, y: Tensor) -> RowLosses:
+        """What one temperature for all rows is fitted to minimise."""
+        return lambda log_t: -self.tempered(log_t.exp()).log_prob(y)
+
+    def row_temperature_loss(self, y: Tensor) -> RowLosses:
+        """What a temperature for each row is fitted to minimise. It is best convex."""
+        return self.temperature_loss(y)
+
+    # Conformal prediction. A threshold may be infinite.
+
+    @abstractmethod
+    def conformal_score(self, y: Tensor) -> Tensor:
+        """(rows,): how surprising each target is."""
+
+    @abstractmethod
+    def region(self, threshold: float) -> dict[str, Tensor]:
+        """The targets whose score is at most the threshold, as named outputs."""
+
+    @abstractmethod
+    def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
+        """(rows,) twice: "coverage", whether the region holds the target, and then its size."""
+
+    # Output
+
+    @abstractmethod
+    def _summary(self) -> dict[str, Tensor]:
+        """The outputs that need no threshold, with "prediction" first."""
+
+    def outputs(self, threshold: float) -> dict[str, Tensor]:
+        """What an exported graph gives."""
+        aleatoric, epistemic = self.uncertainty()
+        uncertainty = {"aleatoric": aleatoric, "epistemic": epistemic}
+        return self._summary() | self.region(threshold) | uncertainty
+
+    @abstractmethod
+    def columns(self, threshold: float) -> dict[str, Any]:
+        """What `dubito predict` writes: the `outputs`, as columns of text and rounded numbers."""
+
+    # Members and rows
+
+    @property
+    def members(self) -> int:
+        return int(self.weights.shape[0])
+
+    def mix(self, values: Tensor) -> Tensor:
+        """The weighted mean of (members, rows, ...) over the members."""
+        # Unlike `sum`, this adds in one order whatever the number of rows.
+        return (_along(self.weights, values) * values).cumsum(0)[-1]
+
+    def log_mix(self, logs: Tensor) -> Tensor:
+        """As `mix`, from logarithms to a logarithm."""
+        return (_along(safe_log(self.weights), logs) + logs).logsumexp(0)
+
+    def mixed_with(self, *others: Self) -> Self:
+        """The equal mixture of this and the others, with all of their members."""
+        return join_members([self, *others])
+
+    def member(self, index: int) -> Self:
+        """One member alone."""
+        alone = self.map(lambda tensor: tensor[index][None])
+        return replace(alone, weights=torch.ones_like(alone.weights))
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        return self.map(lambda tensor: tensor[:, rows])
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The tensor fields by name."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def map(self, edit: Callable[[Tensor], Tensor]) -> Self:
+        """With every tensor edited alike."""
+        edited: dict[str, Any] = {name: edit(tensor) for name, tensor in self.tensors().items()}
+        return replace(self, **edited)
+
+
+def join_rows(parts: Iterable[D], rows: int | None = None) -> D:
+    """Join distributions for consecutive rows. Given the total, one part is held at a time."""
+    if rows is None:
+        parts = list(parts)
+        rows = sum(map(len, parts))
+    whole, start = None, 0
+    for part in parts:
+        if len(part) == rows:
+            return part
+        if whole is None:
+            whole = part.map(lambda tensor: tensor.new_empty(len(tensor), rows, *tensor.shape[2:]))
+        for name, tensor in part.tensors().items():
+            getattr(whole, name)[:, start : start + len(part)] = tensor
+        start += len(part)
+    assert whole is not None
+    return whole
+
+
+def join_members(parts: Sequence[D], shares: Sequence[float] = ()) -> D:
+    """The mixture of distributions for the same rows, in these shares or else in equal ones.
+
+    A field that only some of them have is 0 in the others.
+    """
+    pairs = zip(parts, shares or [1 / len(parts)] * len(parts), strict=True)
+    each = [part.tensors() | {"weights": part.weights * share} for part, share in pairs]
+    joined: dict[str, Any] = {}
+    for name in dict.fromkeys(name for tensors in each for name in tensors):
+        values = [t[name] if name in t else torch.zeros_like(t["weights"]) for t in each]
+        joined[name] = torch.cat(values)
+    return replace(parts[0], **joined)
+
+
+def equal_weights(like: Tensor) -> Tensor:
+    """For members whose values are `like`, (members, rows)."""
+    return torch.ones_like(like) / int(like.shape[0])
+
+
+def safe_log(values: Tensor) -> Tensor:
+    """The logarithm, with a gradient of 0 and not NaN at 0."""
+    zero = values == 0
+    return values.masked_fill(zero, 1).log().masked_fill(zero, -math.inf)
+
+
+def rounded(values: Tensor, size: Tensor | None = None) -> np.ndarray:
+    """For a column: to eight digits of `size`, or of each value itself."""
+    magnitude = np.maximum((values if size is None else size).abs().numpy(), 1e-280)
+    places = 7 - np.floor(np.log10(magnitude))
+    up, down = 10.0 ** places.clip(0), 10.0 ** (-places).clip(0)
+    return np.round(values.numpy() * up / down) * down / up
+
+
+def _along(weights: Tensor, values: Tensor) -> Tensor:
+    """The weights with an axis of 1 for each further axis of the values."""
+    for axis in range(weights.ndim, values.ndim):
+        weights = weights.unsqueeze(axis)
+    return weights

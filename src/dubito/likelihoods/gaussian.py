@@ -1,0 +1,192 @@
+"""Regression with normal noise: outputs are a mean and a raw variance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.arrays import to_tensor
+from dubito.errors import DubitoError
+from dubito.likelihoods.base import CurvedLikelihood, Likelihood, describe_returned
+from dubito.likelihoods.distribution import RowLosses, equal_weights
+from dubito.likelihoods.regression import (
+    RegressionLikelihood,
+    RegressionMixture,
+    RegressionPrediction,
+    side_by_side,
+)
+from dubito.storage.identity import checkpoint_tag
+
+VARIANCE_FLOOR = 1e-6
+
+_POSITIVE = ("softplus", "exp", "relu")
+_LOG_TAU = math.log(math.tau)
+
+
+@checkpoint_tag("Gaussian")
+@dataclass(frozen=True)
+class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian"):
+    """Outputs are a mean and a raw variance, for the target less `centre` over `scale`.
+
+    A network that returns only a mean trains on squared error, and `noise` is its variance.
+    """
+
+    noise: float = 1.0
+
+    learns_variance = True
+
+    @property
+    def width(self) -> int:
+        return 2
+
+    def read(self, returned: Any) -> Tensor:
+        if (outputs := side_by_side(returned, (1, 2))) is None:
+            raise DubitoError(
+                f"The network returned {describe_returned(returned)}. For regression make it "
+                "return a mean, (rows,), or a mean and a raw variance, as a pair or as (rows, 2)."
+            )
+        return outputs
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, in encoded units."""
+        mean, *raw = outputs.unbind(outputs.ndim - 1)
+        if not raw:
+            return mean, torch.zeros_like(mean) + self.noise
+        return mean, F.softplus(raw[0]) + VARIANCE_FLOOR
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return _nll(*self.moments(outputs), y)
+
+    def distribution(self, outputs: Tensor) -> NormalMixture:
+        return self.from_moments(*self.moments(outputs.double()))
+
+    def from_moments(self, means: Tensor, variances: Tensor) -> NormalMixture:
+        """Equally weighted members, from (members, rows) in encoded units."""
+        means = self.in_target_units(means)
+        return NormalMixture(equal_weights(means), means, variances * self.scale**2)
+
+    def sample(self, outputs: Tensor, generator: torch.Generator) -> Tensor:
+        mean, variance = self.moments(outputs)
+        return torch.normal(mean, variance.sqrt(), generator=generator)
+
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        precision = 1 / self.moments(outputs)[1][..., None]
+        return F.pad(precision, (0, outputs.shape[-1] - 1)), torch.zeros_like(outputs)
+
+    def with_output_variance(self, outputs: Tensor, variances: Tensor) -> NormalMixture:
+        return self.distribution(outputs).with_epistemic(variances[:, :, 0] * self.scale**2)
+
+    def suited_to(self, endings: Sequence[str]) -> Likelihood:
+        if endings[-1] in _POSITIVE and len(endings) == 2:
+            raise DubitoError(
+                f"The network's variance ends in a {endings[1]}, but it must be raw, since "
+                "dubito applies softplus. Remove that last step."
+            )
+        # A bounded mean could not reach a standardised target.
+        if endings[0] in ("sigmoid", "tanh"):
+            return self.unscaled()
+        return replace(self, centre=0.0) if endings[0] in _POSITIVE else self
+
+    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
+        squared, rows = 0.0, 0
+        for outputs, y in held_out:
+            if outputs.shape[-1] == 2:
+                return self
+            squared += float((outputs[..., 0].mean(0) - y).double().square().sum())
+            rows += len(y)
+        return replace(self, noise=squared / rows + VARIANCE_FLOOR)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalMixture(RegressionMixture):
+    """A mixture of normal distributions."""
+
+    means: Tensor
+    variances: Tensor
+    epistemic_variances: Tensor | None = None
+    """The part of each variance that is doubt about that member's own mean."""
+
+    def member_moments(self) -> tuple[Tensor, Tensor]:
+        return self.means, self.variances
+
+    def member_log_prob(self, y: Tensor) -> Tensor:
+        return -_nll(self.means, self.variances, y)
+
+    def member_cdf(self, y: Tensor) -> Tensor:
+        # `torch.special.ndtr` loses the lower tail.
+        return 0.5 * torch.erfc((self.means - y) / (2 * self.variances).sqrt())
+
+    def crps(self, y: Tensor) -> Tensor:
+        """E|X − y| − ½·E|X − X′|, in closed form."""
+        score = self.mix(_mean_absolute(self.means - y, self.variances))
+        for weight, mean, variance in zip(self.weights, self.means, self.variances, strict=True):
+            spread = _mean_absolute(self.means - mean, self.variances + variance)
+            score = score - 0.5 * weight * self.mix(spread)
+        return score
+
+    def uncertainty(self) -> tuple[Tensor, Tensor]:
+        if (doubts := self.epistemic_variances) is None:
+            return super().uncertainty()
+        aleatoric, spread = NormalMixture(
+            self.weights, self.means, self.variances - doubts
+        ).uncertainty()
+        return aleatoric, spread + self.mix(doubts)
+
+    def with_epistemic(self, variances: Tensor) -> Self:
+        """With more doubt about every member's mean, (rows,) or (members, rows)."""
+        before = self.epistemic_variances
+        doubts = (torch.zeros_like(self.means) if before is None else before) + variances
+        return replace(self, variances=self.variances + variances, epistemic_variances=doubts)
+
+    def with_spread(self, factor: float | Tensor) -> Self:
+        """With the members' means that many times as far from the mixture's."""
+        return replace(self, means=self.mean + (self.means - self.mean) * factor)
+
+    def matched_to(self, answers: Tensor) -> Self:
+        return replace(self, means=self.means + (answers[:, 0] - self.mean))
+
+    def tempered(self, temperature: float | Tensor) -> Self:
+        """Multiplies the mixture's variance, and each of its parts alike."""
+        doubts = self.epistemic_variances
+        return replace(
+            self.with_spread(temperature**0.5),
+            variances=self.variances * temperature,
+            epistemic_variances=None if doubts is None else doubts * temperature,
+        )
+
+    def row_temperature_loss(self, y: Tensor) -> RowLosses:
+        # One normal with the mixture's moments stands in for it, which keeps the loss convex.
+        squares = self.errors(y) / self.total_uncertainty()
+        return lambda log_t: (log_t + squares / log_t.exp()) / 2
+
+    def to_prediction(self) -> GaussianPrediction:
+        return GaussianPrediction(*(tensor.numpy() for tensor in self.tensors().values()))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianPrediction(RegressionPrediction):
+    """A mixture of normal distributions, in the target's units."""
+
+    _epistemic_variances: np.ndarray | None = None
+
+    def _distribution(self) -> NormalMixture:
+        arrays = (self.weights, self.member_means, self.member_variances, self._epistemic_variances)
+        return NormalMixture(*(to_tensor(array) for array in arrays if array is not None))
+
+
+def _nll(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
+    error = mean - y
+    return 0.5 * (torch.addcdiv(variance.log(), error * error, variance) + _LOG_TAU)
+
+
+def _mean_absolute(mean: Tensor, variance: Tensor) -> Tensor:
+    """E|X| for X ~ N(mean, variance)."""
+    z = mean / (2 * variance).sqrt()
+    return mean * z.erf() + (2 * variance / math.pi).sqrt() * (-(z**2)).exp()

@@ -1,0 +1,240 @@
+"""What every likelihood for a number shares. `gaussian.py` shows what is left to write."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.arrays import check_finite, to_floats, to_tensor
+from dubito.errors import DubitoError, check_number
+from dubito.likelihoods.base import Likelihood, describe_returned, logits_of
+from dubito.likelihoods.distribution import Distribution, rounded
+from dubito.likelihoods.prediction import Prediction, distribution_of
+
+_CRPS_LEVELS = 100
+
+
+@dataclass(frozen=True)
+class RegressionLikelihood(Likelihood):
+    """Networks learn the target less `centre`, over `scale`. Their first output locates it."""
+
+    centre: float = 0.0
+    scale: float = 1.0
+
+    task = "regression"
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> Self:
+        y = _finite(y)
+        return cls(float(y.mean()), float(y.std()) if np.ptp(y) else 1.0)
+
+    def encode(self, y: np.ndarray) -> Tensor:
+        return torch.from_numpy((to_floats(y, "y") - self.centre) / self.scale).float()
+
+    def decode(self, y: Tensor) -> np.ndarray:
+        return self.in_target_units(y).numpy()
+
+    def in_target_units(self, encoded: Tensor) -> Tensor:
+        """The reverse of `encode`, in float64."""
+        return encoded.double() * self.scale + self.centre
+
+    def unscaled(self) -> Self:
+        return replace(self, centre=0.0, scale=1.0)
+
+    def read(self, returned: Any) -> Tensor:
+        if (outputs := side_by_side(returned, [self.width])) is None:
+            raise DubitoError(
+                f"The network returned {describe_returned(returned)}. "
+                f"Make it return outputs of shape (rows, {self.width})."
+            )
+        return outputs
+
+    def expected(self, outputs: Tensor) -> Tensor:
+        return outputs[..., :1]
+
+    def point_outputs(self, outputs: Tensor) -> Tensor:
+        return outputs[..., 0]
+
+    def disagreement(self, point_outputs: Tensor) -> Tensor:
+        return (point_outputs - point_outputs.mean(0)).square().mean(1)
+
+    def output_scales(self, predicted: Any) -> dict[str, Tensor]:
+        # Rounding grows with the size of the networks' outputs, however sure they are.
+        size = predicted.std + (predicted.member_moments()[0] - self.centre).abs().amax(0) / 10
+        variance = size * predicted.std
+        return {"prediction": size, "aleatoric": variance, "epistemic": variance}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionMixture(Distribution):
+    """A mixture of distributions over one number, in the target's units."""
+
+    task = RegressionLikelihood.task
+    main_scores = ("rmse", "nll", "crps")
+    more_scores = ("coverage", "aurc", "gaussian_nll")
+    unlabelled_scores = ("width",)
+
+    @abstractmethod
+    def member_moments(self) -> tuple[Tensor, Tensor]:
+        """(members, rows) twice: each member's mean and variance."""
+
+    @abstractmethod
+    def member_cdf(self, y: Tensor) -> Tensor:
+        """(members, rows): each member's probability of a value up to the target."""
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.mix(self.member_moments()[0])
+
+    @cached_property
+    def std(self) -> Tensor:
+        return self.total_uncertainty().sqrt()
+
+    def cdf(self, y: Tensor) -> Tensor:
+        return self.mix(self.member_cdf(y))
+
+    def quantile(self, q: float) -> Tensor:
+        """(rows,): the value that each row stays below with probability `q`. Not for export."""
+        from scipy.optimize.elementwise import find_root
+
+        # In units of each row's own spread, one tolerance suits every scale of target.
+        def excess(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            index = torch.tensor(rows)
+            return self[index].cdf(self.mean[index] + self.std[index] * torch.tensor(z)).numpy() - q
+
+        # Cantelli's inequality bounds a quantile of any distribution.
+        bracket = -1 - math.sqrt((1 - q) / q), 1 + math.sqrt(q / (1 - q))
+        root = find_root(excess, bracket, args=(np.arange(len(self)),), tolerances={"xatol": 1e-12})
+        # It fails only where the spread is too small to tell a quantile from the mean.
+        return self.mean + self.std * torch.tensor(root.x).nan_to_num()
+
+    def crps(self, y: Tensor) -> Tensor:
+        """(rows,): the continuous ranked probability score, as twice the mean quantile loss."""
+        total = torch.zeros_like(y)
+        for q in (np.arange(_CRPS_LEVELS) + 0.5) / _CRPS_LEVELS:
+            gap = y - self.quantile(q)
+            total += torch.maximum(q * gap, (q - 1) * gap)
+        return 2 * total / _CRPS_LEVELS
+
+    def _targets(self, column: np.ndarray) -> Tensor:
+        return to_tensor(_finite(column))
+
+    def errors(self, y: Tensor) -> Tensor:
+        return (self.mean - y) ** 2
+
+    @staticmethod
+    def error_score(mean_error: Any) -> Any:
+        return mean_error**0.5
+
+    def attack_loss(self, y: Tensor) -> Tensor:
+        return self.errors(y)
+
+    def baseline(self, y: Tensor) -> Distribution:
+        values = y.numpy()
+        means = np.full(len(y), values.mean())
+        return distribution_of(Prediction.from_gaussians(means, values.var() or 1))
+
+    def point(self) -> np.ndarray:
+        return self.mean.numpy()
+
+    def answers(self) -> Tensor:
+        return self.mean[:, None]
+
+    def uncertainty(self) -> tuple[Tensor, Tensor]:
+        means, variances = self.member_moments()
+        return self.mix(variances), self.mix((means - self.mean) ** 2)
+
+    def to_prediction(self) -> RegressionPrediction:
+        means, variances = self.member_moments()
+        return MixturePrediction(self.weights.numpy(), means.numpy(), variances.numpy(), self)
+
+    def conformal_score(self, y: Tensor) -> Tensor:
+        """The distance from the mean in standard deviations, so intervals grow with the doubt."""
+        return (y - self.mean).abs() / self.std
+
+    def region(self, threshold: float) -> dict[str, Tensor]:
+        reach = threshold * self.std
+        return {"lower": self.mean - reach, "upper": self.mean + reach}
+
+    def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
+        lower, upper = self.region(threshold).values()
+        return {"coverage": (lower <= y) & (y <= upper), "width": upper - lower}
+
+    def _summary(self) -> dict[str, Tensor]:
+        return {"prediction": self.mean, "std": self.std}
+
+    def columns(self, threshold: float) -> dict[str, Any]:
+        # The digits that matter are set by the uncertainty, however large the target is.
+        variances = ("aleatoric", "epistemic")
+        outputs = self.outputs(threshold).items()
+        return {name: rounded(x, None if name in variances else self.std) for name, x in outputs}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionPrediction(Prediction):
+    """A mixture of distributions over one number, in the target's units."""
+
+    member_means: np.ndarray
+    """(members, rows)."""
+    member_variances: np.ndarray
+    """(members, rows)."""
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """(rows,): the mixture's mean."""
+        return self._computed(lambda part: part.mean)
+
+    @cached_property
+    def std(self) -> np.ndarray:
+        """(rows,): the mixture's standard deviation."""
+        return self._computed(lambda part: part.std)
+
+    def cdf(self, y: Any) -> np.ndarray:
+        """(rows,): the probability of a value below each target."""
+        return self._computed(lambda part, y: part.cdf(y), y)
+
+    def quantile(self, q: float) -> np.ndarray:
+        """(rows,): the value that each row's mixture stays below with probability `q`."""
+        check_number("q", q, 0, 1, "()")
+        return self._computed(lambda part: part.quantile(q))
+
+    def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval that holds `level` of each row's mixture: (lower, upper)."""
+        check_number("level", level, 0, 1, "()")
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixturePrediction(RegressionPrediction):
+    """For a likelihood that needs no public class of its own."""
+
+    _mixture: RegressionMixture
+
+    def _distribution(self) -> RegressionMixture:
+        return self._mixture
+
+
+def side_by_side(returned: Any, widths: Collection[int]) -> Tensor | None:
+    """(rows, width) from that, or from one tensor for each output; None for any other width."""
+    returned = logits_of(returned)
+    if isinstance(returned, Tensor) and any(returned.shape[1:] == (width,) for width in widths):
+        return returned
+    parts = returned if isinstance(returned, tuple | list) else [returned]
+    single = (isinstance(part, Tensor) and part.shape[1:] in ((), (1,)) for part in parts)
+    if len(parts) in widths and all(single):
+        return torch.stack([part.reshape(-1) for part in parts], -1)
+    return None
+
+
+def _finite(y: np.ndarray) -> np.ndarray:
+    numbers = to_floats(y, "y")
+    check_finite(numbers, "y")
+    return numbers

@@ -1,0 +1,185 @@
+"""An estimator's settings, and the one place that checks them. `Estimator` describes each."""
+
+from __future__ import annotations
+
+import math
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dubito.core.architecture import Architecture
+from dubito.core.callbacks import Callback
+from dubito.core.data import Data
+from dubito.core.input_spec import InputSpec
+from dubito.core.plan import Augment, Optimizer, Plan, Runtime
+from dubito.core.schedules import SCHEDULES, Schedule
+from dubito.engine.checkpoint import SharedCheckpointDir
+from dubito.engine.devices import check_mixed_precision, resolve_device
+from dubito.engine.distributed.ranks import launched
+from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.likelihoods.base import Likelihood
+from dubito.nets.built_in import check_name
+from dubito.storage.files import PathLike
+from dubito.transforms.augment import augmentation
+
+TRAINING_SETTINGS = (
+    "epochs batch_size optimizer lr weight_decay momentum clip schedule patience augment".split()
+)
+"""Those that go into a plan, and that one member among others may have to itself."""
+MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose")
+"""Those that belong to the machine and not to the model."""
+
+_AUTOMATIC = ("epochs", "batch_size", "optimizer", "lr", "weight_decay", "schedule", "patience")
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Making one refuses whatever is wrong whatever the data, before any is read."""
+
+    net: Any = "auto"
+    method: Any = "auto"
+    epochs: Any = "auto"
+    batch_size: Any = "auto"
+    optimizer: str = "auto"
+    lr: float | str = "auto"
+    weight_decay: float | str = "auto"
+    momentum: float = 0.9
+    schedule: str | Schedule = "auto"
+    clip: float | None = None
+    augment: str | Augment | None = None
+    validation: float = 0.1
+    patience: Any = "auto"
+    pretrained: bool = False
+    execution: str = "auto"
+    random_state: Any = 0
+    device: Any = "auto"
+    mixed_precision: bool = False
+    n_jobs: int | None = 1
+    checkpoint: PathLike | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        self._training()
+        self.runtime()
+        check_number("validation", self.validation, 0, 1)
+        check_flag("pretrained", self.pretrained)
+        if isinstance(self.net, str):
+            check_name(self.net)
+            if self.pretrained:
+                raise DubitoError(
+                    "pretrained=True needs weights to start from. Pass your module as net=."
+                )
+
+    @property
+    def unset(self) -> frozenset[str]:
+        """Those that were left as "auto"."""
+        values = vars(self).items()
+        return frozenset(name for name, v in values if isinstance(v, str) and v == "auto")
+
+    def plan(
+        self,
+        architecture: Architecture,
+        likelihood: Likelihood,
+        seeds: tuple[int, ...],
+        data: Data,
+        callbacks: Sequence[Callback] = (),
+    ) -> Plan:
+        """The plan for these rows, with whatever was left as "auto" filled in."""
+        batch_size, epochs, patience = self.length(len(data.train))
+        runtime = replace(self.runtime(), callbacks=tuple(callbacks))
+        plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
+        return replace(plan.using(**self._training(data.inputs)), runtime=runtime, unset=self.unset)
+
+    def length(self, rows: int) -> tuple[int, int, int | None]:
+        """Batch size, epochs and patience. "auto" aims at 3,000 steps, eight or more an epoch."""
+        batch_size, epochs, patience = self.batch_size, self.epochs, self.patience
+        if batch_size == "auto":
+            batch_size = 2 ** int(math.log2(min(max(rows / 8, 16), 128)))
+        if epochs == "auto":
+            epochs = min(max(math.ceil(3000 / math.ceil(rows / batch_size)), 20), 200)
+        if patience == "auto":
+            patience = max(5, epochs // 5)
+        return int(batch_size), int(epochs), patience
+
+    def runtime(self) -> Runtime:
+        device, folder = resolve_device(self.device), self.checkpoint
+        if self.mixed_precision:
+            check_mixed_precision(device)
+        if not isinstance(folder, str | os.PathLike | None):
+            raise DubitoError(f"checkpoint must be a folder's path; got {folder!r}.")
+        n_jobs = torch.get_num_threads() if self.n_jobs == -1 else self.n_jobs
+        return Runtime(
+            self.execution,
+            device,
+            self.mixed_precision,
+            1 if n_jobs is None else n_jobs,
+            checkpoint=None if folder is None else Path(folder).expanduser(),
+            content_addressed=isinstance(folder, SharedCheckpointDir),
+        )
+
+    def draw_seed(self) -> int:
+        """The seed of one fit. Only a whole number gives the same one each time."""
+        state = self.random_state
+        if state is None:
+            if self.checkpoint is not None:
+                raise DubitoError("A run without a seed cannot be resumed. Set random_state.")
+            with closing(launched()) as ranks:
+                return ranks.exchange(secrets.randbits(63))[0]
+        if isinstance(state, np.random.RandomState):
+            return int(state.randint(2**31 - 1))
+        if isinstance(state, np.random.Generator):
+            return int(state.integers(2**31 - 1))
+        check_count("random_state", state, 0)
+        return int(state)
+
+    def _training(self, spec: InputSpec | None = None) -> dict[str, Any]:
+        left = self.unset.intersection(_AUTOMATIC)
+        given = {name: getattr(self, name) for name in TRAINING_SETTINGS if name not in left}
+        return for_plan(given, spec, trained=bool(self.pretrained) or is_estimator(self.net))
+
+
+DEFAULTS = {each.name: each.default for each in fields(Settings)}
+
+
+def for_plan(
+    given: Mapping[str, Any], spec: InputSpec | None = None, trained: bool = False
+) -> dict[str, Any]:
+    """Some `TRAINING_SETTINGS`, checked and as `Plan.using` takes them.
+
+    `spec` describes the rows, if they are known. Only a `trained` network may have no epochs.
+    """
+    settings = dict(given)
+    Optimizer().using(settings)
+    if "epochs" in settings:
+        check_count("epochs", settings["epochs"], 0 if trained else 1)
+        settings["epochs"] = int(settings["epochs"])
+    if "batch_size" in settings:
+        check_count("batch_size", settings["batch_size"])
+        settings["batch_size"] = int(settings["batch_size"])
+    if settings.get("patience") is not None:
+        check_count("patience", settings["patience"])
+    if "schedule" in settings:
+        settings["schedule"] = _schedule(settings["schedule"])
+    if "augment" in settings:
+        settings["augment"] = augmentation(settings["augment"], spec)
+    return settings
+
+
+def is_estimator(value: Any) -> bool:
+    """Whether this is one of dubito's estimators, whose classes are defined further up."""
+    return hasattr(value, "predict_dist") and not isinstance(value, type)
+
+
+def _schedule(schedule: Any) -> Schedule:
+    if callable(schedule):
+        check_number("schedule(0)", schedule(0.0))
+        return schedule
+    check_choice("schedule", schedule, SCHEDULES)
+    return SCHEDULES[schedule]
