@@ -1,13 +1,16 @@
 """Five members of a user's module: dubito beside a plain PyTorch loop and two other libraries.
 
     python benchmarks/speed.py [--peers PYTHON] [--rounds 5] [CASE ...]
+    python benchmarks/speed.py --against SRC [--rounds 5] [CASE ...]
 
-PYTHON is the interpreter of an environment that has torchensemble and torch-uncertainty.
+PYTHON is the interpreter of an environment that has torchensemble and torch-uncertainty. SRC is
+the `src` folder of another version of dubito, which is then the only other contender.
 Contenders take turns, each in a new process, and every ratio is the median over the rounds.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -24,9 +27,12 @@ PEERS = ["torchensemble", "torch-uncertainty"]
 Round = dict[str, dict[str, float]]
 
 
-def run(python: str, contender: str, case: str) -> dict[str, float]:
+def run(python: str, contender: str, case: str, source: str | None = None) -> dict[str, float]:
     script = Path(__file__).with_name("contenders.py")
-    done = subprocess.run([python, script, contender, case], capture_output=True, text=True)
+    command, env = [python, script, contender, case], dict(os.environ)
+    if source:
+        env["PYTHONPATH"] = source
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
     if done.returncode:
         sys.exit(f"{contender} failed on {case}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -65,12 +71,32 @@ def table(title: str, rows: dict[str, dict[str, str]]) -> None:
         print(f"| {name} | {' | '.join(cells.values())} |")
 
 
+def against(source: str, cases: list[str], count: int) -> None:
+    sources, rows = {"this": None, "other": source}, {}
+    for case in cases:
+        rounds: list[Round] = []
+        for number in range(count):
+            order = list(sources)[:: -1 if number % 2 else 1]
+            rounds.append(
+                {name: run(sys.executable, "dubito", case, sources[name]) for name in order}
+            )
+        rows[case] = {}
+        for what in ("fit", "predict", "peak"):
+            each = sorted(times["this"][what] / times["other"][what] for times in rounds)
+            rows[case][what] = f"{median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})"
+    table("This version over the other: time, and peak memory. Median and range", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--peers")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--against")
     options = parser.parse_args()
+    if options.against:
+        against(options.against, options.cases, options.rounds)
+        return
     pythons = dict.fromkeys(["plain", "dubito", "dubito-single"], sys.executable)
     pythons |= dict.fromkeys(PEERS if options.peers else [], options.peers)
     rivals = [name for name in pythons if name not in ("plain", "dubito-single")]

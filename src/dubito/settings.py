@@ -145,7 +145,7 @@ class Settings:
         return for_plan(given, spec, trained=bool(self.pretrained) or is_estimator(self.net))
 
 
-DEFAULTS = {each.name: each.default for each in fields(Settings)}
+DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Settings)}
 
 
 def for_plan(

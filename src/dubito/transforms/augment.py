@@ -18,11 +18,14 @@ from dubito.storage.identity import checkpoint_tag
 @checkpoint_tag("crop")
 def crop(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     """Pad by an eighth with zeros, which is 4 pixels of 32, and cut out a window at random."""
-    rows, _, height, width = x.shape
+    rows, height, width = x.shape[0], int(x.shape[2]), int(x.shape[3])
     pad = max(round(min(height, width) / 8), 1)
     shape = (2, 1 if alike else rows)
     top, left = torch.randint(2 * pad + 1, shape, generator=generator, device=generator.device)
-    windows = F.pad(x, [pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
+    padded = F.pad(x, [pad] * 4)
+    if alike:
+        return padded.narrow(2, int(top), height).narrow(3, int(left), width)
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
     return windows[torch.arange(rows, device=x.device), :, top.to(x.device), left.to(x.device)]
 
 
