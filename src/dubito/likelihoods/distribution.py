@@ -170,7 +170,10 @@ class Distribution(ABC):
 
     def log_mix(self, logs: Tensor) -> Tensor:
         """As `mix`, from logarithms to a logarithm."""
-        return (_along(safe_log(self.weights), logs) + logs).logsumexp(0)
+        logs = logs.masked_fill(_along(self.weights == 0, logs), -math.inf)
+        # Finite even where every member rules a value out.
+        top = logs.detach().amax(0).clamp(min=-1e300)
+        return safe_log(self.mix((logs - top).exp())) + top
 
     def mixed_with(self, *others: Self) -> Self:
         """The equal mixture of this and the others, with all of their members."""

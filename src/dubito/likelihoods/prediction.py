@@ -100,15 +100,15 @@ class Prediction(ABC):
         """(rows,): the likeliest class, or the mean."""
         return self._computed(lambda part: part.point())
 
-    @cached_property
+    @property
     def aleatoric(self) -> np.ndarray:
         """(rows,): the uncertainty that each member sees in the data, averaged."""
-        return self._computed(lambda part: part.uncertainty()[0])
+        return self._uncertainty[0]
 
-    @cached_property
+    @property
     def epistemic(self) -> np.ndarray:
         """(rows,): the uncertainty from members disagreeing."""
-        return self._computed(lambda part: part.uncertainty()[1])
+        return self._uncertainty[1]
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -139,6 +139,10 @@ class Prediction(ABC):
     @abstractmethod
     def _distribution(self) -> Distribution:
         """The same, in tensors that share its memory."""
+
+    @cached_property
+    def _uncertainty(self) -> np.ndarray:
+        return self._computed(lambda part: torch.stack(part.uncertainty(), 1)).T.copy()
 
     def _computed(self, compute: Callable[..., Any], *y: Any) -> np.ndarray:
         return in_parts(self._distribution(), compute, *y)

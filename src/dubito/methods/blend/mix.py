@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from dubito.arrays import doubles
@@ -173,4 +174,6 @@ def _best(log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: fl
         return (precision / 2 * free @ free - (log_prob(free) - start).sum()) / len(start)
 
     options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
-    return minimize(loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options).x
+    # SciPy's idle threads would spin while torch's work, which triples the time.
+    with threadpool_limits(1, "blas"):
+        return minimize(loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options).x
