@@ -29,9 +29,15 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
         ) from error
 
 
-def to_floats(values: Any, name: str) -> np.ndarray:
-    """A float64 array, or an error that says what in `values` is not a real number."""
+def to_floats(values: Any, name: str, unit: str | None = None) -> np.ndarray:
+    """A float64 array, or an error that says what in `values` is not a real number.
+
+    Times become counts of their own unit, or of the one that `time_unit` gave for others.
+    """
     array = to_numpy(values, name)
+    if unit and array.dtype.kind == np.dtype(unit).kind:
+        origin, next_step = np.array([0, 1], unit)
+        return (array - origin) / (next_step - origin)
     if array.dtype.kind == "c":
         raise DubitoError(f"Complex data not supported: make {name} real.")
     if array.dtype.kind in "OmM":
@@ -41,6 +47,11 @@ def to_floats(values: Any, name: str) -> np.ndarray:
         return array.astype(np.float64, copy=False)
     except ValueError as error:
         raise DubitoError(f"{name} must hold numbers ({error}). Convert it first.") from error
+
+
+def time_unit(array: np.ndarray) -> str | None:
+    """The type of an array of dates or durations."""
+    return array.dtype.str if array.dtype.kind in "mM" else None
 
 
 def check_finite(array: np.ndarray, name: str, start: int = 0, columns: Any = None) -> None:
@@ -92,8 +103,13 @@ def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def to_tensor(array: np.ndarray) -> Tensor:
     """A tensor on the array's memory, or on a copy where torch cannot share that."""
-    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if shareable else array.copy())
+    even = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    return torch.from_numpy(array if array.flags.writeable and even else array.copy())
+
+
+def as_doubles(array: Any) -> Tensor:
+    """The same in float64."""
+    return to_tensor(np.asarray(array, np.float64))
 
 
 def doubles(values: Any) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+import pickle
 import warnings
 from collections.abc import Iterator
 from copy import deepcopy
@@ -14,6 +16,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dubito.api.copying import copy_of_net, pickled
 from dubito.api.fitting import prepare
 from dubito.api.model import Model
 from dubito.api.model_file import read_model, storable_params, write_model
@@ -211,6 +214,25 @@ class Estimator(BaseEstimator, Generic[P]):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
+
+    def __sklearn_clone__(self) -> Self:
+        # scikit-learn would unfit a fitted `net`, and fail to copy some modules.
+        bare = copy.copy(self)
+        bare.net = bare.method = "auto"
+        twin = BaseEstimator.__sklearn_clone__(bare)
+        twin.net, twin.method = copy_of_net(self.net), self.method
+        return twin
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"pickled": pickled(self.__dict__)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(pickle.loads(state["pickled"]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import torch
 
 from dubito import methods
-from dubito.api.model import Model
+from dubito.api.model import MOST_MEMBERS, Model
 from dubito.api.model_file import storable_params
 from dubito.api.progress import ProgressBar
 from dubito.calibration.conformal import Conformal
@@ -26,15 +29,23 @@ from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning, find_leaks
 from dubito.drift.monitor import Reference
-from dubito.errors import DubitoError
+from dubito.errors import DubitoError, listed
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.wild import warn_of_wild
+from dubito.methods.auto import Auto
+from dubito.methods.combining.members import Combination
 from dubito.methods.shift.unlabelled import with_unlabelled
 from dubito.nets.built_in import BuiltIn, pick
 from dubito.nets.user.module import UserModule
 from dubito.nets.warm_start import warm_start
 from dubito.settings import Settings
+from dubito.storage.memory import explaining_memory
+from dubito.storage.records import flatten, walk
+
+# The options that multiply a model's members.
+_COUNTS = ("members", "experts", "passes", "samples", "views", "cycles", "folds", "repeats")
 
 DEFAULT_LIKELIHOODS: dict[str, type[Likelihood]] = {
     each.task: each for each in (Categorical, Gaussian)
@@ -64,10 +75,14 @@ class PreparedFit:
                 f"With epochs=0 nothing trains, and {self.settings.method} needs training. Use "
                 "single, laplace, mc-dropout or temperature, or set epochs above 0."
             )
+        _check_size(method)
         if unlabelled is not None:
             data = with_unlabelled(data, unlabelled, self.inputs, method)
-        fitted = method.fit(plan, data)
-        held_out = fitted.held_out(plan, data)
+        with explaining_memory():
+            fitted = method.fit(plan, data)
+            held_out = fitted.held_out(plan, data)
+        if isinstance(net := plan.architecture, UserModule) and fitted.members > 1:
+            _warn_of_undrawn(net)
         return Model(
             self.inputs,
             plan.likelihood,
@@ -77,6 +92,7 @@ class PreparedFit:
             held_out,
             Reference.of(self.source, self.inputs),
             self.layout,
+            plan.likelihood.summary(plan.likelihood.decode(data.train.y)),
             params=storable_params(vars(self.settings)),
             plugins=methods.registry().needed_for(method),
             device=self.settings.device,
@@ -103,20 +119,30 @@ def prepare(
         inputs, targets, fitted_likelihood, architecture = _learn(settings, likelihood, source, y)
         seeds: tuple[int, ...] = (seed,)
     elif isinstance(start.likelihood, likelihood):
-        inputs, fitted_likelihood = start.inputs, start.likelihood
-        architecture = warm_start(start.fitted, start.method)
-        targets, seeds = training.targets_of(source, y), tuple(architecture.weights)
+        inputs, fitted_likelihood = start.inputs.named_after(source.table), start.likelihood
+        architecture, targets = (
+            warm_start(start.fitted, start.method),
+            training.targets_of(source, y),
+        )
+        if len(architecture.weights) > 1 and _counts_members(method):
+            architecture, seeds = architecture.spawned_from(seed), (seed,)
+        else:
+            seeds = tuple(architecture.weights)
     else:
         raise DubitoError(
             f"net was trained for {start.likelihood.task}. Use the same kind of estimator."
         )
     rows = training.encode(source, inputs, fitted_likelihood, targets)
+    if (wild := likelihood.wild(targets)).any():
+        warn_of_wild(targets, wild, "the fit")
+        rows = rows.take(torch.from_numpy(np.flatnonzero(~wild)))
+    _check_storable(fitted_likelihood)
     data = split(rows, fitted_likelihood, settings.validation, seed)
     callbacks = [ProgressBar()] if settings.verbose else []
     plan = settings.plan(architecture, fitted_likelihood, seeds, data, callbacks)
     leaks = []
-    if isinstance(inputs, Frame) and isinstance(X, pd.DataFrame):
-        leaks = find_leaks(inputs, X, targets, likelihood.task)
+    if isinstance(inputs, Frame) and source.table is not None:
+        leaks = find_leaks(inputs, source.table, targets, likelihood.task)
         inputs = inputs if forms is None else replace(inputs, forms=forms)
     # With the target's name, the command line can score this model on a file.
     name = getattr(y, "name", None)
@@ -136,13 +162,51 @@ def _learn(
     """One pass over the data: how to read it, its targets, and a network that suits them."""
     if isinstance(settings.net, str):
         inputs, targets = training.scan(source, y, None, pretrained=False)
-        likelihood = kind.of(targets)
+        likelihood = kind.of(targets[~kind.wild(targets)])
         scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
         net = BuiltIn(pick(settings.net, inputs.spec), inputs.shape, likelihood.width, *scaling)
         return inputs, targets, likelihood, net
     module = UserModule.of(settings.net, bool(settings.pretrained))
     inputs, targets = training.scan(source, y, module.input_dtype, module.pretrained)
-    likelihood = kind.of(targets).unscaled() if module.pretrained else kind.of(targets)
+    likelihood = kind.of(targets[~kind.wild(targets)])
+    likelihood = likelihood.unscaled() if module.pretrained else likelihood
     dictionary = inputs.dictionary if isinstance(inputs, AsGiven) else None
     module = replace(module, dictionary=dictionary).sized_for(inputs.spec)
     return inputs, targets, likelihood.suited_to(module.endings()), module
+
+
+def _counts_members(method: Method) -> bool:
+    """Whether it says how many members there are, where other methods take those they are given."""
+    return any(
+        isinstance(each, Auto) or hasattr(each, "members") or hasattr(each, "experts")
+        for each in walk(method, Method)
+    ) and not any(walk(method, Combination))
+
+
+def _check_size(method: Any) -> None:
+    members = 1
+    while isinstance(method, Method):
+        counts = (getattr(method, name, None) for name in _COUNTS)
+        members *= math.prod(int(count) for count in counts if isinstance(count, Integral))
+        method = getattr(method, "base", None)
+    if members > MOST_MEMBERS:
+        raise DubitoError(
+            f"That makes {members:,} members, and the limit is {MOST_MEMBERS:,}. Use fewer."
+        )
+
+
+def _check_storable(likelihood: Likelihood) -> None:
+    try:
+        flatten(likelihood.labels)
+    except DubitoError as error:
+        warnings.warn(f"This model will predict, but cannot be saved. {error}", stacklevel=4)
+
+
+def _warn_of_undrawn(net: UserModule) -> None:
+    if names := net.undrawn():
+        warnings.warn(
+            f"Every member starts with the same {listed(names)}, since no layer of this instance "
+            "draws them anew. Their disagreement then understates the doubt. Pass the class, or "
+            "lambda: the module, as net=.",
+            stacklevel=4,
+        )

@@ -24,11 +24,14 @@ from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.distribution import Distribution, join_rows
 from dubito.likelihoods.prediction import Prediction
 from dubito.likelihoods.scored import Scored
+from dubito.likelihoods.wild import warn_of_wild
 from dubito.methods.plugins import RequiredPlugins
-from dubito.storage.records import UNSTORED, Record
+from dubito.storage.records import OPTIONAL, UNSTORED, Record
 
 # With more members, fewer rows are predicted at a time, so working memory stays the same.
 _CHUNK_VALUES = 2**21
+
+MOST_MEMBERS = 10**6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +48,8 @@ class Model(Record, kind="model"):
     """The predictions that `conformal` was made from, until the model is saved."""
     reference: Reference | None = None
     layout: Layout = field(default_factory=Layout)
+    target_summary: tuple[float, ...] | None = field(default=None, metadata=OPTIONAL)
+    """Of the training rows, for a baseline. Wrapped modules and older files have none."""
     params: Mapping[str, Any] = field(default_factory=dict, metadata=UNSTORED)
     """The settings that it was fitted with. A file holds these and `plugins` beside the model."""
     plugins: RequiredPlugins | None = field(default=None, metadata=UNSTORED)
@@ -76,14 +81,25 @@ class Model(Record, kind="model"):
 
     def calibrated(self, X: Any, y: Any = None) -> Model:
         """The model with its temperature and conformal scores fitted to these rows instead."""
-        targets = targets_of(open_source(X), y)
+        source = open_source(X)
+        model = replace(self, inputs=self.inputs.named_after(source.table))
+        targets = self.likelihood.as_trained(targets_of(source, y))
+        wild = self.likelihood.wild(targets)
+        warn_of_wild(targets, wild, "the calibration")
 
         def score(fitted: Fitted) -> Scored:
-            return Scored(replace(self, fitted=fitted).distribution(X), targets)
+            predicted = replace(model, fitted=fitted).distribution(X)
+            if not wild.any():
+                return Scored(predicted, targets)
+            return Scored(predicted[torch.from_numpy(~wild)], targets[~wild])
 
         fitted = self.fitted.calibrated(score)
         seen = score(fitted)
-        return replace(self, fitted=fitted, conformal=Conformal.of(seen), held_out=seen)
+        return replace(model, fitted=fitted, conformal=Conformal.of(seen), held_out=seen)
+
+    def baseline(self, y: np.ndarray) -> Distribution:
+        """One answer for every row: the best for the training rows, or failing those, for y."""
+        return self.likelihood.baseline(self.target_summary or self.likelihood.summary(y), len(y))
 
     def monitor(self) -> DriftMonitor:
         """A new monitor, which compares rows with the training rows."""

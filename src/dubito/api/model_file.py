@@ -1,7 +1,6 @@
 """The model file. `docs/formats.md` describes it."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -12,18 +11,19 @@ import pandas as pd
 
 import dubito
 from dubito import methods
-from dubito.api.model import Model
+from dubito.api.model import MOST_MEMBERS, Model
 from dubito.data.inputs import Table
 from dubito.data.tables.columns import Boolean, Category, Date, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
 from dubito.nets.user.module import UserModule
+from dubito.process import ignoring_warnings
 from dubito.settings import MACHINE_SETTINGS
 from dubito.storage import archive
 from dubito.storage.files import PathLike
 from dubito.storage.records import walk
 
-_MOST_MEMBERS, _MOST_TRIED, _MOST_VALUES = 10**6, 1000, 2**27
+_MOST_TRIED, _MOST_VALUES = 1000, 2**27
 _CELLS = {Number: 0.0, Boolean: True, Category: "a", Date: pd.Timestamp("2020-01-01")}
 
 
@@ -57,7 +57,7 @@ def _checked(content: dict[str, Any]) -> Model:
     if not isinstance(model, Model):
         raise ValueError("it holds no model")
     members, values = model.fitted.members, math.prod(model.inputs.shape)
-    if not (0 < members <= _MOST_MEMBERS and 0 < values <= _MOST_VALUES):
+    if not (0 < members <= MOST_MEMBERS and 0 < values <= _MOST_VALUES):
         raise ValueError(f"it claims {members:,} members, for rows of {values:,} numbers")
     # A user's module may have every right to fail on made-up rows.
     if members <= _MOST_TRIED and not any(walk(model.fitted, UserModule)):
@@ -75,11 +75,14 @@ def _try_out(model: Model) -> None:
         row = inputs.mean.numpy()[None]  # Zero may be far enough from the data to overflow.
     elif isinstance(inputs, Frame):
         row = pd.DataFrame({c.name: [_CELLS.get(type(c)), None] for c in inputs.used})
-    with warnings.catch_warnings(action="ignore"):
-        p = model.fitted(inputs.encode(row)).to_prediction()
+    with ignoring_warnings():
+        predicted = model.fitted(inputs.encode(row))
+        p = predicted.to_prediction()
         if not np.isfinite(p.total).all():
             raise ValueError("its prediction makes no sense")
         model.likelihood.encode(p.point)
+        if model.target_summary is not None:
+            model.likelihood.baseline(model.target_summary, 1).log_prob(predicted.targets(p.point))
         if len(model.conformal.scores):
             model.conformal.threshold(0.5)
         if model.reference is not None:

@@ -1,6 +1,8 @@
 """The progress bar, on standard error."""
 
+import sys
 import time
+from contextlib import suppress
 from datetime import timedelta
 from statistics import fmean
 
@@ -8,7 +10,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from dubito.core.callbacks import Callback, RunState
-from dubito.storage.files import say
 
 _LOG_SECONDS = 30
 
@@ -64,5 +65,7 @@ class ProgressBar(Callback):
         now, (then, done_then) = time.monotonic(), self.logged
         if not self.live and (now - then > _LOG_SECONDS or done == state.epochs - 1):
             left = round((now - then) / max(done - done_then, 1) * (state.epochs - done))
-            say(f"{text}  {timedelta(seconds=left)} left" if left else text)
+            text += f"  {timedelta(seconds=left)} left" if left else ""
+            with suppress(OSError):  # The fit goes on if nobody is listening.
+                print(text, file=sys.stderr, flush=True)
             self.logged = now, done

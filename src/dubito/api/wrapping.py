@@ -102,6 +102,8 @@ class WithSharedNoise(FittedWrapper, kind="noisy"):
 
 
 def _member(architecture: UserModule, found: Probe, likelihood: Likelihood) -> Networks:
+    if len(found.parts) > 1:
+        likelihood.read(found.parts)  # Such as logits with features, which `fit` refuses too.
     if found.sample is not None:
         architecture = architecture.sized_for(InputSpec.of(found.sample))
         likelihood.suited_to(architecture.endings())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dubito.errors import check_number
+from dubito.likelihoods.distribution import ROUNDING
 from dubito.likelihoods.prediction import in_parts
 from dubito.likelihoods.scored import Scored
 from dubito.storage.records import Record
@@ -35,7 +36,12 @@ class Conformal(Record, kind="conformal"):
         """The ⌈(n + 1)·level⌉-th smallest score; infinite if there are not that many."""
         check_number("level", level, 0, 1, "()")
         rank = self._rank(level)
-        return float(self.scores[rank - 1]) if rank <= len(self.scores) else math.inf
+        if rank > len(self.scores):
+            return math.inf
+        score = float(self.scores[rank - 1])
+        # Repeated rows tie, and rounding must not put all of them beyond the threshold at once.
+        near = (self.scores[max(rank - 2, 0) : rank + 1] - score).abs() < ROUNDING / 100
+        return score + ROUNDING if near.sum() > 1 else score
 
     def shortfall(self, level: float) -> str | None:
         """Why there are too few calibration rows for this level, if there are."""

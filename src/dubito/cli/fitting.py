@@ -47,6 +47,8 @@ def run(
         likelihood = DEFAULT_LIKELIHOODS[data.task]
         fit = prepare(settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms)
         say(_reading(data, fit.inputs, fit.plan.likelihood))
+        for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
+            say(f"Warning: {caution}")
         for leak in fit.leaks:
             flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
             say(f"Warning: {leak} For that, add {flags}")
@@ -89,7 +91,7 @@ def _show_scores(model: Model) -> None:
     if model.held_out is None:
         say("Warning: too few rows to hold any out, so there are no scores. Add rows.")
         return
-    found = assess_predictions(model.conformal, model.held_out)
+    found = assess_predictions(model, model.held_out)
     # These rows set the thresholds, so their coverage is right by construction.
     scores = {name: value for name, value in found.scores.items() if name != "coverage"}
     table = replace(found, scores=scores).against_baseline()

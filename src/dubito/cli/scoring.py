@@ -114,7 +114,7 @@ def calibrate(rows: Labelled, out: Path) -> None:
             "9. Label more; a few hundred give steady coverage."
         )
     assert model.held_out is not None
-    after = assess_predictions(model.conformal, model.held_out)
+    after = assess_predictions(model, model.held_out)
     write_model(out, model)
     table = before.table(
         {"before": {name: before.scores[name] for name in after.scores}, "after": after.scores}

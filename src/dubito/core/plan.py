@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.schedules import Schedule, constant
-from dubito.core.seeds import derive
+from dubito.core.seeds import member_seed
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import check_choice, check_count, check_flag, check_number
 from dubito.likelihoods.base import Head, Likelihood
@@ -171,7 +171,7 @@ class Plan:
 
     def spawn(self, members: int) -> Plan:
         """The plan with each of its members replaced by that many new ones."""
-        seeds = tuple(derive(seed, "member", i) for seed in self.seeds for i in range(members))
+        seeds = tuple(member_seed(seed, i) for seed in self.seeds for i in range(members))
         return replace(self.only(torch.arange(len(seeds)) // members), seeds=seeds)
 
     def only(self, members: Tensor) -> Plan:

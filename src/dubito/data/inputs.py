@@ -13,13 +13,14 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from dubito.arrays import check_finite, to_floats, to_tensor
+from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
 from dubito.core.dictionary import DictionaryLayout, keys_of
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
+from dubito.data.frames import column_names, positions, select
 from dubito.data.images import as_images
 from dubito.errors import DubitoError, listed
-from dubito.storage.records import Record, stored_as
+from dubito.storage.records import OPTIONAL, Record, stored_as
 
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
 _BRIGHTEST = 20
@@ -57,6 +58,10 @@ class Inputs(Record):
         """Refuse a dictionary, unless the model takes one."""
         _refuse_dictionary(chunk)
 
+    def named_after(self, chunk: Any) -> Inputs:
+        """The same, or for a wrapped module's first named columns, inputs that match by name."""
+        return self
+
     def _check_width(self, shape: tuple[int, ...], owner: str, width: int | None = None) -> None:
         expected = self.shape if width is None else (width,)
         if shape[1:] != expected:
@@ -74,6 +79,8 @@ class Table(Inputs, kind="table"):
     columns: tuple[str, ...] | None = None
     mean: Tensor | None = None
     scale: Tensor | None = None
+    unit: str | None = field(default=None, metadata=OPTIONAL)
+    """The type of an array of times, which are read as counts of its unit."""
 
     @property
     def spec(self) -> InputSpec:
@@ -89,6 +96,11 @@ class Table(Inputs, kind="table"):
             return self
         return replace(self, mean=torch.tensor(scaler.mean_), scale=torch.tensor(scaler.scale_))
 
+    def unscaled(self) -> Self:
+        """The same, leaving the values as they are."""
+        zeros = torch.zeros(self.shape, dtype=torch.float64)
+        return replace(self, mean=zeros, scale=zeros + 1)
+
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
         return self.features(to_tensor(self._numbers(chunk, start, owner)))
 
@@ -100,9 +112,11 @@ class Table(Inputs, kind="table"):
 
     def _numbers(self, chunk: Any, start: int, owner: str) -> np.ndarray:
         if isinstance(chunk, pd.DataFrame):
-            chunk = _numeric(chunk if self.columns is None else select(chunk, self.columns))
+            wanted = self.columns or positions(self.shape[0])
+            by_name = self.columns or set(wanted) == set(map(str, chunk.columns))
+            chunk = _numeric(select(chunk, wanted) if by_name else chunk)
         self._check_width(chunk.shape, owner)
-        numbers = to_floats(chunk, "X")
+        numbers = to_floats(chunk, "X", self.unit)
         check_finite(numbers, "X", start, self.columns)
         return numbers
 
@@ -171,6 +185,12 @@ class AsGiven(Inputs, kind="as-given"):
         if not self.dictionary:
             super().check_kind(chunk)
 
+    def named_after(self, chunk: Any) -> Inputs:
+        names = column_names(chunk) if isinstance(chunk, pd.DataFrame) else None
+        if self.shape or names is None:
+            return self
+        return Table((len(names),), self.dtype, names).unscaled()
+
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
         if self.dictionary and (self.dictionary.entries or keys_of(chunk)):
             return self.dictionary.encode(chunk, start)
@@ -192,16 +212,12 @@ def recognise(
 ) -> Inputs:
     """How to read data like this chunk. `module_dtype` says what a user's module takes."""
     if isinstance(chunk, pd.DataFrame):
-        names = tuple(map(str, chunk.columns))
-        named = names != tuple(map(str, range(len(names))))
         whole = all(dtype.kind in "iu" for dtype in chunk.dtypes)
-        probe = torch.zeros(2, len(names), dtype=torch.int64 if whole else torch.float32)
+        probe = torch.zeros(2, chunk.shape[1], dtype=torch.int64 if whole else torch.float32)
         dtype = module_dtype(probe) if module_dtype else torch.float32
-        table = Table(chunk.shape[1:], _name(dtype), names if named else None)
+        table = Table(chunk.shape[1:], _name(dtype), column_names(chunk))
         # Trained weights expect the values that they were trained on, and an index must stay one.
-        plain = torch.zeros(len(names), dtype=torch.float64)
-        keep = pretrained or not dtype.is_floating_point
-        return replace(table, mean=plain, scale=plain + 1) if keep else table
+        return table.unscaled() if pretrained or not dtype.is_floating_point else table
     if module_dtype and keys_of(chunk):
         dictionary = DictionaryLayout(_name(module_dtype(torch.zeros(0)))).suited_to(chunk)
         values = sum(math.prod(shape) for _, _, shape in dictionary.entries)
@@ -211,7 +227,9 @@ def recognise(
         x = _tensor(chunk[:8])
         pixels = chunk.dtype == np.uint8 and chunk.ndim in (3, 4)
         return AsGiven(tuple(x.shape[1:]), _name(module_dtype(x)), pixels)
-    return Table(chunk.shape[1:]) if chunk.ndim == 2 else Images(as_images(chunk[:1]).shape[1:])
+    if chunk.ndim == 2:
+        return Table(chunk.shape[1:], unit=time_unit(chunk))
+    return Images(as_images(chunk[:1]).shape[1:])
 
 
 def _refuse_dictionary(chunk: Any) -> None:
@@ -241,19 +259,6 @@ def _tensor(chunk: Any) -> Tensor:
     elif array.dtype.kind not in "fiub":
         array = to_floats(array, "X")
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-
-
-def select(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
-    """Those columns of the frame, each of which it must have once."""
-    frame = frame.rename(columns=str)
-    if missing := [name for name in columns if name not in frame.columns]:
-        raise DubitoError(
-            f"X lacks the column {listed(missing)}. Add it; order and extra columns do not matter."
-        )
-    chosen = frame[list(columns)]
-    if twice := chosen.columns[chosen.columns.duplicated()].unique().tolist():
-        raise DubitoError(f"X has more than one column named {listed(twice)}. Rename them.")
-    return chosen
 
 
 def _numeric(frame: pd.DataFrame) -> np.ndarray:

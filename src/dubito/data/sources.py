@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sized
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from torch.utils import data
 from dubito.arrays import to_column, to_numpy
 from dubito.core.dictionary import as_records, keys_of
 from dubito.core.seeds import derive, seeded
+from dubito.data.frames import as_pandas
 from dubito.errors import DubitoError
 
 Chunk = tuple[Any, np.ndarray | None]
@@ -37,6 +40,10 @@ class InMemory:
     @property
     def rows(self) -> int:
         return len(self.x)
+
+    @property
+    def table(self) -> pd.DataFrame | None:
+        return self.x if isinstance(self.x, pd.DataFrame) else None
 
     def chunks(self, encoded: tuple[int, ...] = ()) -> Iterator[Chunk]:
         """Every row once, in order. `encoded` is the shape that a row will grow to."""
@@ -67,6 +74,13 @@ class Stream:
     dataset: Any
     workers: int = 0
     collate: Any = _collate
+    worker_init: Callable[[int], None] | None = None
+    context: Any = None
+    """How the workers are started."""
+    turn_rows: int = _STREAM_ROWS
+    """How many rows each worker of an IterableDataset gives in turn, which settles their order."""
+
+    table = None
 
     @property
     def indexed(self) -> bool:
@@ -82,9 +96,10 @@ class Stream:
             groups = torch.arange(self.rows).split(_STREAM_ROWS)
             yield from self.fetch((derive(i), group.tolist()) for i, group in enumerate(groups))
             return
-        loader = self._loader(self.dataset, batch_size=_STREAM_ROWS, collate_fn=self.collate)
+        loader = self._loader(self.dataset, batch_size=self.turn_rows, collate_fn=self.collate)
         with seeded("start"):
             batches = iter(loader)
+        first = None
         for number in itertools.count():
             with seeded(number):
                 batch = next(batches, None)
@@ -92,7 +107,12 @@ class Stream:
                 if number == 0:
                     raise DubitoError("The dataset gave no rows. Make it restart for each pass.")
                 return
-            yield _split(batch)
+            chunk = _split(batch)
+            if number == 0:
+                first = chunk[0]
+            elif number == 1 and self.workers > 1 and len(chunk[0]) > 1:
+                _check_sharded(first, chunk[0])
+            yield chunk
 
     def fetch(self, requests: Iterable[tuple[int, list[int]]]) -> Iterator[Chunk]:
         """The rows at each list of positions; its seed decides their random transforms."""
@@ -101,12 +121,34 @@ class Stream:
 
     def _loader(self, dataset: Any, **options: Any) -> Iterable[Any]:
         # With no generator of its own, a DataLoader draws from the global one.
-        rng = torch.Generator()
-        return data.DataLoader(dataset, num_workers=self.workers, generator=rng, **options)
+        options["generator"] = torch.Generator()
+        if self.workers:
+            start = partial(_start_worker, self.worker_init)
+            options |= {"worker_init_fn": start, "multiprocessing_context": self.context}
+        return data.DataLoader(dataset, num_workers=self.workers, **options)
+
+
+def _start_worker(start: Callable[[int], None] | None, worker: int) -> None:
+    info = data.get_worker_info()
+    if info is not None and isinstance(info.dataset, _Batches):
+        # The user's code looks there for its own dataset.
+        object.__setattr__(info, "dataset", info.dataset.dataset)
+    if start:
+        start(worker)
+
+
+def _check_sharded(first: Any, second: np.ndarray) -> None:
+    if np.array_equal(first, second):
+        warnings.warn(
+            "The DataLoader's workers give the same rows, so held-out rows are trained on too and "
+            "the model will seem surer than it is. Shard the dataset, or use num_workers=0.",
+            stacklevel=2,
+        )
 
 
 def open_source(X: Any) -> InMemory | Stream:
     """Recognise an array, tensor, list, dict, DataFrame, sparse matrix, Dataset or DataLoader."""
+    X = as_pandas(X)
     if isinstance(X, data.DataLoader):
         plain = isinstance(X.sampler, data.SequentialSampler | data.RandomSampler)
         iterable = isinstance(X.dataset, data.IterableDataset)
@@ -118,7 +160,11 @@ def open_source(X: Any) -> InMemory | Stream:
         usual = X.collate_fn is data.default_collate
         if usual and _tensors(X.dataset):
             return open_source(X.dataset)
-        return _checked(Stream(X.dataset, X.num_workers, _collate if usual else X.collate_fn))
+        collate, start = _collate if usual else X.collate_fn, X.worker_init_fn
+        rows = X.batch_size if X.num_workers > 1 else _STREAM_ROWS
+        return _checked(
+            Stream(X.dataset, X.num_workers, collate, start, X.multiprocessing_context, rows)
+        )
     if isinstance(X, Mapping) and not sparse.issparse(X):
         return _held(*_split(X))
     if isinstance(X, list) and X and isinstance(X[0], Mapping):

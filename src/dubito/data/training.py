@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
@@ -47,8 +46,8 @@ def scan(
 
     inputs: Inputs
     # A user's module has its own width, so its columns cannot be expanded or dropped.
-    if isinstance(source, InMemory) and isinstance(source.x, pd.DataFrame) and not module_dtype:
-        inputs, rows = Frame.of(source.x), source.rows
+    if source.table is not None and not module_dtype:
+        inputs, rows = Frame.of(source.table), len(source.table)
     else:
         inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only())
     column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.cluster.vq import kmeans2
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from dubito.process import ignoring_warnings
 from dubito.storage.records import Record
 
 FALSE_ALARMS = 0.01
@@ -76,7 +76,7 @@ class OutlierDetector(Record, kind="familiar"):
             torch.tensor(mean), torch.tensor(axes.copy()), torch.tensor(spreads), no_centres
         )
         z = measure._whiten(x)
-        with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
+        with ignoring_warnings():  # An empty cluster does no harm.
             centres, _ = kmeans2(z, z[: min(max(len(x) // 50, 1), _CENTRES)], 5, minit="matrix")
         return replace(measure, centres=torch.tensor(centres))
 

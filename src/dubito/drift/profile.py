@@ -84,17 +84,17 @@ class Profile(Record, kind="profile"):
     def _events(
         self, before: np.ndarray, now: np.ndarray
     ) -> Iterator[tuple[str, int, int, int, int]]:
-        """Kinds of row, how many there were and are, and out of how many."""
-        yield "missing", before[-1], now[-1], before.sum(), now.sum()
-        totals = before[:-1].sum(), now[:-1].sum()
+        """Kinds of row, how many there were and are, and out of how many rows in all."""
+        totals, present = (before.sum(), now.sum()), (before[:-1].sum(), now[:-1].sum())
+        yield "missing", before[-1], now[-1], *totals
         for place, level in enumerate([*map(repr, self.levels), "other"] if self.levels else ()):
             yield level, before[place], now[place], *totals
         for place, edge in enumerate(self.edges, 1):
             below = before[:place].sum(), now[:place].sum()
-            if below[1] * totals[0] >= below[0] * totals[1]:
+            if below[1] * present[0] >= below[0] * present[1]:
                 yield f"{'below' if place == 1 else 'at most'} {edge:.4g}", *below, *totals
             else:
-                yield f"above {edge:.4g}", totals[0] - below[0], totals[1] - below[1], *totals
+                yield f"above {edge:.4g}", present[0] - below[0], present[1] - below[1], *totals
 
 
 def _fisher(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dubito.errors import DubitoError
+from dubito.process import taking_turns
 
 
 def resolve_device(name: Any) -> torch.device:
@@ -51,10 +52,11 @@ def _set_random_state(state: Tensor, device: torch.device) -> None:
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
     """Make code that uses the global generator, such as dropout, draw from this one."""
     device = generator.device
-    before = random_state(device)
-    _set_random_state(generator.get_state(), device)
-    try:
-        yield
-    finally:
-        generator.set_state(random_state(device))
-        _set_random_state(before, device)
+    with taking_turns():
+        before = random_state(device)
+        _set_random_state(generator.get_state(), device)
+        try:
+            yield
+        finally:
+            generator.set_state(random_state(device))
+            _set_random_state(before, device)

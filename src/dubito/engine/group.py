@@ -37,7 +37,7 @@ class MemberGroup:
         sizes = plan.batch_sizes(len(rows))
         orders = [derive(seed, "shuffle", epoch) for seed in self.shuffle_seeds]
         batches = rows.batches(orders, sizes, plan.samples)
-        total = torch.zeros(len(members), device=plan.runtime.device)
+        total = torch.zeros(len(members), device=plan.runtime.device, dtype=torch.float32)
         self.step.reseed(epoch)
         with seeded(members[0].seed, "python", epoch):
             for number, batch in enumerate(batches, epoch * len(sizes)):
@@ -77,7 +77,7 @@ class MemberGroup:
         assert folds is not None
         seeds = [derive(member.seed, "fold") for member in self.members]
         sizes = [len(part) for part in folds[0].split(chunk)]
-        total = torch.zeros(len(self.members), device=self.plan.runtime.device)
+        total = torch.zeros(len(self.members), device=self.plan.runtime.device, dtype=torch.float32)
         with seeded(self.members[0].seed, "validation"):
             for x, y, _ in rows.batches(seeds, sizes, folds):
                 total += self._evaluate(x, y)[1].sum(1)

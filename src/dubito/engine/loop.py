@@ -175,7 +175,11 @@ def _advice(plan: Plan) -> str:
 
 def _table(curves: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
     epochs = max(len(each["loss"]) for each in curves)
+
+    def padded(curve: list[float]) -> list[float]:
+        return [*curve] + [math.nan] * (epochs - len(curve))
+
     return {
-        name: torch.tensor([[*c[name], *[math.nan] * (epochs - len(c[name]))] for c in curves])
+        name: torch.tensor([padded(each[name]) for each in curves], dtype=torch.float32)
         for name in curves[0]
     }

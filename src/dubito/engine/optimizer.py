@@ -80,7 +80,7 @@ class FusedOptimizer:
                 span = slice(leaf.members.start, leaf.members.stop)
                 # The last axis keeps a parameter that is a single number from having none.
                 parts.append((span, (grad if leaf.stacked else grad[None])[..., None]))
-        squares = torch.zeros(self.members, device=self.tensors[0].device)
+        squares = torch.zeros(self.members, device=self.tensors[0].device, dtype=torch.float32)
         for span, grad in parts:
             squares[span] += torch.linalg.vector_norm(grad, dim=tuple(range(1, grad.ndim))) ** 2
         factors = (limit / (squares.sqrt() + 1e-6)).clamp(max=1)

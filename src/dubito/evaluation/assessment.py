@@ -1,6 +1,5 @@
 """From a model's predictions for labelled rows to an assessment."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from dubito.errors import ColumnWarning
 from dubito.evaluation.figures import figures_for
 from dubito.likelihoods.scored import Scored
 from dubito.metrics.table import score
+from dubito.process import ignoring_warnings
 from dubito.report.assessment import Assessment, Scores
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
@@ -30,9 +30,9 @@ def assess(
     """Scores, conformal coverage and drift. `by` names each row's group."""
     monitor = model.monitor() if model.reference else None
     flags = {"unfamiliar": monitor.add(X)} if monitor else {}
-    with warnings.catch_warnings(action="ignore", category=ColumnWarning):  # The monitor has them.
-        scored = Scored(model.distribution(X), y)
-    found = assess_predictions(model.conformal, scored, level, by, flags)
+    with ignoring_warnings(ColumnWarning):  # The monitor has them.
+        scored = Scored(model.distribution(X), model.likelihood.as_trained(y))
+    found = assess_predictions(model, scored, level, by, flags)
     facts = {"Target": model.layout.target} if model.layout.target else {}
     facts |= model.facts() | {"Calibration rows": f"{len(model.conformal.scores):,}"}
     if not monitor:
@@ -43,15 +43,15 @@ def assess(
 
 
 def assess_predictions(
-    conformal: Conformal,
+    model: Model,
     scored: Scored,
     level: float = 0.9,
     by: pd.Series | None = None,
     flags: Mapping[str, np.ndarray] | None = None,
 ) -> Assessment:
     """As `assess`, from predictions alone. `flags` has more values of each row to average."""
-    predicted, y = scored
-    names, baseline = predicted.main_scores, predicted.baseline(scored.targets)
+    (predicted, y), conformal = scored, model.conformal
+    names, baseline = predicted.main_scores, model.baseline(y)
     rows = pd.DataFrame(_coverage(conformal, scored, level) | dict(flags or {}))
     groups = {}
     if by is not None:
@@ -71,6 +71,7 @@ def assess_predictions(
         None if by is None else str(by.name),
         groups,
         warnings=tuple(filter(None, cautions)),
+        baseline_rows="the training rows" if model.target_summary else "these rows",
     )
 
 

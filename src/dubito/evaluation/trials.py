@@ -100,12 +100,12 @@ class TestData:
                 raise DubitoError(
                     "fgsm has no gradient through a Pipeline's steps. Give its last alone."
                 )
-            return loss_signs(model, self._floats(), self.y)
+            return loss_signs(model, self._floats(), targets)
 
-        known = predict(self.X)
+        known, targets = predict(self.X), model.likelihood.as_trained(self.y)
 
         def score(trial: Trial) -> dict[str, Any]:
-            X, y = (self.unknown, None) if trial.label == UNKNOWN else (self.X, self.y)
+            X, y = (self.unknown, None) if trial.label == UNKNOWN else (self.X, targets)
             if isinstance(trial.shift, FGSM):
                 X = trial.shift.along(signs(), self._floats(), trial.level)
             elif trial.shift:

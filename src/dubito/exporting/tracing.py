@@ -22,6 +22,7 @@ import dubito
 from dubito.core.recording import exporting
 from dubito.errors import DubitoError
 from dubito.exporting.operators import Substitutions
+from dubito.process import taking_turns
 
 OPSET = 17
 
@@ -49,7 +50,7 @@ def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
             return tuple(substituted(dict(zip(sample, given, strict=True))).values())
 
     file = io.BytesIO()
-    with _noting_fixed_values() as fixed, torch.no_grad(), _exporter_settings():
+    with taking_turns(), _noting_fixed_values() as fixed, torch.no_grad(), _exporter_settings():
         # This run also builds what the model caches, which the trace then takes for constants.
         outputs = substituted(sample)
         try:

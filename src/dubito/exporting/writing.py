@@ -82,7 +82,7 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
     sample = {}
     for name, x in inputs.feeds.items():
         rows = x[:_TRACED_ROWS]
-        sample[name] = torch.zeros(rows.shape) if name == TEXT else torch.from_numpy(rows)
+        sample[name] = torch.zeros(rows.shape).float() if name == TEXT else torch.from_numpy(rows)
     proto, fixed = trace(forward, sample)
     editing.share_constants(proto)
     if inputs.lookups:

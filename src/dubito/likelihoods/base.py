@@ -82,6 +82,27 @@ class Likelihood(Head, Record):
     def output_scales(self, predicted: Any) -> dict[str, Tensor]:
         """The outputs that an export is checked on, each with the size of its errors, (rows,)."""
 
+    @abstractmethod
+    def summary(self, y: np.ndarray) -> tuple[float, ...]:
+        """All that a `baseline` needs to know of some targets."""
+
+    @abstractmethod
+    def baseline(self, summary: Sequence[float], rows: int) -> Distribution:
+        """The best prediction of those targets that is the same for every row."""
+
+    def cautions(self, summary: Sequence[float]) -> list[str]:
+        """What a user should know of those targets."""
+        return []
+
+    @classmethod
+    def wild(cls, y: np.ndarray) -> np.ndarray:
+        """(rows,): flags the targets that would wreck the fit to all others."""
+        return np.zeros(len(y), bool)
+
+    def as_trained(self, y: np.ndarray) -> np.ndarray:
+        """New targets, in the units of those that it was made from."""
+        return y
+
     def strata(self, y: Tensor) -> Tensor:
         """(rows,): groups of encoded targets that a split keeps in proportion."""
         return torch.zeros(len(y), dtype=torch.int64)

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.arrays import check_finite, class_indices, to_column, to_tensor
+from dubito.arrays import as_doubles, check_finite, class_indices, doubles, to_column
 from dubito.errors import DubitoError, listed
 from dubito.likelihoods.base import CurvedLikelihood, Likelihood, describe_returned, logits_of
 from dubito.likelihoods.distribution import (
+    ROUNDING,
     Distribution,
     RowLosses,
     equal_weights,
@@ -27,10 +28,9 @@ from dubito.likelihoods.distribution import (
 from dubito.likelihoods.prediction import Prediction
 from dubito.storage.identity import checkpoint_tag
 
-# Scores that differ by less are a tie, which a set must keep.
-_ROUNDING = 1e-12
 # Stands for minus log 0, and unlike infinity gives no NaN when multiplied by 0.
 _NEVER = 1e30
+_FEWEST_IN_A_CLASS = 5
 
 
 @checkpoint_tag("Categorical")
@@ -87,6 +87,11 @@ class Categorical(CurvedLikelihood, kind="categorical"):
                 return returned
             if self.width == 2 and returned.shape[1:] in ((), (1,)):
                 return F.pad(returned.reshape(-1, 1), (1, 0))
+        elif isinstance(returned, tuple | list):
+            raise DubitoError(
+                f"The network returned {describe_returned(returned)}. Make it return logits "
+                "alone, or a mapping that holds them as `logits`."
+            )
         raise DubitoError(
             f"The network returned {describe_returned(returned)}, but y has {self.width} classes. "
             f"Make it return logits of shape (rows, {self.width})."
@@ -99,6 +104,21 @@ class Categorical(CurvedLikelihood, kind="categorical"):
     def distribution(self, outputs: Tensor) -> ClassMixture:
         logs = outputs.double().log_softmax(2)
         return ClassMixture(equal_weights(logs[:, :, 0]), logs, self.classes)
+
+    def summary(self, y: np.ndarray) -> tuple[float, ...]:
+        return tuple(self.encode(y).bincount(minlength=self.width).tolist())
+
+    def baseline(self, summary: Sequence[float], rows: int) -> ClassMixture:
+        # A class that the rows lacked is rare, and not impossible.
+        return self.distribution(doubles(summary).clamp(min=1e-9).log().expand(1, rows, -1))
+
+    def cautions(self, summary: Sequence[float]) -> list[str]:
+        if not (rare := self.classes[np.array(summary) < _FEWEST_IN_A_CLASS]).size:
+            return []
+        return [
+            f"There are under {_FEWEST_IN_A_CLASS} rows of {listed(rare)}, too few to learn a class "
+            "from or to score it on. Add rows, or merge classes."
+        ]
 
     def output_scales(self, predicted: Any) -> dict[str, Tensor]:
         unit = torch.ones_like(predicted.weights[0])
@@ -178,11 +198,6 @@ class ClassMixture(Distribution):
         # log(1 − p) rises with the loss, −log p, but keeps a gradient where p rounds to 1.
         return self.log_probs.scatter(1, y[:, None], -torch.inf).logsumexp(1)
 
-    def baseline(self, y: Tensor) -> ClassMixture:
-        shares = y.bincount(minlength=len(self.classes)).double() / len(y)
-        logs = shares.log().expand(1, len(y), -1)
-        return ClassMixture(equal_weights(logs[:, :, 0]), logs, self.classes)
-
     def point(self) -> np.ndarray:
         return self.classes[self.probs.argmax(1).numpy()]
 
@@ -237,9 +252,9 @@ class ClassMixture(Distribution):
         return -self.log_prob(y)
 
     def region(self, threshold: float) -> dict[str, Tensor]:
-        """A set always holds the likeliest class."""
+        """A set always holds the likeliest class, and any that ties with the threshold."""
         likeliest = self.probs.argmax(1)[:, None] == torch.arange(len(self.classes))
-        return {"set": (-self.log_probs <= threshold + _ROUNDING) | likeliest}
+        return {"set": (-self.log_probs <= threshold + ROUNDING) | likeliest}
 
     def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
         inside = self.region(threshold)["set"]
@@ -281,7 +296,9 @@ class ClassPrediction(Prediction):
         return self.probs.max(-1)
 
     def _distribution(self) -> ClassMixture:
-        return ClassMixture(to_tensor(self.weights), to_tensor(self.member_log_probs), self.classes)
+        return ClassMixture(
+            as_doubles(self.weights), as_doubles(self.member_log_probs), self.classes
+        )
 
 
 def class_prediction(log_probs: np.ndarray, weights: np.ndarray, classes: Any) -> ClassPrediction:

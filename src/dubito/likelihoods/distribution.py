@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 D = TypeVar("D", bound="Distribution")
 
+ROUNDING = 1e-4
+"""How far a row's conformal score may move with its batch, when a network runs in float32."""
+
 RowLosses = Callable[[Tensor], Tensor]
 """From a log temperature, one number or one for each row, to each row's loss."""
 
@@ -81,10 +84,6 @@ class Distribution(ABC):
     @abstractmethod
     def attack_loss(self, y: Tensor) -> Tensor:
         """(rows,): what an attack on the inputs raises."""
-
-    @abstractmethod
-    def baseline(self, y: Tensor) -> Distribution:
-        """The best prediction of these targets that is the same for every row."""
 
     # Summaries
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.arrays import to_tensor
+from dubito.arrays import as_doubles
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import CurvedLikelihood, Likelihood, describe_returned
 from dubito.likelihoods.distribution import RowLosses, equal_weights
@@ -178,7 +178,7 @@ class GaussianPrediction(RegressionPrediction):
 
     def _distribution(self) -> NormalMixture:
         arrays = (self.weights, self.member_means, self.member_variances, self._epistemic_variances)
-        return NormalMixture(*(to_tensor(array) for array in arrays if array is not None))
+        return NormalMixture(*(as_doubles(array) for array in arrays if array is not None))
 
 
 def _nll(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:

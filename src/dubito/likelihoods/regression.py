@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,13 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.arrays import check_finite, to_floats, to_tensor
+from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
 from dubito.errors import DubitoError, check_number
 from dubito.likelihoods.base import Likelihood, describe_returned, logits_of
 from dubito.likelihoods.distribution import Distribution, rounded
 from dubito.likelihoods.prediction import Prediction, distribution_of
+from dubito.likelihoods.wild import wild_values
+from dubito.storage.records import OPTIONAL
 
 _CRPS_LEVELS = 100
+_CONSTANT_SCALE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,36 @@ class RegressionLikelihood(Likelihood):
 
     centre: float = 0.0
     scale: float = 1.0
+    unit: str | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """The type of targets that are times, which are predicted as counts of its unit."""
 
     task = "regression"
 
     @classmethod
     def of(cls, y: np.ndarray) -> Self:
-        y = _finite(y)
-        return cls(float(y.mean()), float(y.std()) if np.ptp(y) else 1.0)
+        numbers = _finite(y)
+        centre = float(numbers.mean())
+        # A constant has no scale, so whatever a network adds to it is made negligible.
+        scale = float(numbers.std()) if np.ptp(numbers) else _CONSTANT_SCALE * (abs(centre) or 1e-6)
+        return cls(centre, scale, unit=time_unit(y))
+
+    @classmethod
+    def wild(cls, y: np.ndarray) -> np.ndarray:
+        return wild_values(_finite(y))
+
+    def as_trained(self, y: np.ndarray) -> np.ndarray:
+        return to_floats(y, "y", self.unit) if self.unit else y
+
+    def summary(self, y: np.ndarray) -> tuple[float, ...]:
+        numbers = to_floats(y, "y", self.unit)
+        return float(numbers.mean()), float(numbers.var())
+
+    def baseline(self, summary: Sequence[float], rows: int) -> Distribution:
+        mean, variance = summary
+        return distribution_of(Prediction.from_gaussians(np.full(rows, mean), variance or 1))
 
     def encode(self, y: np.ndarray) -> Tensor:
-        return torch.from_numpy((to_floats(y, "y") - self.centre) / self.scale).float()
+        return torch.from_numpy((to_floats(y, "y", self.unit) - self.centre) / self.scale).float()
 
     def decode(self, y: Tensor) -> np.ndarray:
         return self.in_target_units(y).numpy()
@@ -136,11 +159,6 @@ class RegressionMixture(Distribution):
 
     def attack_loss(self, y: Tensor) -> Tensor:
         return self.errors(y)
-
-    def baseline(self, y: Tensor) -> Distribution:
-        values = y.numpy()
-        means = np.full(len(y), values.mean())
-        return distribution_of(Prediction.from_gaussians(means, values.var() or 1))
 
     def point(self) -> np.ndarray:
         return self.mean.numpy()

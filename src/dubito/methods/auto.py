@@ -12,6 +12,7 @@ from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
+from dubito.nets.warm_start import WarmStart
 
 _FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
@@ -30,23 +31,26 @@ class Auto(Method):
     name = "auto"
 
     def resolve(self, plan: Plan, data: Data) -> Method:
-        return _for_table(plan, data) or _for_networks(data).resolve(plan, data)
+        return _for_table(plan, data) or _for_networks(plan, data).resolve(plan, data)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.resolve(plan, data).fit(plan, data)
 
 
-def _for_networks(data: Data) -> Method:
+def _for_networks(plan: Plan, data: Data) -> Method:
+    ensemble, net = Ensemble(), plan.architecture
+    if isinstance(net, WarmStart) and len(net.weights) > 1 and len(plan.seeds) == 1:
+        ensemble = Ensemble(members=len(net.weights))
     if data.validation is None or len(data.validation) < _FEWEST_HELD_OUT:
-        return Ensemble()
+        return ensemble
     spec = data.inputs
     if not spec.suits_built_in or spec.ragged:
-        return Temperature(Ensemble())
+        return Temperature(ensemble)
     if spec.is_image:
         channels, *sides = spec.shape
         if channels > 4 or min(sides) < _SMALLEST_SIDE:
-            return Temperature(Ensemble())
-    return ShiftAware()
+            return Temperature(ensemble)
+    return ShiftAware(ensemble)
 
 
 def _for_table(plan: Plan, data: Data) -> Blend | None:

@@ -14,6 +14,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.errors import DubitoError, check_choice
 from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
 from dubito.nets.gates import ConvGate, MLPGate
+from dubito.nets.precision import float32_layers
 from dubito.storage.identity import checkpoint_tag
 
 _FOR_TABLES: dict[str, Callable[..., nn.Module]] = {"mlp": MLP}
@@ -50,7 +51,8 @@ class BuiltIn(Architecture, kind="built-in"):
                 "Reshape X to (rows, channels, height, width), or use net='mlp'."
             )
         sized = {name: partial(net, self.shape, self.outputs) for name, net in known.items()}
-        module = construct(call, "network", sized)
+        with float32_layers():
+            module = construct(call, "network", sized)
         if self.mean is None or self.scale is None:
             return module
         spread = (-1, *[1] * (len(self.shape) - 1))

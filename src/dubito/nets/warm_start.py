@@ -1,11 +1,12 @@
 """Networks that begin where a trained dubito model ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor, nn
 
 from dubito.core.architecture import Wrapper
 from dubito.core.fitted import Fitted, FittedWrapper
+from dubito.core.seeds import member_seed
 from dubito.engine.networks import Networks
 from dubito.engine.runner import set_tensors
 from dubito.errors import DubitoError
@@ -26,6 +27,13 @@ class WarmStart(Wrapper, kind="started"):
     @property
     def is_trained(self) -> bool:
         return True
+
+    def spawned_from(self, seed: int) -> "WarmStart":
+        """The same, for the members that a plan with that one seed spawns. Each takes the next."""
+        members = enumerate(self.weights.values())
+        return replace(
+            self, weights={member_seed(seed, index): weights for index, weights in members}
+        )
 
     def create(self, seed: int) -> nn.Module:
         module, members = self.base.build(seed), list(self.weights.values())

@@ -20,7 +20,7 @@ class Assessment:
     level: float
     scores: Scores
     baseline: Scores
-    """The scores of one answer for every row: these rows' class shares, or mean and variance."""
+    """The scores of one answer for every row: the class shares, or the mean and variance."""
     curves: dict[str, Any]
     """What the figures draw, each as x and y."""
     by: str | None = None
@@ -29,6 +29,8 @@ class Assessment:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     facts: dict[str, str] = field(default_factory=dict)
+    baseline_rows: str = "these rows"
+    """What the baseline was fitted to."""
 
     @property
     def wording(self) -> Wording:

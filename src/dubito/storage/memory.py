@@ -2,7 +2,8 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from torch.overrides import TorchFunctionMode
 from dubito.errors import DubitoError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class OutOfMemory(DubitoError, MemoryError, torch.OutOfMemoryError):
+    """Whatever a program catches to try a smaller batch, it catches this."""
 
 
 def total_memory() -> float:
@@ -47,3 +52,19 @@ class AllocationLimit(TorchFunctionMode):
             if self.left < 0:
                 raise ValueError("its network is far larger than its weights")
         return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn running out of memory in training into an error that says what to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch gives that failure no type of its own.
+        typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not typed and "DefaultCPUAllocator" not in str(error):
+            raise
+        raise OutOfMemory(
+            "Training ran out of memory. Use a smaller batch_size or network, fewer members, or "
+            "execution='loop'. With a checkpoint, the epochs so far are kept."
+        ) from error

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
+from decimal import Decimal
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -18,9 +20,18 @@ from dubito.storage import kinds
 T = TypeVar("T")
 
 _LARGEST_ARRAY = 2**30
+# Other kinds of label: the type, and the ways to text and back.
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (Decimal, str, Decimal),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "duration": (datetime.timedelta, lambda span: str(pd.Timedelta(span)), pd.Timedelta),
+}
 
 UNSTORED = {"stored": False}
 """Field metadata for what must stay out of a file, such as a user's code."""
+OPTIONAL = {"hashed": False, "omit_default": True}
+"""Field metadata for a later addition: checkpoints ignore it, and files omit it if it is None."""
 
 
 def stored_as(name: str) -> dict[str, str]:
@@ -91,7 +102,12 @@ def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
                     f'Declare it as class {type(item).__name__}(..., kind="a-name").'
                 )
             names = stored_fields(type(item))
-            stored = {key: visit(getattr(item, name)) for key, name in names.items()}
+            optional = {each.name for each in fields(item) if each.metadata == OPTIONAL}
+            stored = {
+                key: visit(value)
+                for key, name in names.items()
+                if (value := getattr(item, name)) is not None or name not in optional
+            }
             return {"kind": item.kind, "fields": stored}
         if isinstance(item, Tensor):
             # A tensor that several members share is stored once.
@@ -102,6 +118,8 @@ def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(item, np.ndarray):
             plain = item.astype(np.int64) if item.dtype.kind in "mM" else item
             return {"array": visit(plain.tolist()), "dtype": item.dtype.str}
+        if isinstance(item, np.datetime64 | np.timedelta64):
+            return {"scalar": visit(np.array([item]))}
         if isinstance(item, np.generic):
             return visit(item.item())
         if isinstance(item, list | tuple):
@@ -112,6 +130,9 @@ def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
             return {"float": str(item)}
         if isinstance(item, datetime.date):
             return {"datetime" if isinstance(item, datetime.datetime) else "date": item.isoformat()}
+        for name, (kind, write, _) in _AS_TEXT.items():
+            if isinstance(item, kind):
+                return {name: write(item)}
         if item is None or isinstance(item, bool | int | float | str):
             return item
         raise DubitoError(
@@ -138,17 +159,23 @@ def unflatten(tree: Any, tensors: Mapping[str, Tensor], supplied: Mapping[str, A
             case {"tensor": key}:
                 return tensors[key]
             case {"array": values, "dtype": dtype}:
+                dtype = "T" if str(dtype).startswith(("StringDType", "|T")) else dtype
                 if np.dtype(dtype).itemsize * np.size(values) > _LARGEST_ARRAY:
                     raise ValueError("its labels are too large")
                 return np.array(visit(values), dtype=dtype)
             case {"items": dict(items)}:
                 return {key: visit(part) for key, part in items.items()}
+            case {"scalar": array}:
+                return visit(array)[0]
             case {"float": text}:
                 return float(text)
             case {"datetime": text}:
                 return datetime.datetime.fromisoformat(text)
             case {"date": text}:
                 return datetime.date.fromisoformat(text)
+            case dict() if len(item) == 1 and item.keys() <= _AS_TEXT.keys():
+                ((name, text),) = item.items()
+                return _AS_TEXT[name][2](text)
             case dict():
                 raise KeyError(f"unknown entry {sorted(item)}")
         return item

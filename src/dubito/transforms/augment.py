@@ -32,7 +32,8 @@ def crop(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
 @checkpoint_tag("flip")
 def flip(x: Tensor, generator: torch.Generator, alike: bool = False) -> Tensor:
     """Mirror half of the images, left to right."""
-    draws = torch.rand(1 if alike else len(x), generator=generator, device=generator.device)
+    rows, device = 1 if alike else len(x), generator.device
+    draws = torch.rand(rows, generator=generator, device=device, dtype=torch.float32)
     return torch.where(draws.to(x.device).view(-1, 1, 1, 1) < 0.5, x.flip(-1), x)
 
 

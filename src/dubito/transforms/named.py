@@ -28,7 +28,7 @@ class _RowDraws(NamedTuple):
 
     def draw(self, kind: Callable[..., Tensor], *shape: int) -> Tensor:
         size, device = (self.rows, *shape), self.generator.device
-        return kind(size, generator=self.generator, device=device).to(self.x)
+        return kind(size, generator=self.generator, device=device, dtype=torch.float32).to(self.x)
 
     def share(self) -> Tensor:
         """One number in [0, 1) for each image."""
@@ -50,7 +50,7 @@ def _blur(x: Tensor, strength: float, rng: _RowDraws) -> Tensor:
 
 def _erase(x: Tensor, strength: float, rng: _RowDraws) -> Tensor:
     def near(side: int) -> Tensor:
-        places = (torch.arange(side, device=x.device) + 0.5) / side
+        places = (torch.arange(side, device=x.device).float() + 0.5) / side
         return (places - rng.share()).abs() < strength / 2
 
     return x.masked_fill(near(x.shape[2]).transpose(2, 3) & near(x.shape[3]), 0)

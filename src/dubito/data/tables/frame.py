@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dubito.data.inputs import Inputs, select
+from dubito.data.frames import positions, select
+from dubito.data.inputs import Inputs
 from dubito.data.tables.choosing import choose, within_memory
 from dubito.data.tables.columns import Category, Column, for_each_feature
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
@@ -59,7 +60,7 @@ class Frame(Inputs, kind="frame"):
     @property
     def columns(self) -> tuple[str, ...] | None:
         """The names, unless they are only the positions that pandas gives by default."""
-        return None if self.names == tuple(map(str, range(len(self.names)))) else self.names
+        return None if self.names == positions(len(self.names)) else self.names
 
     def describe(self) -> dict[str, str]:
         """How each column is read."""

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dubito.process import taking_turns
+
 
 @cache
 def mkl_is_slow() -> bool:
@@ -27,14 +29,15 @@ def through_onednn() -> Iterator[None]:
     """torch hands float32 products to oneDNN only when it is allowed to round to bfloat16."""
     onednn: Any = torch.backends.mkldnn
     setting = onednn.matmul
-    if setting.fp32_precision != "none":
-        yield
-        return
-    setting.fp32_precision = "bf16"
-    try:
-        yield
-    finally:
-        setting.fp32_precision = "none"
+    with taking_turns():
+        if setting.fp32_precision != "none":
+            yield
+            return
+        setting.fp32_precision = "bf16"
+        try:
+            yield
+        finally:
+            setting.fp32_precision = "none"
 
 
 @cache

@@ -12,6 +12,7 @@ from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Leaf, Read, in_mode, is_frozen, tensors_of, two_rows
 from dubito.engine.stacking.program import Program, is_shared
 from dubito.engine.stacking.trace import Trace, Unstackable, trace
+from dubito.process import taking_turns
 
 
 @dataclass
@@ -149,7 +150,7 @@ def _generators(x: InputBatch, members: int) -> list[torch.Generator]:
 
 def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: InputBatch) -> None:
     try:
-        with warnings.catch_warnings():
+        with taking_turns(), warnings.catch_warnings():
             # vmap warns where it loops inside, which is still right.
             warnings.filterwarnings("ignore", ".*batching rule")
             outputs = Program(traces, state, _generators(x, len(x)), is_shared(x))(x).detach()

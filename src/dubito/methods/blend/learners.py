@@ -1,6 +1,5 @@
 """The models that a blend sets beside its networks, each sized to the table."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +18,7 @@ from dubito.likelihoods.base import Likelihood
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.tabular import flattened
+from dubito.process import ignoring_warnings, taking_turns
 
 # Beyond this many columns fewer rows are taken, so that the time stays the same.
 _WIDE = 128
@@ -70,9 +70,8 @@ def _boosting(fold: _Fold, recipe: Recipe) -> Any:
 
 def _linear(fold: _Fold, recipe: Recipe) -> Any:
     x, y = fold.training(10_000)
-    with warnings.catch_warnings():
-        # One that stops short of the optimum is only a little more regularised.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # One that stops short of the optimum is only a little more regularised.
+    with ignoring_warnings(ConvergenceWarning):
         return recipe.linear().fit(x.astype(np.float64), y)
 
 
@@ -88,7 +87,8 @@ def fit_learner(name: str, rows: TensorRows, folds: Folds, plan: Plan, recipe: R
     parts = []
     for number, (kept, held) in enumerate(zip(folds.kept, folds.held, strict=True)):
         seed = derive(plan.seeds[0], name, number) % 2**32
-        model = LEARNERS[name](_Fold(rows, kept, held, plan.likelihood, seed), recipe)
+        with taking_turns():  # scikit-learn changes the warning filters as it fits.
+            model = LEARNERS[name](_Fold(rows, kept, held, plan.likelihood, seed), recipe)
         function = convert_sklearn(model, flattened(rows.head(64)))
         parts.append(recipe.member(name, function, plan.likelihood))
     return Pool(tuple(parts))

@@ -19,6 +19,7 @@ from dubito.arrays import doubles
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.gaussian import NormalMixture
+from dubito.process import taking_turns
 from dubito.storage.records import Record
 
 LEAST_SHARE = 0.2
@@ -175,5 +176,5 @@ def _best(log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: fl
 
     options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
     # SciPy's idle threads would spin while torch's work, which triples the time.
-    with threadpool_limits(1, "blas"):
+    with taking_turns(), threadpool_limits(1, "blas"):
         return minimize(loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options).x

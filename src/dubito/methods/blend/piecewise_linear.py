@@ -38,7 +38,7 @@ def with_piecewise_linear(base: BuiltIn, x: Tensor) -> Architecture:
     count = min(_IN_ALL // max(len(numbers), 1), _PER_COLUMN)
     if not numbers or count < 2:
         return base
-    edges = x[:, numbers].quantile(torch.linspace(0, 1, count + 1), dim=0).T
+    edges = x[:, numbers].quantile(torch.linspace(0, 1, count + 1, dtype=x.dtype), dim=0).T
     middles, widths = (edges[:, 1:] + edges[:, :-1]) / 2, edges.diff()
     kept = widths > _NARROWEST
     if not kept.any():

@@ -109,6 +109,11 @@ class Concrete(Wrapper, kind="concrete"):
             logit = next(layer.parameters()).new_tensor(math.log(self.rate / (1 - self.rate)))
             layer.register_parameter(_LOGIT, nn.Parameter(logit))
             layer.register_forward_pre_hook(_ConcreteMask())
+        for encoder in module.modules():
+            if isinstance(encoder, nn.TransformerEncoder):
+                encoder.use_nested_tensor = (
+                    False  # A nested tensor has no shape to draw a mask for.
+                )
         return module
 
 

@@ -159,8 +159,9 @@ class _Masks:
         if self.drawn.get(call, [None])[0] != key:
             # Out of sight of a trace, which then takes the mask for a constant.
             with torch._C.DisableTorchFunction():
-                draws = torch.rand(shape, generator=generator(self.seed, "mask", call))
-                mask = draws if rate is None else (draws >= rate) / (1 - rate)
+                rng = generator(self.seed, "mask", call)
+                draws = torch.rand(shape, generator=rng, dtype=torch.float32)
+                mask = draws if rate is None else (draws >= rate).float() / (1 - rate)
                 self.drawn[call] = key, mask.to(x)
         return self.drawn[call][1]
 

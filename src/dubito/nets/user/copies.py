@@ -1,11 +1,14 @@
 """Making members out of a user's module, which is never changed."""
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import UninitializedBuffer, is_lazy
+from torch.nn.utils import parametrize
 
 
 def copy_module(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
@@ -15,6 +18,8 @@ def copy_module(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Mod
         # An activation that the module kept from its last forward cannot be deep-copied.
         kept = [v for v in vars(part).values() if isinstance(v, Tensor) and not v.is_leaf]
         memo |= {id(tensor): tensor.detach().clone() for tensor in kept}
+    for buffer in filter(is_lazy, module.buffers()):
+        memo[id(buffer)] = cast(Any, UninitializedBuffer)(device=buffer.device, dtype=buffer.dtype)
     module = copy.deepcopy(module, memo)
     module.zero_grad()
     return module
@@ -33,13 +38,43 @@ def redraw(module: nn.Module) -> None:
         reset = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
         inside = list(part.parameters())
         if callable(reset) and (not inside or any(p.requires_grad for p in inside)):
-            reset()
+            _reset(part, reset)
     for parameter, data in frozen:
         parameter.data = data
     if all(torch.equal(parameter, before) for parameter, before in trainable):
         # No layer claims any of them. Shuffling keeps whatever scale their author chose.
-        for parameter, before in trainable:
-            parameter.copy_(before.flatten()[torch.randperm(before.numel())].view_as(before))
+        for parameter, _ in trainable:
+            _shuffle(parameter)
+
+
+def _reset(layer: nn.Module, reset: Callable[[], None]) -> None:
+    """Call a layer's reset. Where a weight is worked out from others, that alone does nothing."""
+    if parametrize.is_parametrized(layer):
+        derived = cast(Any, layer).parametrizations
+        with parametrize.cached():
+            reset()
+            fresh = {name: getattr(layer, name).clone() for name in derived}
+        for name, weight in fresh.items():
+            sources = list(derived[name].parameters(recurse=False))
+            if not any(source.requires_grad for source in sources):
+                continue
+            if all(hasattr(step, "right_inverse") for step in derived[name]):
+                with suppress(NotImplementedError):
+                    setattr(layer, name, weight)
+                    continue
+            for source in sources:
+                _shuffle(source)
+        return
+    reset()
+    # The older weight_norm, spectral_norm and pruning keep the source under a suffix.
+    for name, parameter in layer.named_parameters(recurse=False):
+        stem, _, suffix = name.rpartition("_")
+        if suffix in ("v", "orig") and isinstance(vars(layer).get(stem), Tensor):
+            parameter.copy_(vars(layer)[stem])
+
+
+def _shuffle(weight: Tensor) -> None:
+    weight.copy_(weight.flatten()[torch.randperm(weight.numel())].view_as(weight))
 
 
 def copy_sharing_frozen(module: nn.Module) -> nn.Module:

@@ -22,7 +22,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.seeds import seeded
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.execution import explained
-from dubito.engine.runner import in_mode
+from dubito.engine.runner import in_mode, tensors_of
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import logits_of
 from dubito.nets.user.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
@@ -120,6 +120,21 @@ class UserModule(Architecture, kind="own"):
             return [_ending(getattr(part, "grad_fn", None)) for part in parts] or [""]
         return [""]
 
+    def undrawn(self) -> list[str]:
+        """An instance's matrices that start alike in every member, if they are a tenth of it."""
+        if self.pretrained or not isinstance(self.source, nn.Module):
+            return []
+        first, second = (dict(self.build(seed).named_parameters()) for seed in (0, 1))
+        trained = {n: p for n, p in first.items() if p.requires_grad and not is_lazy(p)}
+        # One that is all zeros or an identity would start alike from a factory too.
+        alike = [
+            n
+            for n, p in trained.items()
+            if p.ndim > 1 and p.equal(second[n]) and len(p.unique()) > 2
+        ]
+        size = sum(trained[name].numel() for name in alike)
+        return alike if 10 * size > sum(p.numel() for p in trained.values()) else []
+
     def create(self, seed: int) -> nn.Module:
         if isinstance(self.source, nn.Module):
             module = copy_sharing_frozen(self.source)
@@ -135,7 +150,7 @@ class UserModule(Architecture, kind="own"):
             nn.Module.register_forward_pre_hook(
                 module, self.dictionary, prepend=True, with_kwargs=True
             )
-        if self.shape and any(map(is_lazy, module.parameters())):
+        if self.shape and any(map(is_lazy, tensors_of(module).values())):
             with torch.no_grad(), seeded(seed, "lazy"), explained(self._sample()):
                 in_mode(module, False)(self._sample())
         return module
@@ -160,7 +175,11 @@ class UserModule(Architecture, kind="own"):
     def _sample(self) -> InputBatch:
         if self.dictionary and self.dictionary.entries:
             return self.dictionary.encode(np.ones(2, list(self.dictionary.entries)))
-        return _probe_values(torch.empty(2, *self.shape)).abs().to(getattr(torch, self.dtype))
+        return (
+            _probe_values(torch.empty(2, *self.shape, dtype=torch.float32))
+            .abs()
+            .to(getattr(torch, self.dtype))
+        )
 
     @torch.no_grad()
     def compute_signature(self) -> tuple[float, ...]:

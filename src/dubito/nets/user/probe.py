@@ -1,7 +1,6 @@
 """Finding out what a trained module takes and returns, with no data to try it on."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from dubito.core.seeds import seeded
 from dubito.engine.runner import in_mode
 from dubito.nets.anatomy import WEIGHTED
 from dubito.nets.user.module import FORWARD_ERRORS, UserModule, returned_tensors
+from dubito.process import ignoring_warnings
 
 _SIDES = (28, 32, 8, 16, 64, 224)
 
@@ -22,6 +22,8 @@ class Probe(NamedTuple):
     """Rows that it accepted, if any guess was right."""
     width: int
     """How many numbers it returns for a row; without a sample, its last layer's width, or 0."""
+    parts: Sequence[Tensor] = ()
+    """What it returned for the sample."""
 
 
 @torch.no_grad()
@@ -37,10 +39,10 @@ def probe(architecture: UserModule) -> Probe:
     for shape in _shapes(layers[0]) if layers else ():
         # Three rows, so that a forward which folds them into two columns does not pass.
         sample = torch.zeros(3, *shape, dtype=dtype)
-        with suppress(*FORWARD_ERRORS), seeded(0), warnings.catch_warnings(action="ignore"):
+        with suppress(*FORWARD_ERRORS), seeded(0), ignoring_warnings():
             parts = returned_tensors(module(sample.clone()))
             if all(len(part) == 3 and part.ndim <= 2 for part in parts):
-                return Probe(name, sample, sum(part[0].numel() for part in parts))
+                return Probe(name, sample, sum(part[0].numel() for part in parts), parts)
     last = layers[-1] if layers else None
     return Probe(name, None, getattr(last, "out_features", getattr(last, "out_channels", 0)))
 

@@ -1,0 +1,41 @@
+"""Targets that are nothing like the rest, such as 999999 for "unknown"."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from dubito.errors import listed
+
+# How many times as far from the median as any ordinary value a wild one is.
+_GAP = 10
+# More rows than this are a group of their own, unless they all hold one value.
+_MOST_ROWS, _MOST_SHARE = 10, 0.05
+_FEWEST_ORDINARY = 10
+
+
+def wild_values(y: np.ndarray) -> np.ndarray:
+    """Flag a few values beyond a wide gap. A heavy tail thins out with no such gap."""
+    distances = np.abs(y - np.median(y))
+    order = np.argsort(-distances)
+    most = min(max(int(_MOST_SHARE * len(y)), 1), len(y) - _FEWEST_ORDINARY)
+    far = distances[order[: max(most, 0) + 1]]
+    wild = np.zeros(len(y), bool)
+    # Where all other values are equal, there is no scale to measure a gap by.
+    for count in np.flatnonzero((far[:-1] > _GAP * far[1:]) & (far[1:] > 0)) + 1:
+        if count <= _MOST_ROWS or len(np.unique(np.abs(y[order[:count]]))) == 1:
+            wild[order[:count]] = True
+    return wild
+
+
+def warn_of_wild(y: np.ndarray, wild: np.ndarray, left_out_of: str) -> None:
+    """Name the rows that are about to be left out."""
+    if wild.any():
+        rows = "row" if wild.sum() == 1 else "rows"
+        warnings.warn(
+            f"Wild target in {rows} {listed(np.flatnonzero(wild))}, counting from 0: "
+            f"{listed(pd.unique(y[wild]))}, where all others lie between {y[~wild].min()} and "
+            f"{y[~wild].max()}. That would widen every interval, so it is left out of "
+            f"{left_out_of}. Correct it or, if it is real, predict the target's logarithm.",
+            stacklevel=4,
+        )

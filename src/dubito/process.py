@@ -1,0 +1,31 @@
+"""Taking turns with the state that a whole process shares, such as the global generators."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+_lock = threading.RLock()
+
+
+def taking_turns() -> AbstractContextManager[bool]:
+    """Hold this while any such state is changed, and put the state back before letting go."""
+    return _lock
+
+
+@contextmanager
+def ignoring_warnings(category: type[Warning] = Warning) -> Iterator[None]:
+    """As `warnings.catch_warnings`, which two threads at once would leave in disorder."""
+    with taking_turns(), warnings.catch_warnings(action="ignore", category=category):
+        yield
+
+
+def _start_afresh() -> None:
+    # A DataLoader's worker may be forked while a thread that it does not have holds the lock.
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
