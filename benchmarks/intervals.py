@@ -48,7 +48,7 @@ def covered(model: dubito.Regressor, X: pd.DataFrame, y: pd.Series) -> tuple[flo
 
 def watched(model: dubito.Regressor, X: pd.DataFrame) -> tuple[float, str | None]:
     """The share of unfamiliar rows, and the warning that `dubito predict` would give."""
-    monitor = DriftMonitor(model.model_.inputs, model.model_.reference)
+    monitor = DriftMonitor(model.dubito_model_.inputs, model.dubito_model_.reference)
     return monitor.add(X).mean(), monitor.warning()
 
 

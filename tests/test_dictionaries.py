@@ -191,3 +191,10 @@ def test_an_augmentation_gets_the_entries_by_name():
     assert_allclose(
         model.predict_proba(X), twin.fit(X["ids"], Y).predict_proba(X["ids"]), atol=1e-5
     )
+
+
+def test_batches_that_are_mostly_padded_to_one_limit():
+    lengths = [5] * 12 + [20 if row % 4 == 0 else 5 + row % 7 for row in range(148)]
+    loader = DataLoader([torch.ones(length).long() for length in lengths], collate_fn=padded)
+    model = Classifier(Reader, "ensemble(members=3)", **QUICK).fit(loader, np.arange(160) % 2)
+    assert model.execution_ == "loop: the members' batches differ in shape"

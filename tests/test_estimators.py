@@ -3,6 +3,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -165,3 +166,18 @@ def test_bad_data(X, y, message):
 def test_bad_settings_are_named(blobs, setting):
     with pytest.raises(DubitoError, match=next(iter(setting))):
         Classifier(**setting).fit(*blobs)
+
+
+@pytest.mark.parametrize("method", ["ensemble(members=1000001)", "ensemble(swag(samples=300000))"])
+def test_too_many_members_are_refused_at_once(blobs, method):
+    with pytest.raises(DubitoError, match="the limit is 1,000,000"):
+        Classifier(method=method).fit(*blobs)
+
+
+def test_running_out_of_memory_says_what_to_change(blobs):
+    def greedy(x, generator):
+        return x + torch.empty(10**14).sum()
+
+    with pytest.raises(DubitoError, match=r"out of memory.*batch_size") as caught:
+        Classifier(method="single", augment=greedy).fit(*blobs)
+    assert isinstance(caught.value, torch.OutOfMemoryError)

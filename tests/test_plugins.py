@@ -4,17 +4,20 @@ import re
 import shutil
 import sys
 import tomllib
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from support import python
 
 import dubito
 from dubito import Classifier, DubitoError, methods
 from dubito.cli import main
+from dubito.core.method import Method
 from dubito.evaluation.attack import loss_signs
 from dubito.testing import check_method
 
@@ -123,7 +126,7 @@ def test_a_model_with_predict_and_answers_alone_is_attacked_through_a_wrapper(in
     model = Classifier(method="temperature(sharp)", **settings).fit(X, y)
     losses = [-model.predict_dist(X + step).log_prob(y) for step in 1e-3 * np.eye(4)]
     expected = np.sign(np.transpose(losses) + model.predict_dist(X).log_prob(y)[:, None])
-    assert (loss_signs(model.model_, X, y) == expected).mean() > 0.98
+    assert (loss_signs(model.dubito_model_, X, y) == expected).mean() > 0.98
 
 
 def test_a_model_loads_in_a_new_process_and_names_a_missing_plug_in(install, blobs, tmp_path):
@@ -189,3 +192,35 @@ def test_the_contract_catches_a_faulty_method(install, old, new, message):
         check_method("sharp")
     with pytest.raises(AssertionError, match="trains before it refuses"):
         check_method("sharp", refused=True)
+
+
+def test_a_predict_may_take_gradients_and_rule_classes_out(install, blobs):
+    hard = """
+    def answers(self, x):
+        return self.inner.answers(x)
+
+    def predict(self, x):
+        x = x.clone().requires_grad_()
+        self.answers(x).sum().backward()
+        logs = self.answers(x).detach()
+        return dubito.Prediction.from_probs((logs == logs.amax(1, True)).double())
+
+    def unused("""
+    install(WITH_A_RECORD.replace("\n    def predict(", hard), {"sharp": "sharp_plugin:Sharp"})
+    (X, y), settings = blobs, {"net": "mlp(hidden=[8])", "epochs": 2, "device": "cpu"}
+    model, plain = (Classifier(method=m, **settings).fit(X, y) for m in ("sharp", "single"))
+    assert_array_equal(model.predict(X), plain.predict(X))
+    assert_array_equal(*(loss_signs(each.dubito_model_, X, y) for each in (model, plain)))
+
+
+def test_a_method_that_a_plug_in_holds_and_does_not_run_is_not_held_against_it(digits):
+    @dataclass(frozen=True)
+    class Either(Method):
+        table: Method = field(default=methods.Blend())
+        name = "either"
+
+        def fit(self, plan, data):
+            return methods.Single().fit(plan, data)
+
+    model = Classifier("mlp", Either(), epochs=1).fit(digits.X_train[:99], digits.y_train[:99])
+    assert model.method_ == "either"

@@ -63,7 +63,9 @@ def test_an_interrupted_run_ends_as_it_would_have(name, tmp_path):
     estimator, x, y = stored_cases.CHECKPOINTS[name]()
     estimator.set_params(checkpoint=tmp_path / "run").fit(x, y)
     assert stored[-1]["epochs"] == 1
-    assert stored[-1]["seconds"] in {run.earlier_seconds for run in estimator.model_.fitted.runs()}
+    assert stored[-1]["seconds"] in {
+        run.earlier_seconds for run in estimator.dubito_model_.fitted.runs()
+    }
     assert_same(stored_cases.observe(estimator, x), OBSERVED[f"checkpoints/{name}"], 1e-2)
 
 
@@ -75,7 +77,7 @@ def test_a_checkpoint_keeps_its_curves(tmp_path):
     X, y = np.arange(96).reshape(24, 4) * 7 % 11 / 4, np.arange(24) % 3
     losses = model.fit(X, y).history_["loss"]
     assert losses.shape == (2, 4)
-    assert model.model_.fitted.run.earlier_seconds > 0
+    assert model.dubito_model_.fitted.run.earlier_seconds > 0
     assert_allclose(losses[:, :1], EXPECTED["first_losses"], rtol=1e-6)
 
 

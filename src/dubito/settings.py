@@ -19,7 +19,7 @@ from dubito.core.callbacks import Callback
 from dubito.core.data import Data
 from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Augment, Optimizer, Plan, Runtime
-from dubito.core.schedules import SCHEDULES, Schedule
+from dubito.core.schedules import SCHEDULES, Schedule, constant
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.distributed.ranks import launched
@@ -35,8 +35,6 @@ TRAINING_SETTINGS = (
 """Those that go into a plan, and that one member among others may have to itself."""
 MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose")
 """Those that belong to the machine and not to the model."""
-
-_AUTOMATIC = ("epochs", "batch_size", "optimizer", "lr", "weight_decay", "schedule", "patience")
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +138,7 @@ class Settings:
         return int(state)
 
     def _training(self, spec: InputSpec | None = None) -> dict[str, Any]:
-        left = self.unset.intersection(_AUTOMATIC)
+        left = self.unset - {"augment"}
         given = {name: getattr(self, name) for name in TRAINING_SETTINGS if name not in left}
         return for_plan(given, spec, trained=bool(self.pretrained) or is_estimator(self.net))
 
@@ -181,5 +179,5 @@ def _schedule(schedule: Any) -> Schedule:
     if callable(schedule):
         check_number("schedule(0)", schedule(0.0))
         return schedule
-    check_choice("schedule", schedule, SCHEDULES)
-    return SCHEDULES[schedule]
+    check_choice("schedule", schedule, ["auto", *SCHEDULES])
+    return SCHEDULES.get(schedule, constant)

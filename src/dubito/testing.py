@@ -47,7 +47,10 @@ def check_method(
 def check_contract(model: Estimator[Any], X: np.ndarray, y: np.ndarray) -> None:
     """The same for any estimator, on rows that are easy to learn. It is left fitted."""
     model.fit(X, y)
-    _require((score := model.score(X, y)) > 0.9, f"It scores only {score:.2f} on an easy table.")
+    _require(
+        (score := model.score(X, y)) > 0.9,
+        f"It scores only {score:.2f} on an easy table, and needs an accuracy or R² over 0.9.",
+    )
     whole = _numbers(model, X)
     _require(bool((whole[:, -2:] >= 0).all()), "An uncertainty is negative or NaN.")
     if hasattr(model, "predict_proba"):

@@ -17,7 +17,9 @@ def test_scores_and_groups_match_a_count_by_hand(dubito, home):
     assert [found["coverage"], found["rmse"]] == pytest.approx(
         [covered.mean(), squared.mean() ** 0.5]
     )
-    assert found["baseline"]["rmse"] == pytest.approx(X.price.std(ddof=0))
+    mean = load(home[0] / "model").dubito_model_.target_summary[0]
+    assert mean == pytest.approx(pd.read_csv(home[0] / "train.csv").price.mean(), rel=0.02)
+    assert found["baseline"]["rmse"] == pytest.approx(((X.price - mean) ** 2).mean() ** 0.5)
     groups = pd.DataFrame(found["groups"]).T
     assert groups.coverage.to_dict() == pytest.approx(covered.groupby(X.town).mean().to_dict())
     assert groups.rmse.to_dict() == pytest.approx(np.sqrt(squared.groupby(X.town).mean()).to_dict())

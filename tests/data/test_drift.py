@@ -110,3 +110,10 @@ def test_estimators_keep_it_for_arrays_and_images(line, digits, tmp_path):
     assert model.unfamiliar(test).mean() < 0.04
     assert model.unfamiliar(np.rot90(test, axes=(2, 3))).mean() > 0.9
     assert model.drift(test / 2).drifted["brightness"]
+
+
+def test_a_share_is_of_all_rows_even_where_most_are_blank():
+    training = pd.Series(["feast", "fair", "race", "vote"] + [None] * 196)
+    profile = Profile.of("event", training)
+    change = profile.change(profile.count(pd.Series(["feast"] * 25 + [None] * 75)), 0.01)
+    assert change[:3] == ("'feast'", 0.005, 0.25)

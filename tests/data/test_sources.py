@@ -2,12 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from support import Small
 from torch.utils import data
 
 from dubito import Classifier, DubitoError, Regressor
+from dubito.data.sources import open_source
 
 
 class Pairs(data.Dataset):
@@ -124,3 +125,42 @@ def test_a_large_offset_loses_no_precision(blobs):
         expected,
         atol=1e-4,
     )
+
+
+class Numbered(torch.utils.data.IterableDataset):
+    span = range(120)
+
+    def __iter__(self):
+        return ((torch.tensor([row / 60, row % 7.0]), row % 2) for row in self.span)
+
+
+def shard(worker):
+    torch.utils.data.get_worker_info().dataset.span = range(60 * worker, 60 * worker + 60)
+
+
+def test_a_loaders_workers_give_the_rows_that_it_gives_in_its_order():
+    loader = torch.utils.data.DataLoader(Numbered(), 16, num_workers=2, worker_init_fn=shard)
+    read = np.concatenate([x for x, _ in open_source(loader).chunks()])
+    assert_array_equal(read, torch.cat([x for x, _ in loader]))
+    assert len(read) == 120
+    with pytest.warns(UserWarning, match="workers give the same rows"):
+        list(open_source(torch.utils.data.DataLoader(Numbered(), 16, num_workers=2)).chunks())
+
+
+class Opened(torch.utils.data.Dataset):
+    offset = 0
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, row):
+        return torch.tensor([row + self.offset])
+
+
+def open_in_worker(worker):
+    torch.utils.data.get_worker_info().dataset.offset = 10
+
+
+def test_a_workers_start_reaches_the_users_own_dataset():
+    loader = torch.utils.data.DataLoader(Opened(), num_workers=1, worker_init_fn=open_in_worker)
+    assert next(open_source(loader).chunks())[0].ravel().tolist() == [10, 11, 12, 13]

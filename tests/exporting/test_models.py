@@ -55,7 +55,7 @@ def test_auto_on_a_table_with_an_own_module(agree, task):
     X, new = (((rows - X.mean(0)) / X.std(0)).astype(np.float32) for rows in (X, new))
     y = y if kind is Classifier else (y - 100) / 10
     estimator = kind(lambda: Small(3 if kind is Classifier else 2), epochs=8, lr=0.05).fit(X, y)
-    assert np.ptp(estimator.model_.fitted.temperature(torch.from_numpy(new)).numpy()) > 0.01
+    assert np.ptp(estimator.dubito_model_.fitted.temperature(torch.from_numpy(new)).numpy()) > 0.01
     agree(estimator, new)
 
 
@@ -64,7 +64,7 @@ def test_auto_on_images(agree, kind, digits):
     X, y = digits.X_train[:300].astype(np.float32), digits.y_train[:300]
     estimator = kind("lenet5", epochs=3, lr=0.01).fit(X, y if kind is Classifier else y / 3)
     new = np.concatenate([X[:20].swapaxes(2, 3), 1 - X[:20]])
-    assert np.ptp(estimator.model_.fitted.temperature(torch.from_numpy(new)).numpy()) > 0.01
+    assert np.ptp(estimator.dubito_model_.fitted.temperature(torch.from_numpy(new)).numpy()) > 0.01
     agree(estimator, new)
 
 
@@ -112,7 +112,7 @@ def test_wrapped_modules_with_weights_and_noise(agree, line):
 def test_a_threshold_between_two_floats_sends_each_its_way(agree, line):
     X, y = line
     estimator = Regressor(method=SklearnMember(DecisionTreeRegressor(max_depth=1))).fit(X, y)
-    fitted, table = estimator.model_.fitted, estimator.model_.inputs
+    fitted, table = estimator.dubito_model_.fitted, estimator.dubito_model_.inputs
     trees = getattr(fitted, "function", None) or fitted.base.function
     low = np.float32(0.3)
     high = np.nextafter(low, np.float32(1))

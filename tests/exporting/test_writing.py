@@ -59,7 +59,9 @@ def test_a_record_with_its_own_predict_is_not_taken_for_its_parent(blobs, tmp_pa
             return self.base.predict(x / 2)
 
     estimator = Classifier("mlp(hidden=[4])", "single", epochs=1).fit(*blobs)
-    estimator.model_ = replace(estimator.model_, fitted=Halved(estimator.model_.fitted))
+    estimator.dubito_model_ = replace(
+        estimator.dubito_model_, fitted=Halved(estimator.dubito_model_.fitted)
+    )
     with pytest.raises(DubitoError, match=r"Halved.*code of its own"):
         dubito.export(estimator, tmp_path / "m.onnx")
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -95,3 +97,15 @@ def test_rows_can_be_selected_and_joined():
 def test_bad_input(make, message):
     with pytest.raises(DubitoError, match=message):
         make()
+
+
+def test_arrays_of_any_type_and_layout_and_results_that_may_be_edited():
+    records = np.zeros(3, [("row", "i4"), ("y", "f8")])
+    p = Prediction.from_gaussians(np.zeros(3), 4)
+    assert_allclose(p.log_prob(records["y"]), stats.norm(0, 2).logpdf(0))
+    p.std[:] = p.total[:] = 0
+    assert_array_equal([p.std, p.total], [[2] * 3, [4] * 3])
+    assert p.quantile(1e-200) == pytest.approx(stats.norm(0, 2).ppf(1e-200))
+    halves = Prediction.from_probs([[0.5, 0.5]])
+    single = replace(halves, member_log_probs=halves.member_log_probs.astype("float32"))
+    assert_allclose(single.total, np.log(2), rtol=1e-6)

@@ -52,14 +52,14 @@ def test_it_comes_near_the_true_distribution_and_its_intervals_hold(regressor):
     p, (lower, upper) = regressor.predict_dist(X), regressor.predict_interval(X)
     assert metrics.nll(p, y) < np.log(std * math.sqrt(math.tau * math.e)).mean() + 0.2
     assert 0.87 < ((lower <= y) & (y <= upper)).mean() < 0.94
-    assert p.members == regressor.model_.fitted.members
+    assert p.members == regressor.dubito_model_.fitted.members
     assert sum(regressor.details_["shares"].values()) == pytest.approx(1)
 
 
 def test_doubt_grows_off_the_training_range(regressor):
     doubt = regressor.predict_dist([[0.5, 0, far] for far in (0, 4, 16)]).epistemic
     assert 10 * doubt[0] < doubt[1] < doubt[2] / 4
-    (X, y, _), model, x = steps(500, 0), regressor.model_, [[0.5, 0, 0], [0.5, 0, 4]]
+    (X, y, _), model, x = steps(500, 0), regressor.dubito_model_, [[0.5, 0, 0], [0.5, 0, 4]]
     bare = model.fitted.base.predict(model.inputs.encode(np.array(x))).epistemic
     added = y.var() / 3 * ((4 - X[:, 2].max()) / X[:, 2].std()) ** 2
     assert_allclose(doubt[:2] - bare, [0, added], rtol=0.01, atol=1e-9)
@@ -84,7 +84,7 @@ def test_no_held_out_prediction_has_seen_its_row():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 20)), rng.integers(2, size=200)
     model = Classifier(method="blend(folds=3, repeats=2)", epochs=10, patience=None).fit(X, y)
-    held_out = model.model_.held_out
+    held_out = model.dubito_model_.held_out
     assert model.score(X, y) > 0.8
     assert len(held_out.y) == 200
     assert metrics.nll(held_out.prediction, held_out.y) > math.log(2) - 0.03

@@ -46,7 +46,7 @@ def test_a_bag_meets_the_same_632_rows_all_through_and_the_rest_score_it():
         some.sum(),
         pytest.approx(np.mean(errors**2) ** 0.5),
     )
-    assert len(model.model_.conformal.scores) == some.sum()
+    assert len(model.dubito_model_.conformal.scores) == some.sum()
 
 
 @pytest.mark.parametrize("method", ["bagging(members=3)", "stacking", "bma", "boosting"])

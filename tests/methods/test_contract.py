@@ -42,7 +42,7 @@ def test_the_contract(method, task, monkeypatch, tmp_path):
     # A plug-in may lack gradients or export, and a built-in method may not.
     for estimator, X, _ in checked:
         assert dubito.export(estimator, tmp_path / "m.onnx") < 1e-4
-        model = estimator.model_
+        model = estimator.dubito_model_
         if not any(walk(model.fitted, Trees)):
             assert_true_gradient(model.fitted, model.inputs.encode(X[:3]).double())
         else:

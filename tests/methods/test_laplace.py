@@ -133,7 +133,7 @@ def test_one_logit_is_logistic_regression(blobs):
 def test_a_thousand_classes_take_the_kronecker_structure():
     X, y = np.random.default_rng(0).normal(size=(1000, 4)), np.arange(1000)
     model = Classifier("mlp(hidden=[128])", "laplace", epochs=1).fit(X, y)
-    stored = vars(model.model_.fitted.curvature).values()
+    stored = vars(model.dubito_model_.fitted.curvature).values()
     assert sum(tensor.nbytes for tensor in stored) < 10e6
     assert_allclose(model.predict_proba(X[:9]).sum(1), 1)
     with pytest.raises(DubitoError, match="structure=kronecker"):

@@ -42,7 +42,7 @@ def test_passes_have_the_moments_of_dropout_called_as_a_function(line):
     model = Regressor(Functional, "mc-dropout(passes=600)", epochs=5, lr=0.05, execution="loop")
     X, y = line[0][:5], line[1]
     p = model.fit(*line).predict_dist(X)
-    weight, bias = (t.numpy() for t in model.model_.fitted.weights[0].values())
+    weight, bias = (t.numpy() for t in model.dubito_model_.fitted.weights[0].values())
     terms = X * weight * y.std()
     assert_allclose(p.epistemic, (terms**2).sum(1) * 0.25 / 0.75, rtol=0.2)
     assert (
@@ -75,7 +75,7 @@ def test_dropout_is_added_where_the_published_networks_have_it(digits, net, rate
 
 def test_a_module_without_dropout_gets_it_before_its_heads(line, tmp_path):
     model = Regressor(TwoHeads, "mc-dropout", epochs=2).fit(*line)
-    assert model.model_.fitted.architecture.base.after == ("body",)
+    assert model.dubito_model_.fitted.architecture.base.after == ("body",)
     assert model.execution_.startswith("loop: there is only one member")
     model.save(tmp_path / "m")
     loaded = dubito.load(tmp_path / "m", net=TwoHeads).predict_dist(line[0])

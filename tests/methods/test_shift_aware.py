@@ -172,7 +172,7 @@ def test_a_relaxed_gate_is_the_plain_one_at_a_temperature(blobs):
         Classifier("mlp", method.format(more), validation=0.4, **QUICK).fit(X, y)
         for more in ("", ", relax=true")
     )
-    model, rows = relaxed.model_, np.vstack([X, 5 * X[:, ::-1]])
+    model, rows = relaxed.dubito_model_, np.vstack([X, 5 * X[:, ::-1]])
     heat = model.fitted.temperature(model.inputs.encode(rows)).numpy()
     p, before = relaxed.predict_dist(rows), plain.predict_dist(rows)
     assert_allclose(p.weights, softmax(np.log(before.weights) / heat, 0), atol=1e-9)

@@ -105,7 +105,7 @@ def test_batch_norm_is_measured_anew_on_shuffled_rows_without_dropout(method):
     def net():
         return nn.Sequential(nn.Dropout(0.5), nn.BatchNorm1d(1, momentum=1e-4), nn.Linear(1, 2))
 
-    fitted = Regressor(net, method, **QUICK).fit(X, X[:, 0]).model_.fitted
+    fitted = Regressor(net, method, **QUICK).fit(X, X[:, 0]).dubito_model_.fitted
     for own in (fitted.networks if "swag" in method else fitted).weights:
         assert_allclose([own["1.running_mean"], own["1.running_var"]], [[5], [4]], rtol=0.06)
 

@@ -54,7 +54,7 @@ def test_frozen_weights_stay_and_are_stored_once(blobs, tmp_path, execution, pre
     net[:2].requires_grad_(False)
     settings = {"pretrained": pretrained, "execution": execution, "weight_decay": 0.1}
     model = Classifier(net, epochs=1, lr=1e-9, **settings).fit(*blobs)
-    for weights in model.model_.fitted.weights:
+    for weights in model.dubito_model_.fitted.weights:
         assert weights["1.weight"].equal(net[1].weight)
         assert torch.allclose(weights["2.weight"], net[2].weight, atol=1e-6) == pretrained
     model.save(tmp_path / "m")

@@ -32,13 +32,13 @@ def finite_signs(loss, X):
 def test_the_signs_are_those_of_finite_differences(blobs, method):
     model, (X, y) = Classifier(method=method, **SETTINGS).fit(*blobs), blobs
     expected = finite_signs(lambda X: -model.predict_dist(X).log_prob(y), X)
-    assert (loss_signs(model.model_, X, y) == expected).mean() > 0.995
+    assert (loss_signs(model.dubito_model_, X, y) == expected).mean() > 0.995
 
 
 def test_a_regression_is_pushed_from_its_target(line):
     model, (X, y) = Regressor(method="ensemble", **SETTINGS).fit(*line), line
     expected = finite_signs(lambda X: (model.predict(X) - y) ** 2, X)
-    assert (loss_signs(model.model_, X, y) == expected).mean() > 0.995
+    assert (loss_signs(model.dubito_model_, X, y) == expected).mean() > 0.995
 
 
 def test_a_sure_linear_model_loses_its_margin_by_the_closed_form():
@@ -46,7 +46,7 @@ def test_a_sure_linear_model_loses_its_margin_by_the_closed_form():
     layer.weight.data, layer.bias.data = torch.tensor([[300.0, -100, 0, 200]]), torch.zeros(1)
     model = dubito.wrap([nn.Sequential(nn.Flatten(), layer)], task="classification", classes=[0, 1])
     X = np.array([0.5, 0.5, 0.5, 0.05], np.float32).reshape(1, 1, 2, 2)
-    assert_array_equal(loss_signs(model.model_, X, np.ones(1, int)).ravel(), [-1, 1, 0, -1])
+    assert_array_equal(loss_signs(model.dubito_model_, X, np.ones(1, int)).ravel(), [-1, 1, 0, -1])
     frame = dubito.evaluate(model, X, [1], shifts="fgsm(levels=[0.3])").to_frame()
     # The last pixel stops at 0, so the logit goes from 110 to 60 - 80 + 0.
     assert_allclose(frame["nll"], [0, 20], atol=1e-3)

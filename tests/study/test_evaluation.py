@@ -55,3 +55,13 @@ def test_a_regression_pipeline_on_a_table(line, tmp_path):
     assert "&lt;a&gt;: " in (tmp_path / "report.html").read_text(encoding="utf-8")
     with pytest.raises(DubitoError, match="rotation shifts images"):
         dubito.evaluate(pipeline, X, y, shifts="rotation")
+
+
+def test_a_subclass_is_scored_on_its_own_predictions(blobs):
+    class Reversed(dubito.Classifier):
+        def predict_dist(self, X):
+            return super().predict_dist(X[::-1])
+
+    model = Reversed(method="single", epochs=1).fit(*blobs)
+    found = dubito.evaluate(model, *blobs).to_frame().nll[0]
+    assert found == dubito.metrics.nll(model.predict_dist(blobs[0]), blobs[1])

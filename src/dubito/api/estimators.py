@@ -130,14 +130,17 @@ class Estimator(BaseEstimator, Generic[P]):
         `unlabelled` rows from where the model will be used steer a method's stand-in shifts.
         If it fails, the estimator keeps the model that it had.
         """
-        settings = Settings(**{name: getattr(self, name) for name in DEFAULTS})
+        params = self.get_params(deep=False)
+        settings = Settings(
+            **{name: params[name] if name in params else getattr(self, name) for name in DEFAULTS}
+        )
         start = model_of(self.net) if isinstance(self.net, Estimator) else None
         prepared = prepare(settings, self._likelihood, X, y, start=start)
         if isinstance(inputs := prepared.inputs, Frame) and inputs.aside:
             warnings.warn(f"Set aside: {reasons(inputs.aside)}.", ColumnWarning, stacklevel=2)
         for leak in prepared.leaks:
             warnings.warn(leak, stacklevel=2)
-        self.model_ = prepared.run(unlabelled)
+        self.dubito_model_ = prepared.run(unlabelled)
         return self
 
     def calibrate(self, X: Any, y: Any = None) -> Self:
@@ -145,7 +148,7 @@ class Estimator(BaseEstimator, Generic[P]):
 
         The model must not have trained on these rows. They replace any earlier calibration.
         """
-        self.model_ = model_of(self).calibrated(X, y)
+        self.dubito_model_ = model_of(self).calibrated(X, y)
         return self
 
     def predict_dist(self, X: Any) -> P:
@@ -213,7 +216,7 @@ class Estimator(BaseEstimator, Generic[P]):
         return np.array(columns, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
+        return "dubito_model_" in vars(self)
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn would unfit a fitted `net`, and fail to copy some modules.
@@ -285,14 +288,14 @@ ESTIMATORS: dict[str, type[Classifier | Regressor]] = {
 def model_of(estimator: Estimator[Any]) -> Model:
     """A fitted estimator's model, on the estimator's device."""
     check_is_fitted(estimator)
-    return replace(estimator.model_, device=estimator.device, owner=type(estimator).__name__)
+    return replace(estimator.dubito_model_, device=estimator.device, owner=type(estimator).__name__)
 
 
 def estimator_for(model: Model, net: Any = None) -> Classifier | Regressor:
     """A fitted estimator with the model's settings, and with `net` unless those name one."""
     params = {name: value for name, value in model.params.items() if name in DEFAULTS}
     estimator = ESTIMATORS[model.likelihood.task](**{"net": net, **params, "device": model.device})
-    estimator.model_ = model
+    estimator.dubito_model_ = model
     return estimator
 
 

@@ -14,9 +14,9 @@ from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
 from dubito.cli.predicting import open_model
 from dubito.errors import DubitoError, check_number, counted
 from dubito.evaluation.assessment import assess, assess_predictions
-from dubito.evaluation.evaluate import Subject, compare, write_report
+from dubito.evaluation.evaluate import compare, write_report
 from dubito.evaluation.results import Results
-from dubito.evaluation.trials import TestData
+from dubito.evaluation.trials import Subject, TestData
 from dubito.io.new_rows import NewRows
 from dubito.io.options import Options
 from dubito.io.targets import HOLDS, match_labels
@@ -80,7 +80,7 @@ def evaluate(
     found = assess(rows.model, x, y, level, by)
     shifted = pd.DataFrame()
     if images and (chosen or report):
-        subject = Subject(rows.model, rows.model.params.get("random_state"))
+        subject = Subject(rows.model, rows.model.predict, rows.model.params.get("random_state"))
         results = Results(*compare({rows.model.method: subject}, TestData(x, y, chosen)))
         shifted = results.to_frame().query(f"shift != {CLEAN!r}")
         if report:

@@ -76,8 +76,9 @@ class Fitted(Record, ABC):
                 f"A part of this model ({type(self).__name__}) predicts with code of its own, "
                 "which cannot be exported. Serve it with dubito.load, or give that part a forward."
             )
-        predicted = distribution_of(self.predict(x.detach()))
-        return predicted.matched_to(self.answers(x)) if needs_gradient(x) else predicted
+        with torch.enable_grad():  # It may take gradients of its own.
+            predicted = distribution_of(self.predict(x.detach()))
+        return predicted.following(self.answers(x)) if needs_gradient(x) else predicted
 
     def predict(self, x: InputBatch) -> Prediction:
         """`forward` in NumPy."""

@@ -15,7 +15,6 @@ from dubito.core.input_spec import ANY_INPUTS, InputKind, check_inputs
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
-from dubito.storage.records import walk
 
 
 class Trait(Flag):
@@ -88,13 +87,17 @@ class Method(Named, ABC):
 
 
 def check_supported(method: Method, plan: Plan, data: Data) -> None:
-    """Refuse data that a method, or one inside it, has not declared that it takes."""
-    likelihood = plan.likelihood
-    for each in walk(method, Method):
-        name = getattr(each, "name", None) or str(each)
-        if not each.supports_likelihood(likelihood):
-            raise DubitoError(
-                f"{name} does not take {likelihood.task} with a {likelihood.kind} likelihood. "
-                f"{each.task_advice}"
-            )
-        check_inputs(name, each.supported_inputs, data.inputs)
+    """Refuse data that a method, or one that it will run, has not declared that it takes."""
+    name, likelihood = getattr(method, "name", None) or str(method), plan.likelihood
+    if not method.supports_likelihood(likelihood):
+        raise DubitoError(
+            f"{name} does not take {likelihood.task} with a {likelihood.kind} likelihood. "
+            f"{method.task_advice}"
+        )
+    check_inputs(name, method.supported_inputs, data.inputs)
+    if not type(method).__module__.startswith("dubito."):
+        return  # A plug-in may hold methods that it only chooses among.
+    for value in vars(method).values():
+        for inner in value if isinstance(value, tuple) else [value]:
+            if isinstance(inner, Method):
+                check_supported(inner, plan, data)

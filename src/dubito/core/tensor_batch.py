@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -57,6 +58,18 @@ class TensorBatch:
 
     def to(self, *where: Any, **more: Any) -> TensorBatch:
         return self.map(lambda tensor: tensor.to(*where, **more))
+
+    def cpu(self) -> TensorBatch:
+        return self.to("cpu")
+
+    def size(self, axis: int | None = None) -> Any:
+        return self.shape if axis is None else self.shape[axis]
+
+    def flip(self, axis: int) -> TensorBatch:
+        return self.map(lambda tensor: tensor.flip(axis))
+
+    def chunk(self, count: int) -> list[TensorBatch]:
+        return self.split(math.ceil(len(self) / count))
 
     def clone(self) -> TensorBatch:
         return self.map(Tensor.clone)

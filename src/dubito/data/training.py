@@ -75,7 +75,8 @@ def encode(
             everything = torch.ones(len(y), dtype=torch.bool)
             return IteratedRows(source, inputs, likelihood, everything, targets, spec)
         rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec)
-        layouts = {layout_of(x, 1) for x, _ in rows.thinned(256).chunks(16)}
+        # Row by row, since batches of several may all be padded to the same limit.
+        layouts = {layout_of(x, 1) for x, _ in rows.thinned(64).chunks(1)}
         return replace(rows, spec=replace(spec, ragged=len(layouts | {layout_of(first, 1)}) > 1))
     # Filled a chunk at a time, so that the rows are never held twice.
     x, start = first[torch.zeros(len(y), dtype=torch.int64)], 0

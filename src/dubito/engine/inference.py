@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dubito.core.recording import is_exporting
+from dubito.core.recording import is_exporting, needs_gradient
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine import heap
@@ -71,7 +71,8 @@ class FrozenMember:
         self.module, self.read = module, read
         self.keeps_row_axis, self.lock = keeps_row_axis, threading.Lock()
         for parameter in module.parameters():
-            parameter.requires_grad_(False)
+            if parameter.is_leaf:  # Those of a copied scripted module are not.
+                parameter.requires_grad_(False)
 
     def __call__(self, x: InputBatch) -> Tensor:
         """(rows, width)."""
@@ -91,7 +92,12 @@ class FrozenMember:
         def note(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
             calls.setdefault(name, []).append((trimmed(inputs[0]), trimmed(output)))
 
-        with self.lock, explained(x), ExitStack() as hooks:
+        with (
+            self.lock,
+            explained(x),
+            torch.set_grad_enabled(needs_gradient(x)),
+            ExitStack() as hooks,
+        ):
             for name in layers:
                 layer = self.module.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(note, name)))

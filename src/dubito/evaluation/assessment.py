@@ -1,6 +1,6 @@
 """From a model's predictions for labelled rows to an assessment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import ColumnWarning
 from dubito.evaluation.figures import figures_for
+from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.scored import Scored
 from dubito.metrics.table import score
 from dubito.process import ignoring_warnings
@@ -25,13 +26,22 @@ _FEWEST_IN_A_BIN = 20
 
 
 def assess(
-    model: Model, X: Any, y: np.ndarray, level: float = 0.9, by: pd.Series | None = None
+    model: Model,
+    X: Any,
+    y: np.ndarray,
+    level: float = 0.9,
+    by: pd.Series | None = None,
+    predict: Callable[[Any], Prediction] | None = None,
 ) -> Assessment:
-    """Scores, conformal coverage and drift. `by` names each row's group."""
+    """Scores, conformal coverage and drift. `by` names each row's group.
+
+    `predict` takes the place of the model's own.
+    """
     monitor = model.monitor() if model.reference else None
     flags = {"unfamiliar": monitor.add(X)} if monitor else {}
     with ignoring_warnings(ColumnWarning):  # The monitor has them.
-        scored = Scored(model.distribution(X), model.likelihood.as_trained(y))
+        predicted = distribution_of((predict or model.predict)(X))
+    scored = Scored(predicted, model.likelihood.as_trained(y))
     found = assess_predictions(model, scored, level, by, flags)
     facts = {"Target": model.layout.target} if model.layout.target else {}
     facts |= model.facts() | {"Calibration rows": f"{len(model.conformal.scores):,}"}

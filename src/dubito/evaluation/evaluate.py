@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dubito.api.estimators import Estimator, model_of
-from dubito.api.model import Model
 from dubito.arrays import to_column
 from dubito.data.sources import InMemory, open_source
 from dubito.errors import DubitoError
 from dubito.evaluation.assessment import assess
 from dubito.evaluation.results import Results
-from dubito.evaluation.trials import TestData
+from dubito.evaluation.trials import Subject, TestData
 from dubito.report.assessment import Assessment
 from dubito.report.cell import Cell, Setting
 from dubito.shifts import Shift, parse
@@ -50,25 +49,19 @@ def evaluate(
     cells, setting = compare(subjects, data)
     table = getattr(test.x, "ndim", 0) == 2
     if isinstance(model, Estimator) and table and ood is None and not data.shifts:
-        return _TableResults(cells, setting, assess(model_of(model), test.x, data.y))
+        return _TableResults(
+            cells, setting, assess(model_of(model), test.x, data.y, predict=model.predict_dist)
+        )
     return Results(cells, setting)
-
-
-class Subject(NamedTuple):
-    """A model to score."""
-
-    model: Model
-    random_state: Any = 0
-    steps: Any = None
-    """Those of a Pipeline that come before it."""
 
 
 def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell, ...], Setting]:
     """The parts of the `Results` for some models of one task, by name."""
     trials, models = list(data.trials()), {name: each.model for name, each in subjects.items()}
     cells: list[Cell] = []
-    for name, (model, state, steps) in subjects.items():
-        score, seed = data.scorer(model, steps), state if isinstance(state, int) else 0
+    for name, subject in subjects.items():
+        score, state = data.scorer(subject), subject.random_state
+        seed = state if isinstance(state, int) else 0
         cells += [Cell(name, seed, t.label, t.level, **score(t)) for t in trials]
     setting = Setting(
         "Evaluation",
@@ -105,7 +98,7 @@ def _subject(model: Any) -> Subject:
             "another tool's outputs, use Prediction.from_probs with dubito.metrics."
         )
     steps = model[:-1] if isinstance(model, Pipeline) and len(model) > 1 else None
-    return Subject(model_of(final), final.random_state, steps)
+    return Subject(model_of(final), final.predict_dist, final.random_state, steps)
 
 
 def _read(X: Any) -> InMemory:

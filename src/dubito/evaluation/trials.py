@@ -34,6 +34,17 @@ class Trial(NamedTuple):
         return f"{self.shift.identity if self.shift else self.label} {self.level:g}"
 
 
+class Subject(NamedTuple):
+    """A model to score."""
+
+    model: Model
+    predict: Callable[[Any], Prediction]
+    """The model's own, or that of the estimator around it, which a subclass may have changed."""
+    random_state: Any = 0
+    steps: Any = None
+    """Those of a Pipeline that come before it."""
+
+
 @dataclass(frozen=True, eq=False)
 class TestData:
     """Test rows, the shifts to apply to them, and inputs of unknown classes."""
@@ -85,14 +96,12 @@ class TestData:
         if self.unknown is not None:
             yield Trial(UNKNOWN, 0)
 
-    def scorer(self, model: Model, steps: Any = None) -> Callable[[Trial], dict[str, Any]]:
-        """A function that gives one model's scores and detail for a trial.
-
-        `steps` are those of a Pipeline that come before the model.
-        """
+    def scorer(self, subject: Subject) -> Callable[[Trial], dict[str, Any]]:
+        """A function that gives one model's scores and detail for a trial."""
+        model, steps = subject.model, subject.steps
 
         def predict(X: Any) -> Prediction:
-            return model.predict(X if steps is None else steps.transform(X))
+            return subject.predict(X if steps is None else steps.transform(X))
 
         @cache
         def signs() -> np.ndarray:

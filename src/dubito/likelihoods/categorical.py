@@ -212,6 +212,10 @@ class ClassMixture(Distribution):
         weights = (safe_log(self.weights) + gains).exp()
         return replace(self, weights=weights, member_log_probs=joint - gains.unsqueeze(2))
 
+    def following(self, answers: Tensor) -> Self:
+        # Matching could not revive a class that every member rules out.
+        return replace(self.member(0), member_log_probs=answers.double()[None])
+
     def uncertainty(self) -> tuple[Tensor, Tensor]:
         total = self.total_uncertainty()
         # Rounding can lift it a hair above the total.

@@ -99,6 +99,10 @@ class Distribution(ABC):
         """The members, moved so that their mixture has these `answers`."""
         raise NotImplementedError
 
+    def following(self, answers: Tensor) -> Self:
+        """One that has these `answers` and their gradient, whatever becomes of the members."""
+        return self.matched_to(answers)
+
     @abstractmethod
     def uncertainty(self) -> tuple[Tensor, Tensor]:
         """(rows,) twice: aleatoric and epistemic."""

@@ -95,10 +95,10 @@ class Prediction(ABC):
         """How many members the mixture has."""
         return len(self.weights)
 
-    @cached_property
+    @property
     def point(self) -> np.ndarray:
         """(rows,): the likeliest class, or the mean."""
-        return self._computed(lambda part: part.point())
+        return self._point.copy()
 
     @property
     def aleatoric(self) -> np.ndarray:
@@ -108,12 +108,12 @@ class Prediction(ABC):
     @property
     def epistemic(self) -> np.ndarray:
         """(rows,): the uncertainty from members disagreeing."""
-        return self._uncertainty[1]
+        return self._uncertainty[1].copy()
 
-    @cached_property
+    @property
     def total(self) -> np.ndarray:
         """(rows,): aleatoric plus epistemic."""
-        return self._computed(lambda part: part.total_uncertainty())
+        return self._total.copy()
 
     def log_prob(self, y: Any) -> np.ndarray:
         """(rows,): the mixture's log probability, or log density, of each target."""
@@ -143,6 +143,14 @@ class Prediction(ABC):
     @cached_property
     def _uncertainty(self) -> np.ndarray:
         return self._computed(lambda part: torch.stack(part.uncertainty(), 1)).T.copy()
+
+    @cached_property
+    def _total(self) -> np.ndarray:
+        return self._computed(lambda part: part.total_uncertainty())
+
+    @cached_property
+    def _point(self) -> np.ndarray:
+        return self._computed(lambda part: part.point())
 
     def _computed(self, compute: Callable[..., Any], *y: Any) -> np.ndarray:
         return in_parts(self._distribution(), compute, *y)

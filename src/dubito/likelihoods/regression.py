@@ -134,10 +134,12 @@ class RegressionMixture(Distribution):
             return self[index].cdf(self.mean[index] + self.std[index] * torch.tensor(z)).numpy() - q
 
         # Cantelli's inequality bounds a quantile of any distribution.
-        bracket = -1 - math.sqrt((1 - q) / q), 1 + math.sqrt(q / (1 - q))
+        bracket = -1 - math.sqrt(1 - q) / math.sqrt(q), 1 + math.sqrt(q / (1 - q))
         root = find_root(excess, bracket, args=(np.arange(len(self)),), tolerances={"xatol": 1e-12})
+        # At a jump in the CDF, the side that has reached q.
+        z = np.where(root.f_x < 0, root.bracket[1], root.x)
         # It fails only where the spread is too small to tell a quantile from the mean.
-        return self.mean + self.std * torch.tensor(root.x).nan_to_num()
+        return self.mean + self.std * torch.tensor(z).nan_to_num()
 
     def crps(self, y: Tensor) -> Tensor:
         """(rows,): the continuous ranked probability score, as twice the mean quantile loss."""
@@ -210,10 +212,10 @@ class RegressionPrediction(Prediction):
         """(rows,): the mixture's mean."""
         return self._computed(lambda part: part.mean)
 
-    @cached_property
+    @property
     def std(self) -> np.ndarray:
         """(rows,): the mixture's standard deviation."""
-        return self._computed(lambda part: part.std)
+        return np.sqrt(self.total)
 
     def cdf(self, y: Any) -> np.ndarray:
         """(rows,): the probability of a value below each target."""

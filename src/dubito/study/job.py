@@ -16,7 +16,7 @@ from dubito.data.training import encode
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
-from dubito.evaluation.trials import Trial
+from dubito.evaluation.trials import Subject, Trial
 from dubito.methods.shift.proxy_shifts import SELECTION_ROWS, in_memory, shifted
 from dubito.metrics.table import every_score
 from dubito.report.cell import UNKNOWN, VALIDATION, Cell
@@ -106,7 +106,7 @@ class Job:
                 },
             }
             self.folder.write(self.name, record)
-        score = self.data.test.scorer(model)
+        score = self.data.test.scorer(Subject(model, model.predict))
         for trial in self.trials():
             if not self._stored(trial):
                 cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
