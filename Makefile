@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS ?= .venv-floors
+PYTEST_ARGS ?= -n 2 --dist loadfile
 
-.PHONY: demo test docs install
+.PHONY: demo test test-floors docs install
 
 demo: install
 	$(BIN)/dubito demo
@@ -11,7 +13,10 @@ test: install docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
+
+test-floors: $(FLOORS)/installed
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(PYTEST_ARGS)
 
 docs: install
 	$(BIN)/mkdocs build
@@ -21,4 +26,10 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(FLOORS)/installed: pyproject.toml tests/floors.py
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python tests/floors.py > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable ".[dev]"
 	touch $@
