@@ -38,7 +38,8 @@ def elastic(x: np.ndarray, rng: Generator, alpha: float, sigma: float, jitter: f
     anchors = sides // 2 + sides.min() / 3.2 * np.array([[1, 1], [1, -1], [-1, -1]])
     moved = anchors + scale * rng.uniform(-jitter, jitter, (len(x), 3, 2))
     # The affine map from where each anchor lands back to where it came from.
-    back = np.linalg.solve(np.pad(moved, [(0, 0), (0, 0), (0, 1)], constant_values=1), anchors)
+    landed = np.pad(moved, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    back = np.linalg.solve(landed, anchors[None])  # NumPy 1 reads two axes as a stack of vectors.
     x = _sample(x, np.einsum("hwi,nij->nhwj", grid, back[:, :2]) + back[:, None, None, 2])
     draws = rng.uniform(-1, 1, (len(x), *grid.shape))
     field = ndimage.gaussian_filter(draws, sigma * scale, truncate=3, axes=(1, 2))
