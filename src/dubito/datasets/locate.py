@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pooch
 
+from dubito.datasets.progress import Progress
 from dubito.errors import DubitoError
 from dubito.storage.files import PathLike
 
@@ -60,7 +61,10 @@ def locate(
             f"{dataset} is not in {data_dir}. {cure}, or name no data folder to download them."
         )
     try:
-        return [Path(pooch.retrieve(url + name, files[name], name, folder)) for name in files]
+        return [
+            Path(pooch.retrieve(url + name, checksum, name, folder, progressbar=Progress(name)))
+            for name, checksum in files.items()
+        ]
     except (OSError, ValueError) as error:
         cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
         raise DataMissing(
