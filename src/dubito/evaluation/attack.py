@@ -1,6 +1,7 @@
 """The directions in which a model's loss rises, for shifts that are aimed at it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from dubito.api.model import Model
 from dubito.core.fitted import Fitted
 from dubito.data.tables.frame import Frame
-from dubito.engine.devices import resolve_device
+from dubito.engine.devices import resolve_device, without_cudnn
 from dubito.errors import DubitoError
 
 # Room for the activations that every pass keeps until the gradient is taken.
@@ -33,8 +34,8 @@ def loss_signs(model: Model, x: Any, y: np.ndarray) -> np.ndarray:
         gradients = _gradient(model.fitted, inputs, y[part])
         signs[part] = gradients.sign().nan_to_num().cpu().numpy().reshape(signs[part].shape)
 
-    # cuDNN's recurrent layers give no gradient outside training, and images seldom meet them.
-    cudnn = torch.backends.cudnn.flags(enabled=x.ndim == 4 and torch.backends.cudnn.enabled)
+    # Images seldom meet a recurrent layer, and convolutions are slow without cuDNN.
+    cudnn = nullcontext() if x.ndim == 4 else without_cudnn(device)
     with torch.inference_mode(False), torch.enable_grad(), cudnn:
         room = _CPU_BYTES if device.type == "cpu" else _GPU_BYTES
         rows = min(max(2 * room // _bytes_kept(lambda: fill(0, 2)), 2), 1024)

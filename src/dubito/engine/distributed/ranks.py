@@ -16,6 +16,8 @@ from dubito.storage import archive
 # A rank waits this long for another's epoch. One that dies is noticed at once, by its socket.
 _PATIENCE = timedelta(hours=12)
 _MEETINGS = itertools.count()
+# A launcher sets them all. A cluster's shell may set some, for a process that is alone.
+_RENDEZVOUS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _stores: list[Any] = []
 
 
@@ -97,7 +99,7 @@ def launched() -> Ranks:
     if dist.is_available() and dist.is_initialized():
         world: Any = dist.group.WORLD
         store, rank, size = world.get_group_store(), world.rank(), world.size()
-    elif int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ:
+    elif all(map(os.environ.get, _RENDEZVOUS)) and int(os.environ["WORLD_SIZE"]) > 1:
         # A store of our own leaves the default process group for the user to make.
         if not _stores:
             _stores.append(next(dist.rendezvous("env://")))

@@ -14,12 +14,15 @@ from typing import Any
 
 import cloudpickle
 import torch
+from filelock import FileLock
 from torch import distributed as dist
 
 from dubito.core.data import Data
 from dubito.core.plan import Plan
+from dubito.engine.devices import gpu_works
 from dubito.engine.distributed.ranks import RankLost, Ranks, launched
 from dubito.errors import DubitoError
+from dubito.storage.files import using_temporary_folder
 
 Job = Callable[[Plan, Data, Ranks], Any]
 
@@ -33,10 +36,12 @@ def processes(job: Job, plan: Plan, data: Data) -> Iterator[Ranks]:
             yield ranks
             return
     with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dubito-")))
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(max(1, torch.get_num_threads() // size))
-        _write_job(folder, job, plan, data, size)
+        with using_temporary_folder():
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dubito-")))
+            cleanup.enter_context(FileLock(folder / "parent"))
+            _write_job(folder, job, plan, data, size)
         workers = {rank: _start(folder, rank, cleanup) for rank in range(1, size)}
         # Connecting to a worker that has already failed would wait for ever.
         while not all((folder / f"ready-{rank}").exists() for rank in workers):
@@ -52,14 +57,15 @@ def processes(job: Job, plan: Plan, data: Data) -> Iterator[Ranks]:
 def serve() -> None:
     """A worker's life: read the job that the parent wrote, and run it."""
     folder, rank = Path(sys.argv[1]), int(sys.argv[2])
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_follow_parent, args=(folder,), daemon=True).start()
     status = 1
     try:
         job, plan, data, size, threads = cloudpickle.loads((folder / "job").read_bytes())
         torch.set_num_threads(threads)
         if plan.runtime.device == torch.device("cuda"):
             device = torch.device("cuda", rank % torch.cuda.device_count())
-            plan = replace(plan, runtime=replace(plan.runtime, device=device))
+            if gpu_works(device):
+                plan = replace(plan, runtime=replace(plan.runtime, device=device))
         (folder / f"ready-{rank}").touch()
         job(plan, data, _connect(folder, rank, size))
         status = 0
@@ -71,9 +77,11 @@ def serve() -> None:
         os._exit(status)
 
 
-def _follow_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # Returns when the parent's end closes, even by SIGKILL.
-    os._exit(1)
+def _follow_parent(folder: Path) -> None:
+    # The system frees the lock however the parent ends. A pipe would tell as much, but on Windows
+    # a thread that waits on standard input can deadlock an import.
+    with FileLock(folder / "parent").acquire(poll_interval=0.2):
+        os._exit(1)
 
 
 def _write_job(folder: Path, job: Job, plan: Plan, data: Data, size: int) -> None:
@@ -93,7 +101,7 @@ def _write_job(folder: Path, job: Job, plan: Plan, data: Data, size: int) -> Non
 def _start(folder: Path, rank: int, cleanup: ExitStack) -> subprocess.Popen[bytes]:
     worker = subprocess.Popen(
         [sys.executable, "-c", f"from {__name__} import serve; serve()", str(folder), str(rank)],
-        stdin=subprocess.PIPE,
+        stdin=subprocess.DEVNULL,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         start_new_session=True,  # Ctrl-C reaches the parent alone, which then ends the workers.
     )

@@ -66,7 +66,8 @@ class _UniformInputPenalty:
     def __call__(self, step: Step) -> Tensor:
         rng = generator(self.seed, "uniform", step.clock.step, device=step.x.device)
         shares = torch.rand(step.x.shape[1:], generator=rng, device=step.x.device)
-        low, high = self.low.float(), self.high.float()
+        # A worker's GPU is not the one that the bounds were put on.
+        low, high = (end.to(step.x.device, torch.float32) for end in (self.low, self.high))
         if step.x.is_floating_point():
             x = low + shares * (high - low)
         else:

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from dubito.core.architecture import Architecture
 from dubito.core.recording import is_exporting
 from dubito.core.tensor_batch import InputBatch, TensorBatch
+from dubito.engine.devices import without_cudnn
 from dubito.engine.inference import FrozenMember
 from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
@@ -151,7 +152,7 @@ class AllWeights(Linearisation, kind="all-weights"):
                 with member.lock:
                     jacobian = list(batched(weights, getattr(rows, "entries", rows)).values())
             except RuntimeError:  # An LSTM, a branch on values and the like.
-                with member.lock, torch.backends.cudnn.flags(enabled=False):
+                with without_cudnn(x.device), member.lock:
                     jacobian = [*map(torch.stack, zip(*map(one_by_one, rows), strict=True))]
             flat = torch.cat([part.reshape(len(rows), places.stop, -1) for part in jacobian], -1)
             yield LinearisedBatch(centre.cpu().double(), flat.detach().cpu().double(), places)

@@ -134,5 +134,6 @@ def _pooled(x: Tensor) -> Tensor:
     """(rows, features). A map is pooled to a grid that does not depend on its size."""
     if x.ndim > 2:
         side = int((_MOST_FEATURES / int(x.shape[1])) ** (1 / (x.ndim - 2)))
+        x = x.cpu() if x.is_mps else x  # MPS pools only to sizes that divide the map's.
         x = _POOLS[x.ndim](x.float(), min(max(side, 1), 14))
     return x.flatten(1).cpu().float()

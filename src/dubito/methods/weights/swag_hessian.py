@@ -17,6 +17,7 @@ from dubito.core.data import Data
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import generator
+from dubito.engine.devices import without_cudnn
 from dubito.engine.networks import Networks
 from dubito.engine.runner import two_rows
 from dubito.errors import check_number
@@ -89,8 +90,7 @@ def fisher(member: Networks, rows: Rows, device: torch.device) -> Tensor:
     assert isinstance(likelihood, CurvedLikelihood)
     weights, rng = list(trainable(module).values()), generator(member.seeds[0], "fisher")
     sample, total = rows.thinned(_FISHER_ROWS), [torch.zeros_like(weight) for weight in weights]
-    # cuDNN's recurrent layers have no backward pass in evaluation mode.
-    with torch.backends.cudnn.flags(enabled=False):
+    with without_cudnn(device):
         for row in (row for x, _ in sample.chunks(256) for row in x.split(1)):
             outputs = likelihood.read(module(two_rows(member.widened(row.to(device))).clone()))
             outputs = outputs[None, :1].cpu()
