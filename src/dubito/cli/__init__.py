@@ -1,6 +1,5 @@
 """The command line. Commands import the library when they run, so that --help stays instant."""
 
-import errno
 import sys
 import warnings
 from contextlib import suppress
@@ -12,7 +11,7 @@ import dubito
 from dubito.cli import exporting, models, studies
 from dubito.cli.console import say, show
 from dubito.errors import ColumnWarning, DubitoError
-from dubito.storage.files import silence
+from dubito.storage.files import NO_ROOM, silence
 
 app = typer.Typer(
     add_completion=False,
@@ -69,7 +68,7 @@ def main() -> None:
 
 
 def _cause(error: OSError) -> str:
-    if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno not in NO_ROOM:
         return str(error)
     with suppress(OSError):
         silence(sys.stdout)

@@ -21,6 +21,6 @@ def export(
     from dubito.cli.predicting import open_model
     from dubito.exporting.writing import write_graph
 
-    difference = write_graph(open_model(model), out, level)
+    difference = write_graph(open_model(model, "cpu"), out, level)
     checked = "" if difference is None else f" ONNX Runtime matches it within {difference:.0e}."
     say(f"Saved {out} ({out.expanduser().stat().st_size / 1e6:.1f} MB).{checked}")

@@ -1,7 +1,5 @@
 """`dubito fit`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -10,24 +8,18 @@ from typing import Any
 from dubito import methods
 from dubito.api.fitting import DEFAULT_LIKELIHOODS, prepare
 from dubito.api.model import Model
-from dubito.api.model_file import write_model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
+from dubito.cli.resuming import fit_and_save
 from dubito.data.inputs import Inputs
 from dubito.data.tables.frame import Frame
-from dubito.errors import (
-    CheckpointMismatch,
-    DubitoError,
-    check_choice,
-    check_count,
-    counted,
-    listed,
-)
+from dubito.errors import check_choice, check_count, counted, listed
 from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
 from dubito.io.training import Roles, Training, read_training
 from dubito.likelihoods.base import Likelihood
 from dubito.settings import Settings
+from dubito.storage.files import using_temporary_folder
 
 _MOST_LISTED = 60
 
@@ -39,21 +31,19 @@ def run(
         check_choice("task", roles.task, DEFAULT_LIKELIHOODS)
     check_count("--seed", given["random_state"], 0)
     methods.parse(given["method"])
-    folder = Path(f"{out.expanduser()}.checkpoint")
-    settings = Settings(**given, checkpoint=folder, verbose=True)
+    settings = Settings(**given, verbose=True)
     check_output(out, path)
-    data = read_training(path, roles, options, say)
-    with _checkpoint(folder, resume):
-        likelihood = DEFAULT_LIKELIHOODS[data.task]
-        fit = prepare(settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms)
-        say(_reading(data, fit.inputs, fit.plan.likelihood))
-        for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
-            say(f"Warning: {caution}")
-        for leak in fit.leaks:
-            flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
-            say(f"Warning: {leak} For that, add {flags}")
-        model = fit.run()
-        write_model(out, model)
+    with using_temporary_folder():
+        data = read_training(path, roles, options, say)
+    likelihood = DEFAULT_LIKELIHOODS[data.task]
+    fit = prepare(settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms)
+    say(_reading(data, fit.inputs, fit.plan.likelihood))
+    for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
+        say(f"Warning: {caution}")
+    for leak in fit.leaks:
+        flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
+        say(f"Warning: {leak} For that, add {flags}")
+    model = fit_and_save(fit, out, resume)
     say(f"Saved {out}, fitted by {model.method}.")
     _show_scores(model)
 
@@ -103,36 +93,3 @@ def _show_scores(model: Model) -> None:
     if found.scores["nll"] >= found.baseline["nll"]:
         say("Warning: the model is no better than the baseline. Add rows, or telling columns.")
     say(GUARANTEE)
-
-
-@contextmanager
-def _checkpoint(folder: Path, resume: bool) -> Iterator[None]:
-    """Keep the folder only if the fit is cut short."""
-
-    def clear() -> None:
-        for file in folder.glob("*.checkpoint"):
-            file.unlink()
-        with suppress(OSError):
-            folder.rmdir()
-
-    if earlier := any(folder.glob("*.checkpoint")):
-        say(f"Resuming from {folder}." if resume else "Starting afresh, as --resume was not given.")
-    elif resume:
-        say(f"There is no checkpoint at {folder}, so the fit starts from the beginning.")
-    if not resume:
-        clear()
-    try:
-        yield
-    except KeyboardInterrupt:
-        say("Interrupted. Run the same command with --resume to go on.")
-        raise
-    except CheckpointMismatch as error:
-        raise CheckpointMismatch(error.cause, "leave out --resume") from None
-    except DubitoError as error:
-        # A full disk should not cost the training.
-        if isinstance(error.__cause__, OSError) and any(folder.glob("*.checkpoint")):
-            raise DubitoError(f"{error} With --resume, the fit goes on from {folder}.") from error
-        if not (earlier and resume):
-            clear()
-        raise
-    clear()

@@ -7,6 +7,8 @@ from typer import Option
 
 from dubito.cli.flags import Data, Level, ModelOut, ModelPath, Target, reads_tables
 
+Device = Annotated[str, Option(metavar="D", help="Where to run: auto, cpu, cuda, cuda:1 or mps.")]
+
 
 def _columns(text: str) -> Any:
     return Option(metavar="COL", help=f"{text}; may be repeated.")
@@ -29,6 +31,7 @@ def fit(
     ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
     category: Annotated[list[str] | None, _columns("Read this column as categories")] = None,
     number: Annotated[list[str] | None, _columns("Read this column as numbers")] = None,
+    device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Train a model on a table or on images."""
@@ -37,7 +40,7 @@ def fit(
 
     roles = Roles(target, task, ignore or (), category or (), number or ())
     settings = {"method": method, "epochs": "auto" if epochs is None else epochs}
-    run(data, out, roles, options, settings | {"random_state": seed}, resume)
+    run(data, out, roles, options, settings | {"random_state": seed, "device": device}, resume)
 
 
 @reads_tables
@@ -49,12 +52,13 @@ def predict(
     ] = None,
     level: Level = 0.9,
     keep: Annotated[list[str] | None, _columns("Copy this column to the output")] = None,
+    device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Predict each row, with its uncertainty."""
     from dubito.cli.predicting import run
 
-    run(model, data, out, level, keep or (), options)
+    run(model, data, out, level, keep or (), options, device)
 
 
 @reads_tables
@@ -69,19 +73,26 @@ def evaluate(
     by: Annotated[str | None, Option(metavar="COL", help="Score each group of rows too.")] = None,
     report: Annotated[Path | None, Option(metavar="HTML", help="Write a report.")] = None,
     json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Score a model on labelled rows."""
     from dubito.cli.scoring import Labelled, evaluate
 
-    evaluate(Labelled(model, data, options, target, by), level, shift or (), report, json)
+    rows = Labelled(model, data, options, device, target, by)
+    evaluate(rows, level, shift or (), report, json)
 
 
 @reads_tables
 def calibrate(
-    model: ModelPath, data: Data, out: ModelOut, target: Target = None, options: Any = None
+    model: ModelPath,
+    data: Data,
+    out: ModelOut,
+    target: Target = None,
+    device: Device = "auto",
+    options: Any = None,
 ) -> None:
     """Refresh sets and intervals from new labelled rows."""
     from dubito.cli.scoring import Labelled, calibrate
 
-    calibrate(Labelled(model, data, options, target), out)
+    calibrate(Labelled(model, data, options, device, target), out)

@@ -1,7 +1,7 @@
 """`dubito predict`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,11 +11,12 @@ import pandas as pd
 from dubito.api.model import Model
 from dubito.api.model_file import read_model
 from dubito.cli.console import GUARANTEE, check_output, say
+from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError, check_number
-from dubito.io.new_rows import NewRows
+from dubito.io.new_rows import NewRows, Part
 from dubito.io.options import Options
 from dubito.report.tables import to_csv
-from dubito.storage.files import writing
+from dubito.storage.files import using_temporary_folder, writing
 
 
 def run(
@@ -25,16 +26,17 @@ def run(
     level: float,
     keep: Sequence[str],
     options: Options,
+    device: str,
 ) -> None:
     check_number("--level", level, 0, 1, "()")
     out = None if str(out) == "-" else out
     if out:
         check_output(out, path, model_path)
-    model, header = open_model(model_path), True
+    model, header = open_model(model_path, device), True
     threshold = model.conformal.threshold(level)
     monitor = model.monitor() if model.reference else None
     with writing(out) if out else nullcontext(sys.stdout.buffer) as file:
-        for part in NewRows(model.inputs, model.layout, options, say, keep=keep).parts(path):
+        for part in parts_of(NewRows(model.inputs, model.layout, options, say, keep=keep), path):
             flags, done = monitor.add(part.x) if monitor else np.full(len(part.x), ""), 0
             for predicted in model.distributions(part.x):
                 rows = slice(done, done + len(predicted))
@@ -60,8 +62,14 @@ def run(
         say(f"Warning: {warning} {GUARANTEE} Label some of these, and run dubito calibrate.")
 
 
-def open_model(path: Path) -> Model:
+def parts_of(rows: NewRows, path: str) -> Iterator[Part]:
+    """The file's rows. A pipe or a packed file is first copied to the temporary folder."""
+    with using_temporary_folder():
+        yield from rows.parts(path)
+
+
+def open_model(path: Path, device: str) -> Model:
     """Load a model, with a plain message for a path that is not one."""
     if not path.expanduser().is_file():
         raise DubitoError(f"There is no model file {path}. Check the path, or run dubito fit.")
-    return read_model(path)
+    return read_model(path, resolve_device(device))

@@ -11,7 +11,7 @@ import pandas as pd
 from dubito import shifts
 from dubito.api.model_file import write_model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
-from dubito.cli.predicting import open_model
+from dubito.cli.predicting import open_model, parts_of
 from dubito.errors import DubitoError, check_number, counted
 from dubito.evaluation.assessment import assess, assess_predictions
 from dubito.evaluation.evaluate import compare, write_report
@@ -30,11 +30,17 @@ class Labelled:
     """A model, and a file whose rows `read` gives with their targets."""
 
     def __init__(
-        self, model: Path, path: str, options: Options, target: str | None, by: str | None = None
+        self,
+        model: Path,
+        path: str,
+        options: Options,
+        device: str,
+        target: str | None,
+        by: str | None = None,
     ) -> None:
         self.model_path, self.path, self.options = model, path, options
         self.target, self.by = target, by
-        self.model = open_model(model)
+        self.model = open_model(model, device)
 
     def read(self) -> tuple[Any, np.ndarray, pd.Series | None]:
         """The inputs, targets and groups of the rows whose target the model could give."""
@@ -44,7 +50,7 @@ class Labelled:
             model.inputs, model.layout, self.options, say, holds, self.target, keep, "--by"
         )
         xs, ys, groups = [], [], []
-        for part in rows.parts(self.path):
+        for part in parts_of(rows, self.path):
             xs.append(part.x)
             ys.append(part.y)
             # A copy, since a chunk's column is a view that keeps all of its cells alive.

@@ -8,11 +8,14 @@ from typer import Argument, Option
 from dubito.cli.console import say, show
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and the results.")]
+Device = Annotated[
+    str | None, Option(metavar="D", help="Where to run, whatever the study says: auto, cpu, cuda.")
+]
 
 
-def demo(out: Out = Path("dubito-demo")) -> None:
+def demo(out: Out = Path("dubito-demo"), device: Device = None) -> None:
     """Compare one network with an ensemble on bundled digits."""
-    benchmark("digits", out)
+    benchmark("digits", out, device=device)
 
 
 def benchmark(
@@ -30,6 +33,7 @@ def benchmark(
         list[str] | None,
         Option(metavar="NAME", help="Run this method or data set alone; repeatable."),
     ] = None,
+    device: Device = None,
 ) -> None:
     """Compare methods under shift. A rerun does only what is missing."""
     from dubito.study.grid import run_study
@@ -37,7 +41,7 @@ def benchmark(
     from dubito.study.spec import Suite, read_study
     from dubito.study.suite import run_suite
 
-    spec = read_study(study)
+    spec = read_study(study, device)
     cuts = {"epochs": epochs, "seeds": seeds, "rows": rows, "test_rows": test_rows}
     if isinstance(spec, Suite):
         table = run_suite(shorten_all(spec, only or (), **cuts), out, data_dir, say, True)

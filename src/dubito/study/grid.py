@@ -85,7 +85,9 @@ def _collect(study: Study, data: StudyData, jobs: Sequence[Job]) -> Results:
     methods, curves, practised = {}, {}, {}
     for entry in study.entries:
         records = [job.record() for job in jobs if job.entry is entry]
-        changed = [f"{k}={to_string(v)}" for k, v in entry.settings.items() if k != "method"]
+        # A stored model may have been trained on another device than this run's.
+        shown = {k: v for k, v in entry.settings.items() if k not in ("method", "device")}
+        changed = [f"{k}={to_string(v)}" for k, v in shown.items()]
         curves[entry.label] = [record["curves"] for record in records]
         practised[entry.label] = [records[0]["facts"]["Method"], entry.settings.get("augment")]
         methods[entry.label] = records[0]["facts"] | {

@@ -12,6 +12,7 @@ from charset_normalizer import from_bytes
 from dubito import methods, shifts
 from dubito.datasets.named import LOADERS
 from dubito.datasets.uci import SPLITS, TABLES
+from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.study.entries import Entry, read_entries, read_settings
 
@@ -53,8 +54,13 @@ def presets() -> dict[str, str]:
     return {f.name[:-5]: f.read_text("utf-8") for f in files if f.name.endswith(".toml")}
 
 
-def read_study(study: str) -> Study | Suite:
-    """Read a TOML file or a preset, and refuse any mistake in it before training starts."""
+def read_study(study: str, device: str | None = None) -> Study | Suite:
+    """Read a TOML file or a preset, and refuse any mistake in it before training starts.
+
+    A `device` takes the place of those that the file names, which this machine may lack.
+    """
+    if device is not None:
+        resolve_device(device)
     path = Path(study).expanduser()
     if path.is_file():
         text = _decode(path.read_bytes())
@@ -68,7 +74,7 @@ def read_study(study: str) -> Study | Suite:
     except (ValueError, RecursionError) as error:
         raise DubitoError(f"{study} is not valid TOML: {error}. Mend that line.") from error
     try:
-        return parse_study(table, path.stem)
+        return parse_study(table if device is None else _on_device(table, device), path.stem)
     except DubitoError as error:
         raise DubitoError(f"In {study}: {error}") from error
 
@@ -83,6 +89,18 @@ def parse_study(table: Mapping[str, Any], name: str) -> Study | Suite:
     title = str(table.get("title", name))
     parts = ({**table, "data": data, "title": f"{title}: {data}"} for data in dict.fromkeys(names))
     return Suite(title, tuple(_parse(part, name) for part in parts))
+
+
+def _on_device(table: dict[str, Any], device: str) -> dict[str, Any]:
+    """The file with that device under [train], and under each method that has its own table."""
+
+    def moved(settings: Any) -> Any:
+        return settings | {"device": device} if isinstance(settings, dict) else settings
+
+    table = table | {"train": moved(table.get("train", {}))}
+    if isinstance(table.get("methods"), dict):
+        table["methods"] = {family: moved(given) for family, given in table["methods"].items()}
+    return table
 
 
 def _without_others(table: Mapping[str, Any]) -> dict[str, Any]:
