@@ -59,6 +59,9 @@ class HyperEnsemble(Combination):
         members = self.members or (Single(), *_random_settings(plan, self.trials - 1))
         return Combination.resolve(replace(self, members=members), plan, data)
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        return {"trials": "members lists the candidates"} if self.members else {}
+
     def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
         rows = data.validation_for(self.name)
 

@@ -45,6 +45,9 @@ class Stacking(Combination):
         check_choice("meta", self.meta, ["convex", "greedy"])
         check_count("picks", self.picks)
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        return {} if self.meta == "greedy" else {"picks": "only meta=greedy makes picks"}
+
     def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
         models: list[Fitted | None] = [None] * len(members)
         if self.folds:

@@ -75,6 +75,13 @@ class Diversity(Method):
         base = self.base.resolve(plan, data)
         return replace(self, base=base, weight=weight, decay=self.decay or decay)
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        if self.stages == 1:
+            return {"decay": "the weight falls only from one stage to the next, and stages is 1"}
+        if self.resolve(plan, data).decay == 1:
+            return {"stages": "the weight is constant unless decay is below 1"}
+        return {}
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         check_uncoupled(plan, self.name)
         # The base is left out, since a checkpoint takes the penalty for part of the run.

@@ -54,6 +54,11 @@ class MultipleChoice(Method):
     def resolve(self, plan: Plan, data: Data) -> Method:
         return replace(self, base=self.base.resolve(plan, data), k=self.k or self.members - 1)
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        if self.k == self.members:
+            return {"warmup": "every member learns from every row unless k is below members"}
+        return {}
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         check_uncoupled(plan, self.name)
         choice = _BestKLoss(plan.loss, self.members, self.k or self.members - 1, self.warmup)

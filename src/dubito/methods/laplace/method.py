@@ -74,6 +74,11 @@ class Laplace(Refinement):
         if self.prior_variance is not None:
             check_number("prior_variance", self.prior_variance, ends="()")
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        if cast(CurvedLikelihood, plan.likelihood).needs_draws:
+            return {}
+        return dict.fromkeys(["link", "samples"], f"{plan.likelihood.task} needs no draws")
+
     def prepare(self, plan: Plan, data: Data) -> Plan:
         self._choose(plan, data)
         return plan

@@ -106,6 +106,14 @@ class MoE(Method):
             raise DubitoError("relax has stand-ins for tables and images only. List your own.")
         return replace(self, relax=usual).resolve(plan, data)
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        if isinstance(self.gate_method, Laplace) and self.gate_method.link == "probit":
+            return {"gate_method.samples": "a gate takes draws only with link=sampled"}
+        return {}
+
+    def inner_methods(self) -> list[Method]:
+        return []  # The gate's method sees the gate's classes, whatever the task.
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         if self.relax is True:
             return self.resolve(plan, data).fit(plan, data)

@@ -90,6 +90,14 @@ class Select(Method):
             )
         return method
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        if self.resolve(plan, data).on:
+            return {}
+        return {"caution": "there are no stand-ins to select on"}
+
+    def inner_methods(self) -> list[Method]:
+        return _candidates(self) or [self.base]
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         method = self.resolve(plan, data)
         candidates = [candidate.resolve(plan, data) for candidate in _candidates(method)]

@@ -96,6 +96,14 @@ class ShiftAware(Method):
             self, base=base, train=train, calibrate=calibrate, without=(), caution=caution
         )
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        method, ignored = self.resolve(plan, data), {}
+        if not method.train:
+            ignored["share"] = "there are no stand-ins to train on; a table has only those in train"
+        if not method.calibrate:
+            ignored["caution"] = "there are no stand-ins to calibrate on"
+        return ignored
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         method, spec = self.resolve(plan, data), data.inputs
         check_stand_ins(method.train, data, None)
