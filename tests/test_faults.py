@@ -106,6 +106,28 @@ def test_a_disk_that_fills_under_standard_output(model):
     assert "the output is incomplete" in notes
 
 
+@pytest.mark.parametrize(
+    "line", ["predict m t.gz -o p", "evaluate m t.gz", "fit t.gz --target y -o new"]
+)
+def test_a_full_temporary_folder_is_named(line):
+    table = pd.read_csv("t.csv")
+    table.to_csv("t.gz", index=False)
+    Classifier("mlp(hidden=[3])", "single", epochs=1).fit(table[[*"abcd"]], table.y).save("m")
+    status, notes = command(line, room_for(500))
+    assert (status, "temporary folder" in notes, "TMPDIR" in notes) == (2, True, True)
+
+
+def test_a_full_temporary_folder_under_several_processes(blobs):
+    def work():
+        room_for(500)()
+        with pytest.raises(DubitoError, match="TMPDIR"):
+            train(*planned(*blobs, n_jobs=2))
+
+    with child(work) as process:
+        process.join(60)
+    assert process.exitcode == 0
+
+
 def test_a_kill_during_a_save(model):
     def work():
         os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,6 +73,31 @@ def test_an_interrupted_fit_resumes_to_the_same_model(fit, home, tmp_path, monke
     assert fit(*job, "--resume")[0] == 0
     assert epochs.count(1) == 1
     X = pd.read_csv(job[0])
+    assert_array_equal(load(tmp_path / "m").predict(X), load(home[0] / "model").predict(X))
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_a_fit_without_resume_keeps_the_interrupted_one(fit, home, tmp_path, monkeypatch):
+    def epochs_of(*flags, stop=None):
+        epochs = []
+
+        def epoch_end(self, state):
+            epochs.append(state.epochs_done)
+            if state.epochs_done == stop:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(ProgressBar, "epoch_end", epoch_end)
+        fit(home[0] / "train.csv", tmp_path / "m", "--target", "price", *flags)
+        return epochs
+
+    monkeypatch.setattr("dubito.engine.checkpoint.time", SimpleNamespace(monotonic=lambda: 0.0))
+    epochs_of(stop=7)
+    assert epochs_of(stop=2) == [1, 2]
+    assert epochs_of("--method", "moe(localised=true)") == []
+    assert epochs_of("--seed", 1, stop=3) == [1, 2, 3]
+    assert epochs_of("--seed", 1, "--resume", stop=9)[0] == 4
+    assert epochs_of("--resume") == [8, 9, 10, 11, 12]
+    X = pd.read_csv(home[0] / "train.csv")
     assert_array_equal(load(tmp_path / "m").predict(X), load(home[0] / "model").predict(X))
     assert [path.name for path in tmp_path.iterdir()] == ["m"]
 

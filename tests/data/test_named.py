@@ -11,6 +11,7 @@ import pytest
 from dubito import DubitoError, load_dataset
 from dubito.datasets import named
 from dubito.datasets.idx import read_idx
+from dubito.datasets.progress import Progress
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.arange(4, dtype=np.uint8)
 
@@ -53,6 +54,16 @@ def test_a_download_is_cached(mirror):
     assert (
         first.X_train.tolist() == load_dataset("mnist").X_test.tolist() == IMAGES[:, None].tolist()
     )
+
+
+def test_a_slow_download_says_how_far_it_is(mirror, monkeypatch, capsys):
+    monkeypatch.setattr("dubito.datasets.progress._FIRST_SECONDS", 0)
+    load_dataset("mnist")
+    assert capsys.readouterr().err.count(f"{named._IDX_FILES[0]}: 0.0 MB") == 1
+    bar = Progress("file")
+    bar.total, bar.start = 3e6, bar.start - 600
+    bar.update(1e6)
+    assert capsys.readouterr().err == "file: 1.0 MB of 3.0, 0:20:00 left\n"
 
 
 def test_a_bad_download_is_not_kept(mirror, tmp_path):

@@ -1,10 +1,13 @@
 import os
 import signal
+import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from safetensors.torch import load_file
 from support import (
     Small,
@@ -17,6 +20,7 @@ from support import (
 )
 
 from dubito import DubitoError
+from dubito.engine.distributed import workers
 from dubito.engine.loop import train
 
 SCRIPT = """
@@ -63,6 +67,22 @@ def test_two_ranks_under_torchrun_equal_one_process(blobs, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), np.load(tmp_path / "1.npy"))
     assert done.stdout.count("Every rank must call fit with the same data") == 2
     assert "Rank 0 lost contact" in done.stdout
+
+
+def test_a_world_size_without_a_rank_is_one_process(blobs, monkeypatch):
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    assert "processes" not in train(*planned(*blobs)).run.reason
+
+
+def test_a_worker_follows_its_parent_without_standard_input(tmp_path, monkeypatch):
+    ended = threading.Event()
+    monkeypatch.setattr(workers, "os", SimpleNamespace(_exit=lambda status: ended.set()))
+    with FileLock(tmp_path / "parent"):
+        threading.Thread(target=workers._follow_parent, args=(tmp_path,), daemon=True).start()
+        assert not ended.wait(0.1)
+    assert ended.wait(10)
 
 
 def test_two_jobs_equal_one_with_coupled_members(blobs):
