@@ -13,8 +13,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A table (CSV, gzip, Excel or Parquet; - for standard input), a folder of images, "
-        "or an .npz file.",
+        help="A table (CSV, gzip, Excel, Parquet, Feather or JSON; - for standard input), a folder "
+        "of images, or an .npz file.",
     ),
 ]
 ModelOut = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="Where to save the model.")]
@@ -33,7 +33,11 @@ _READING: dict[str, Any] = {
         str | None, Option(metavar="MARK", help="The decimal mark, where 1,234 reads in two ways.")
     ],
     "dates": Annotated[
-        str | None, Option(metavar="dmy|mdy", help="Whether 01/02/2024 is day or month first.")
+        str | None,
+        Option(
+            metavar="dmy|mdy|ymd",
+            help="The order in 01/02/24. With dmy:1930, years are from 1930 to 2029.",
+        ),
     ],
     "missing": Annotated[
         list[str] | None,
@@ -45,11 +49,15 @@ _READING: dict[str, Any] = {
     "skip": Annotated[int | None, Option(metavar="N", help="Pass over the first N lines.")],
     "encoding": Annotated[str | None, Option(metavar="NAME", help="Such as utf-8 or cp1250.")],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of an Excel file.")],
+    "skip_broken": Annotated[
+        bool | None,
+        Option("--skip-broken", help="Leave out images that cannot be read, and name each."),
+    ],
 }
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags that settle how a table is read, as its argument `options`."""
+    """Give a command the flags that settle how a file is read, as its argument `options`."""
 
     @functools.wraps(command)
     def run(**given: Any) -> None:

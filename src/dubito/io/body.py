@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.data.layout import Layout
-from dubito.errors import DubitoError, counted
+from dubito.errors import DubitoError, counted, listed
 from dubito.io.delimited import Row
-from dubito.io.heading import find_heading, names_of
+from dubito.io.heading import find_heading, is_value, names_of
 from dubito.io.options import Options, Say, check_columns
 from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
 
@@ -18,7 +18,11 @@ _CHUNK_CHARACTERS = 2**25
 _TOP_ROWS, _FOOTER_ROWS = 200, 10
 _NOTE = re.compile(r"\S \S|^[#`*\x1a]")
 _SENTENCE = re.compile(r": \S|(?:\S+ ){4}|^[#*]")
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum(me)?:?|gesamt:?")
+_TOTAL = re.compile(
+    r"(?i)(?:(?:grand |sub-?)?total(?:s|e|es)?|sum(?:me)?|gesamt\w*|overall|average|avg|mean)"
+    r"(?:\W.{0,30})?|.{1,30} (?:sub)?total:?|(?:min|max)(?:imum)?:?|median:?|count:?"
+    r"|st(?:d|d? ?dev)\.?"
+)
 
 
 @dataclass(eq=False)
@@ -27,6 +31,8 @@ class Body:
 
     table: TableFile
     say: Say
+    every_row: bool = False
+    """Keep a last row that may be a total, since each row is to get a prediction."""
 
     def begin(
         self, rows: Iterator[Row], options: Options, expected: Collection[str], usual: Layout
@@ -41,10 +47,10 @@ class Body:
         first, cells = filled[heading.start]
         if heading.start:
             self.say(f"The table begins at {table.unit} {first}.")
-        table.units = heading.units and usual.units
+        table.units = bool(heading.units) and usual.units
         if table.units:
-            first = filled[heading.start + 1][0]
-            self.say(f"Left out the units in {table.unit} {first}.")
+            for first, _ in filled[heading.start + 1 :][: heading.units]:
+                self.say(f"Left out the units or descriptions in {table.unit} {first}.")
         rows = itertools.chain((row for row in top if row[0] >= first + table.header), rows)
         rows = self._without_footer(self._without_gaps(rows))
         table.chunks = self._chunks(self._even(rows, cells if table.header else None))
@@ -86,29 +92,46 @@ class Body:
 
     def _without_footer(self, rows: Iterator[Row]) -> Iterator[Row]:
         """All but the notes and totals at the very end."""
-        width, waiting, totals = len(self.table.names), list[Row](), True
-        yield from itertools.islice(rows, 1)
+        width, waiting, kept = len(self.table.names), list[Row](), dict[str, int]()
+        above: list[str] = []
         for row in rows:
             first, *rest = row[1]
             lone = width > 1 and not any(rest) and (_SENTENCE if rest else _NOTE).search(first)
-            if (lone or (totals and _TOTAL.fullmatch(first))) and len(waiting) < _FOOTER_ROWS:
+            place = 0 if first else next((p for p, cell in enumerate(row[1]) if cell), 0)
+            label = row[1][place].strip()
+            if total := width > 1 and label not in kept and bool(_TOTAL.fullmatch(label)):
+                # Under a number or a date, the word cannot be a category.
+                sure = any(map(is_value, above[place : place + 1]))
+                total = bool(above) and (sure or not self.every_row)
+                kept |= {} if total else {label: row[0]}
+            if above and (lone or total) and len(waiting) < _FOOTER_ROWS:
                 waiting.append(row)
                 continue
-            # A "Total" further up is a category.
-            totals = totals and not any(_TOTAL.fullmatch(cells[0]) for _, cells in waiting)
-            yield from waiting
-            waiting.clear()
+            if waiting:  # What stands further up is a category.
+                kept |= {next(filter(None, cells), "").strip(): line for line, cells in waiting}
+                yield from waiting
+                waiting.clear()
             yield row
+            above = row[1]
+        if label := next((each for each in kept if "total" in each.lower()), ""):
+            self.say(f"Kept {label!r} in {self.table.unit} {kept[label]} as a row of data.")
         if waiting:
-            line, cells = waiting[0]
-            self.say(f"Left out the footer from {self.table.unit} {line}: {cells[0][:40]!r}.")
+            labels = listed((next(filter(None, cells))[:40] for _, cells in waiting), 3)
+            self.say(f"Left out the footer from {self.table.unit} {waiting[0][0]}: {labels}.")
 
     def _even(self, rows: Iterator[Row], header: list[str] | None) -> Iterator[Row]:
         """Rows with one cell for each column. Files that were joined repeat their header."""
-        width = len(self.table.names)
+        width, separator = len(self.table.names), self.table.separator
         for line, cells in rows:
             if cells == header:
                 continue
+            text = "".join(cells) if separator else ""
+            breaks = text.count("\n") or text.count("\r")
+            if breaks and text.count(separator or "") >= breaks * (width - 1):
+                self.say(
+                    f"Warning: a quote makes one row of lines {line} to {line + breaks}. If they "
+                    "are rows of their own, remove the quote that opens there."
+                )
             if len(cells) != width:
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise DubitoError(

@@ -1,18 +1,22 @@
 """Telling a table's format from its first bytes, and opening it."""
 
+import codecs
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pandas as pd
 
 from dubito.data.layout import Layout
 from dubito.errors import DubitoError
 from dubito.io import delimited, opening, sheets
 from dubito.io.body import Body
 from dubito.io.heading import Heading, names_of
-from dubito.io.options import Options, Say
+from dubito.io.options import Options, Say, check_columns
 from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
 
 _OTHER_KINDS = {
@@ -22,39 +26,59 @@ _OTHER_KINDS = {
     b"%PDF-": "a PDF file. Give a CSV, Excel or Parquet file",
     b"\x89PNG": "an image. Give a table, or a folder of images",
     b"\xff\xd8\xff": "an image. Give a table, or a folder of images",
-    b'{"': "JSON. Save it as CSV",
-    b"[{": "JSON. Save it as CSV",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or use gzip",
+    b"SQLite format": "an SQLite database. Save its table as CSV",
+    b"\x93NUMPY": "one NumPy array. Save it with numpy.savez(path, x=rows, y=targets)",
+    b"<?xml": "XML. Save it as CSV",
+    b"<!DOCTYPE": "HTML. Save it as CSV",
+    b"<html": "HTML. Save it as CSV",
+    b"<table": "HTML. Save it as CSV",
 }
+_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_FOR_CELLS = ("decimal", "dates", "missing")
 
 
 @contextmanager
 def open_table(
-    path: str, options: Options, expected: Collection[str], usual: Layout, say: Say
+    path: str,
+    options: Options,
+    expected: Collection[str],
+    usual: Layout,
+    say: Say,
+    every_row: bool = False,
 ) -> Iterator[TableFile]:
     """`expected` are names that a header would hold, and `usual` decides what the file does not."""
     name = opening.name_of(path)
+    if opening.is_parquet_folder(path):
+        options.warn_unused(name, _FOR_CELLS, say)
+        frame = sheets.arrow_frame(name, pd.read_parquet, Path(path).expanduser())
+        yield _typed(name, frame.columns, [frame])
+        return
     with opening.opened(path) as file:
-        start = opening.start_of(file)
+        start = opening.start_of(file).removeprefix(codecs.BOM_UTF8)
         for mark, what in _OTHER_KINDS.items():
             if start.startswith(mark):
                 raise DubitoError(f"{name} is {what}.")
         if options.sheet is not None and not start.startswith(b"PK\x03\x04"):
             raise DubitoError(f"{name} is no Excel file, so it has no sheets. Leave --sheet out.")
-        if start.startswith(b"PAR1") and b"\0" in start:
-            yield _parquet(name, file)
+        if table := _typed_table(name, file, start):
+            options.warn_unused(name, _FOR_CELLS, say)
+            yield table
             return
-        separator = encoding = None
+        table = TableFile(name, [], True, iter(()))
         if start.startswith(b"PK\x03\x04"):
-            rows = sheets.sheet_rows(name, file, options.sheet, expected, say)
+            options.warn_unused(name, (*_FOR_CELLS, "header", "skip", "sheet"), say)
+            rows = sheets.sheet_rows(table, file, options.sheet, expected, say)
             rows = (row for row in rows if row[0] > (options.skip or 0))
         else:
+            options.warn_unused(name, (*_FOR_CELLS, "header", "skip", "sep", "encoding"), say)
             encoding = options.encoding or opening.encoding_of(file, usual.encoding)
             if not options.encoding and not encoding.startswith("utf"):
                 say(f"Read as {encoding} text. If letters look wrong, give --encoding.")
             separator, skip = _dialect(name, file, encoding, options, expected, usual)
             rows = delimited.split(name, opening.lines_of(name, file, encoding), separator, skip)
-        table = TableFile(name, [], True, iter(()), separator, encoding)
-        Body(table, say).begin(rows, options, expected, usual)
+            table.separator, table.encoding = separator, encoding
+        Body(table, say, every_row).begin(rows, options, expected, usual)
         yield table
 
 
@@ -76,12 +100,26 @@ def _dialect(
     return given or delimited.find_separator(sample, expected, usual.separator), skip
 
 
-def _parquet(name: str, file: IO[bytes]) -> TableFile:
-    names, frames = sheets.parquet_chunks(name, file, CHUNK_CELLS)
+def _typed_table(name: str, file: IO[bytes], start: bytes) -> TableFile | None:
+    """The table, if its format gives the columns names and types."""
+    if start.startswith(b"PAR1") and b"\0" in start:
+        return _typed(name, *sheets.parquet_chunks(name, file, CHUNK_CELLS))
+    if start.startswith(b"ARROW1\0"):
+        frame = sheets.arrow_frame(name, pd.read_feather, file)
+    elif _JSON.match(start):
+        frame = sheets.json_frame(name, file.read().removeprefix(codecs.BOM_UTF8))
+    else:
+        return None
+    return _typed(name, frame.columns, [frame])
+
+
+def _typed(name: str, columns: Iterable[object], frames: Iterable[pd.DataFrame]) -> TableFile:
+    names = [*map(str, columns)]
+    check_columns(name, len(names))
 
     def chunks() -> Iterator[Chunk]:
         done = 0
-        for frame in frames:
+        for frame in (each.reset_index(drop=True) for each in frames if len(each)):
             yield Chunk([column for _, column in frame.items()], np.arange(len(frame)) + done + 1)
             done += len(frame)
         if not done:

@@ -16,8 +16,8 @@ class Heading(NamedTuple):
     """How many of the rows are titles or notes above the table."""
     header: list[str] | None
     width: int
-    units: bool = False
-    """Whether the row under the header holds units."""
+    units: int = 0
+    """How many rows under the header hold units or descriptions."""
     blank: int = 0
     """With no header, how many columns at the end have no value in these rows."""
 
@@ -30,7 +30,7 @@ def find_heading(
     `header` is the user's word on whether there is one, and `usual` holds where nothing tells.
     """
     table = [[cells.spell(cell) for cell in row] for _, row in rows]
-    width, wanted = usual_width(table), {fold(name) for name in expected if not _is_value(name)}
+    width, wanted = usual_width(table), {fold(name) for name in expected if not is_value(name)}
     merits = [
         (len(wanted.intersection(map(fold, row))), _filled(row)) if 2 * len(row) > width else (0, 0)
         for row in table[: _TOP if titles else 1]
@@ -50,7 +50,9 @@ def find_heading(
     if _has_row_names(first, body):
         first = ["", *first]
     reach = max(_reach(row[: len(first)]) for row in [first, *body])
-    return Heading(start, first[:reach], reach, len(body) > 3 and _is_units(body[0], body[1:]))
+    depths = range(1, min(len(body) - 2, 4))
+    units = (n for n in depths if all(_is_units(row, body[n:]) for row in body[:n]))
+    return Heading(start, first[:reach], reach, next(units, 0))
 
 
 def names_of(heading: Heading) -> list[str]:
@@ -77,7 +79,8 @@ def _reach(row: list[str]) -> int:
     return max((place + 1 for place, cell in enumerate(row) if cell), default=0)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
+    """Whether it is a number or a date."""
     number = any(not math.isnan(cells.to_numbers([cell], point)[0]) for point in ".,")
     return number or cells.looks_like_date(cell)
 
@@ -85,7 +88,7 @@ def _is_value(cell: str) -> bool:
 def _is_title(row: list[str], width: int) -> bool:
     if len(row) < width - 1 or (row[0].startswith("#") and len(row) != width):
         return True
-    return _filled(row) == 1 and width > 1 and bool(row[0]) and not _is_value(row[0])
+    return _filled(row) == 1 and width > 1 and bool(row[0]) and not is_value(row[0])
 
 
 def _recurs(table: list[list[str]], wanted: set[str]) -> bool:
@@ -100,9 +103,9 @@ def _is_header(first: list[str], body: list[list[str]], usual: bool) -> bool:
     if first == [*map(str, range(len(first)))] or first == ["", *map(str, range(len(first) - 1))]:
         return len(first) > 2 or usual
     columns = [each for each in _columns(first, body) if each[0].lower() not in cells.MISSING]
-    if any(_all_values(below) and not _is_value(cell) for cell, below in columns):
+    if any(_all_values(below) and not is_value(cell) for cell, below in columns):
         return True
-    return usual and not any(_is_value(cell) or cell in below for cell, below in columns)
+    return usual and not any(is_value(cell) or cell in below for cell, below in columns)
 
 
 def _has_row_names(header: list[str], body: list[list[str]]) -> bool:
@@ -112,13 +115,13 @@ def _has_row_names(header: list[str], body: list[list[str]]) -> bool:
         len(r) != len(header) + 1 or not r[-1] for r in body
     ):
         return False
-    return keys == [*map(str, range(1, len(keys) + 1))] or not any(map(_is_value, keys))
+    return keys == [*map(str, range(1, len(keys) + 1))] or not any(map(is_value, keys))
 
 
 def _is_units(row: list[str], body: list[list[str]]) -> bool:
     above = [cell for cell, below in _columns(row, body) if _all_values(below)]
     worded = any(cell.lower() not in cells.MISSING for cell in above)
-    return len(above) > 1 and worded and not any(map(_is_value, row))
+    return len(above) > 1 and worded and not any(map(is_value, row))
 
 
 def _columns(first: list[str], body: list[list[str]]) -> Iterator[tuple[str, list[str]]]:
@@ -129,4 +132,4 @@ def _columns(first: list[str], body: list[list[str]]) -> Iterator[tuple[str, lis
 
 
 def _all_values(column: list[str]) -> bool:
-    return bool(column) and all(map(_is_value, column))
+    return bool(column) and all(map(is_value, column))

@@ -18,6 +18,7 @@ from dubito.io import pictures
 from dubito.io.formats import open_table
 from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
+from dubito.io.targets import totals
 from dubito.io.values import Reader
 
 
@@ -52,27 +53,21 @@ class NewRows:
         return self._folder(path) if images else self._table(path)
 
     def _arrays(self, path: str) -> Iterator[Part]:
-        x, y = pictures.read_npz(path)
+        self.options.warn_unused(path, (), self.say, self.target)
+        x, y = pictures.read_npz(path, bool(self.holds))
         self._keep_nothing(path)
         if not self.holds:
             yield Part(x, None, {})
-        elif y is None:
-            raise DubitoError(f"{path} has no array y. Save the targets in it under that name.")
         else:
             given = pd.Series(y).map(cells.spell) if self.holds == TEXT else to_floats(y, "y")
             yield Part(x, pd.Series(given), {})
 
     def _folder(self, path: str) -> Iterator[Part]:
-        files, done = pictures.list_pictures(path), 0
+        folder = pictures.Folder.of(path, self.options, self.target, self.say)
         self._keep_nothing(path)
-        if self.holds == NUMBERS:
-            raise DubitoError("Folders are classes. For regression on images, give an .npz file.")
-        names = list(files)
-        labels = pd.Series(pictures.folder_labels(path, names)) if self.holds else None
-        for x in pictures.read_pictures(list(files.values()), self.inputs.shape):
-            rows = slice(done, done + len(x))
-            done = rows.stop
-            yield Part(x, None if labels is None else labels[rows], {"file": names[rows]})
+        labels = folder.labels(self.holds == NUMBERS) if self.holds else None
+        for names, x in folder.chunks(self.inputs.shape):
+            yield Part(x, pd.Series(names).map(labels) if labels else None, {"file": names})
 
     def _keep_nothing(self, path: str) -> None:
         if self.keep:
@@ -85,21 +80,29 @@ class NewRows:
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
         )
-        with open_table(path, self.options, expected, usual, self.say) as table:
+        with open_table(path, self.options, expected, usual, self.say, not self.holds) as table:
             if not table.header or not (named or set(wanted) <= set(table.names)):
                 self._name_by_position(table, wanted, named)
-            places = _places(table, wanted)
+            places = _places(table, wanted, self.layout)
             kept = [table.find(self.keep_flag, name) for name in self.keep]
             target = self._target(table) if self.holds else None
             reader = Reader(table, self.options, self.layout, getattr(self.inputs, "forms", {}))
+            blanks = dict.fromkeys(wanted, cells.MISSING)
+            blanks |= {column.name: column.blanks for column in getattr(self.inputs, "used", ())}
             for columns, lines in table.chunks:
-                given = [(reader.cells(n, columns[p]), wanted[n]) for n, p in places.items()]
+                given = [
+                    (reader.cells(n, columns[p], blanks[n]), wanted[n]) for n, p in places.items()
+                ]
                 if target is not None and self.holds:
-                    answers = reader.cells(table.names[target], columns[target], self.holds == TEXT)
-                    given.append((answers, self.holds))
+                    answers = reader.labels if self.holds == TEXT else reader.cells
+                    given.append((answers(table.names[target], columns[target]), self.holds))
                 values = reader.read_all(given, lines)
                 y = values.pop() if self.holds else None
+                if y is not None and self.holds == NUMBERS:
+                    y = y.mask(totals(y, table, lines, self.say))
                 x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
+                # The type keeps a level such as "NA" from being taken for missing.
+                x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
                 yield Part(x, y, {table.names[place]: columns[place] for place in kept})
 
     def _wanted(self) -> dict[str, str]:
@@ -142,7 +145,8 @@ class NewRows:
             return table.find("--target", self.target)
         name = self.layout.target or "target"
         if found := table.places([name]):
-            return found[name]
+            known = any(table.names[p] in self.layout.names for p in table.twins(name))
+            return found[name] if known else table.find("--target", name)
         if self.layout.target is None:
             raise DubitoError("The model does not know its target's name. Give it with --target.")
         raise DubitoError(
@@ -150,14 +154,16 @@ class NewRows:
         )
 
 
-def _places(table: TableFile, wanted: dict[str, str]) -> dict[str, int]:
+def _places(table: TableFile, wanted: dict[str, str], layout: Layout) -> dict[str, int]:
     places = table.places(list(wanted))
     if lacking := [name for name in wanted if name not in places]:
         raise DubitoError(
             f"{table.name} lacks the column {listed(lacking)}; it has {listed(table.names)}. "
             "Add what is missing; order and extra columns do not matter."
         )
-    repeats = {name.rpartition(" (column ")[0] for name in table.names if name not in wanted}
-    if twice := [name for name in wanted if name in repeats]:
+    repeats = {
+        name.rpartition(" (column ")[0] for name in {*table.names} - {*wanted, *layout.names}
+    }
+    if twice := [name for name in wanted if table.names[places[name]] in repeats]:
         raise DubitoError(f"{table.name} has two columns named {listed(twice)}. Rename one.")
     return places

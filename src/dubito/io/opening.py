@@ -34,6 +34,17 @@ def name_of(path: str) -> str:
     return "Standard input" if path == STDIN else path
 
 
+def is_parquet_folder(path: str) -> bool:
+    """Whether it holds Parquet files and nothing else, as a partitioned table does."""
+    files = (f for f in Path(path).expanduser().rglob("[!._]*") if f.is_file())
+    first = next(files, None)
+    return (
+        first is not None
+        and first.suffix == ".parquet"
+        and all(f.suffix == ".parquet" for f in files)
+    )
+
+
 @contextmanager
 def opened(path: str) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked. A pipe or a gzip file goes through a temporary file."""

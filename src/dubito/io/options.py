@@ -1,10 +1,11 @@
 """What a user says about a file, what a model remembers of one, and the limits on any."""
 
 import codecs
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from dubito.errors import DubitoError, check_choice, check_count
+from dubito.errors import DubitoError, check_count
 
 MOST_COLUMNS = 20_000
 MOST_CLASSES = 2_000
@@ -21,7 +22,7 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Options:
-    """The flags that settle how a table is read. None leaves it to the file."""
+    """The flags that settle how a file is read. None leaves it to the file."""
 
     sep: str | None = None
     decimal: str | None = None
@@ -31,6 +32,7 @@ class Options:
     skip: int | None = None
     sheet: str | None = None
     missing: Sequence[str] | None = None
+    skip_broken: bool | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
@@ -39,8 +41,8 @@ class Options:
             )
         if self.decimal not in (None, ".", ","):
             raise DubitoError(f"--decimal takes '.' or ','; got {self.decimal!r}.")
-        if self.dates is not None:
-            check_choice("--dates", self.dates, ["dmy", "mdy"])
+        if self.dates is not None and not re.fullmatch(r"(dmy|mdy|ymd)(:[12]\d{3})?", self.dates):
+            raise DubitoError(f"--dates takes dmy, mdy, ymd or as in dmy:1930; got {self.dates!r}.")
         if self.skip is not None:
             check_count("--skip", self.skip, 0)
         try:
@@ -54,6 +56,14 @@ class Options:
     @property
     def separator(self) -> str | None:
         return None if self.sep is None else {**SEPARATORS, "\\t": "\t"}.get(self.sep, self.sep)
+
+    def warn_unused(
+        self, name: str, used: Collection[str], say: Say, target: str | None = None
+    ) -> None:
+        """Name the flags that were given, and that this kind of file has no use for."""
+        given = [k for k, v in {"target": target, **vars(self)}.items() if v is not None]
+        if flags := [f"--{key.replace('_', '-')}" for key in given if key not in used]:
+            say(f"Warning: ignored {', '.join(flags)}, which cannot apply to {name}.")
 
 
 def check_growth(name: str, packed: int, unpacked: int) -> None:

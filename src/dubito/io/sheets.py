@@ -1,12 +1,15 @@
-"""Excel and Parquet files, whose libraries are extras."""
+"""Files whose cells have types: Excel, Parquet, Feather and JSON."""
 
 import datetime
 import importlib
 import itertools
+import json
+import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any
 
 import pandas as pd
@@ -15,6 +18,7 @@ from dubito.data.tables.cells import spell
 from dubito.errors import DubitoError, check_choice
 from dubito.io.delimited import Row
 from dubito.io.options import Say, check_columns, check_growth
+from dubito.io.table import TableFile
 
 
 def check_zip(name: str, file: IO[bytes]) -> list[str]:
@@ -25,9 +29,10 @@ def check_zip(name: str, file: IO[bytes]) -> list[str]:
 
 
 def sheet_rows(
-    name: str, file: IO[bytes], sheet: str | None, expected: Collection[str], say: Say
+    table: TableFile, file: IO[bytes], sheet: str | None, expected: Collection[str], say: Say
 ) -> Iterator[Row]:
-    """The rows of that sheet, or else of the first that holds the most `expected` names."""
+    """The rows of that sheet, or else of the first visible one with the most `expected` names."""
+    name, table.written = table.name, set()
     if "xl/workbook.xml" not in check_zip(name, file):
         raise DubitoError(f"{name} is an archive, but no .xlsx file. Unpack it, or save it as CSV.")
     openpyxl = _extra("openpyxl", "excel", name)
@@ -39,11 +44,15 @@ def sheet_rows(
             each.reset_dimensions()  # Some programs state them wrongly.
         if sheet is None:
             tops = {title: _top(each) for title, each in sheets.items()}
-            sheet = max(tops, key=lambda t: (len(tops[t].intersection(expected)), len(tops[t]) > 1))
+            shown = {title: each.sheet_state == "visible" for title, each in sheets.items()}
+            sheet = max(
+                tops, key=lambda t: (shown[t], len(tops[t] & {*expected}), len(tops[t]) > 1)
+            )
             if sum(map(bool, tops.values())) > 1:
                 say(f"Read the sheet {sheet!r}. Choose another with --sheet.")
         check_choice("sheet", sheet, sheets)
         for number, values in enumerate(sheets[sheet].iter_rows(values_only=True), 1):
+            table.written.update(spell(v) for v in values if isinstance(v, str) and "." in v[:6])
             yield number, [*map(_text, values)]
 
 
@@ -67,6 +76,33 @@ def parquet_chunks(name: str, file: IO[bytes], cells: int) -> tuple[list[str], I
                 )
 
     return names, chunks()
+
+
+def arrow_frame(name: str, read: Callable[..., pd.DataFrame], source: Any) -> pd.DataFrame:
+    """The whole of a Feather file or of a folder of Parquet files."""
+    _extra("pyarrow", "parquet", name)
+    with reading(name):
+        frame = read(source, dtype_backend="numpy_nullable")
+        return frame.reset_index(drop=not any(frame.index.names))
+
+
+def json_frame(name: str, content: bytes) -> pd.DataFrame:
+    """Rows as objects, in a list or one on each line, or an object of columns."""
+    # pandas.read_json would round long whole numbers that stand among blanks.
+    parse = partial(json.loads, parse_int=lambda text: text if len(text) > 15 else int(text))
+    lines = re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content)
+    try:
+        found = parse(
+            b"[%b]" % b",".join(filter(bytes.strip, content.splitlines())) if lines else content
+        )
+        one = isinstance(found, dict) and not any(
+            isinstance(v, list | dict) for v in found.values()
+        )
+        return pd.DataFrame([found] if one else found)
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise DubitoError(
+            f"{name} is JSON, but no table ({error}). Give a list with an object for each row."
+        ) from None
 
 
 @contextmanager

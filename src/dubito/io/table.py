@@ -36,6 +36,8 @@ class TableFile:
     """With no header: how many of the last columns begin empty, and may be no columns at all."""
     units: bool = False
     """Whether a row of units was left out."""
+    written: set[str] | None = None
+    """In a sheet: those of the cells so far that are text, and might pass for its own numbers."""
 
     @property
     def unit(self) -> str:
@@ -56,9 +58,18 @@ class TableFile:
         }
         return {name: places[0] for name, places in found.items() if len(places) == 1}
 
+    def twins(self, name: str) -> list[int]:
+        """Where the header gives that name again."""
+        return [p for p, each in enumerate(self.names) if each == f"{name} (column {p + 1})"]
+
     def find(self, flag: str, given: str) -> int:
         """The column that a flag gives by its name, by its position from 1, or as "last"."""
         if found := self.places([given]):
+            if twins := self.twins(self.names[found[given]]):
+                raise DubitoError(
+                    f"{self.name} has two columns named {given!r}. Rename one, or give its "
+                    f"position: {flag} {found[given] + 1} or {flag} {twins[0] + 1}."
+                )
             return found[given]
         position, width = "-1" if given == "last" else given, len(self.names) - self.blank
         if re.fullmatch(r"-?[1-9]\d{0,8}", position) and abs(int(position)) <= width:

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from dubito.data.tables import cells
+from dubito.data.tables.choosing import unread_amount
 from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, counted, listed
 from dubito.io.options import MOST_CLASSES, Say
+from dubito.io.table import TableFile
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 HOLDS = {CLASSIFICATION: TEXT, REGRESSION: NUMBERS}
@@ -25,6 +27,33 @@ def infer_task(numbers: pd.Series | None) -> tuple[str, str]:
     numbered = 0 < len(values) <= 20 and values[0] in (0, 1) and (np.diff(values) == 1).all()
     task = CLASSIFICATION if len(values) <= 5 or numbered else REGRESSION
     return task, f"the target has {counted(len(values), 'distinct whole number')}"
+
+
+def check_no_amounts(name: str, texts: pd.Series) -> None:
+    """Refuse to infer classes from what looks like amounts."""
+    classes = list(texts.dropna().unique())
+    cell = unread_amount(classes)
+    if cell and len(classes) > (5 if re.search(r"\d", cell) else 20):
+        raise DubitoError(
+            f"The target {name!r} looks like amounts, but {cell!r} is no number. Leave only the "
+            "numbers in it, or give --task classification if these are classes."
+        )
+
+
+def totals(y: pd.Series, table: TableFile, lines: np.ndarray, say: Say) -> np.ndarray:
+    """Marks a first row whose target is the sum of the rest, or such a last row and its footer."""
+    values, marked = np.nan_to_num(y.to_numpy(float), posinf=0, neginf=0), np.zeros(len(y), bool)
+    row = int(abs(values).argmax())
+    rest = values[:row] if row else values[1:]
+    if 0 < row < len(y) - 10 or np.count_nonzero(rest) < 5:
+        return marked
+    if abs(values[row]) > 2.1 * abs(rest).max() and np.isclose(values[row], rest.sum(), 1e-3, 0):
+        marked[row : None if row else 1] = True
+        say(
+            f"Left out {counted(marked.sum(), 'row')} from {table.unit} {lines[row]}, whose target "
+            "is the total of the others."
+        )
+    return marked
 
 
 def as_labels(name: str, texts: pd.Series) -> np.ndarray:
@@ -45,6 +74,7 @@ def match_labels(texts: pd.Series, classes: np.ndarray, say: Say) -> np.ndarray:
     exact = {cells.spell(label): place for place, label in enumerate(classes.tolist())}
     loose = pd.Series(list(exact.values()), [*map(_loosely, exact)])
     loose = loose[~loose.index.duplicated(keep=False)]
+    texts = texts.astype(object)
     counts = texts.value_counts()
     places = {text: exact.get(text, loose.get(_loosely(text), -1)) for text in counts.index}
     if near := [text for text, place in places.items() if place >= 0 and text not in exact]:

@@ -16,7 +16,15 @@ from dubito.io import pictures
 from dubito.io.formats import open_table
 from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
-from dubito.io.targets import CLASSIFICATION, HOLDS, REGRESSION, as_labels, infer_task
+from dubito.io.targets import (
+    CLASSIFICATION,
+    HOLDS,
+    REGRESSION,
+    as_labels,
+    check_no_amounts,
+    infer_task,
+    totals,
+)
 from dubito.io.values import Reader
 
 
@@ -51,8 +59,9 @@ def read_training(path: str, roles: Roles, options: Options, say: Say) -> Traini
     if both := set(roles.category) & set(roles.number):
         raise DubitoError(f"{listed(both)} is given to --category and --number. Choose one.")
     if pictures.is_pictures(path):
-        return _folder(path, roles, say)
+        return _folder(pictures.Folder.of(path, options, roles.target, say), roles)
     if pictures.is_npz(path):
+        options.warn_unused(path, (), say, roles.target)
         return _arrays(path, roles)
     with open_table(path, options, named, Layout(units=True), say) as table:
         if roles.target is None:
@@ -63,21 +72,18 @@ def read_training(path: str, roles: Roles, options: Options, say: Say) -> Traini
         return _TrainingReader(table, Reader(table, options), roles, say).read(roles.target)
 
 
-def _folder(path: str, roles: Roles, say: Say) -> Training:
-    files = pictures.list_pictures(path)
-    if roles.task == REGRESSION:
-        raise DubitoError("Folders are classes. For regression on images, give an .npz file.")
-    y = as_labels(path, pd.Series(pictures.folder_labels(path, list(files))))
-    shape = pictures.usual_shape(list(files.values()), say)
-    x = np.concatenate(list(pictures.read_pictures(list(files.values()), shape)))
+def _folder(folder: pictures.Folder, roles: Roles) -> Training:
+    labels = folder.labels(roles.task == REGRESSION)
+    x = np.concatenate([images for _, images in folder.chunks(folder.usual_shape())])
+    y = as_labels(folder.path, pd.Series([labels[name] for name in folder.files]))
     return Training(x, y, CLASSIFICATION, "")
 
 
 def _arrays(path: str, roles: Roles) -> Training:
-    x, y = pictures.read_npz(path)
-    if y is None:
-        raise DubitoError(f"{path} has no array y. Save the targets in it under that name.")
+    x, y = pictures.read_npz(path, labelled=True)
     task, reason = infer_task(pd.Series(y, dtype=float) if y.dtype.kind in "fiu" else None)
+    if y.dtype.kind in "iu" and Cells("y", pd.Series(y)).holds() == TEXT:
+        task, reason = CLASSIFICATION, "the target has long whole numbers that repeat"
     if x.ndim > 2 and y.dtype.kind in "iu":
         task, reason = CLASSIFICATION, "the images have whole numbers as labels"
     if (roles.task or task) == CLASSIFICATION:
@@ -107,7 +113,7 @@ class _TrainingReader:
             del stored[last], table.names[last]
             table.blank -= 1
         name, answers = table.names[target], _joined(stored.pop(target))
-        labels, amounts = reader.cells(name, answers, labels=True), reader.cells(name, answers)
+        labels, amounts = reader.labels(name, answers), reader.cells(name, answers)
         numeric = (HOLDS[self.task] if self.task else amounts.holds()) == NUMBERS
         if numeric:
             reader.note(amounts, NUMBERS)
@@ -115,15 +121,19 @@ class _TrainingReader:
 
         cure = "" if self.task else ", or --task classification"
         y = reader.read(amounts, NUMBERS, self.lines, cure) if numeric else labels.read(TEXT)
+        if not (numeric or self.task or labels.declared):
+            check_no_amounts(name, y)
         task, reason = (self.task, "") if self.task else infer_task(y if numeric else None)
         known = self._known(y, labels, not numeric)
         if task == REGRESSION:
+            known = known & ~totals(y, table, self.lines, self.say)
             targets = y[known].to_numpy()
         else:
             if numeric:
                 y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
             targets = as_labels(name, y[known])
-        frame = pd.DataFrame({column: x.pop(column)[known] for column in holdings}, copy=False)
+        rows = slice(None) if known.all() else known
+        frame = pd.DataFrame({column: x.pop(column)[rows] for column in holdings}, copy=False)
         dialect = (table.header, table.separator, table.encoding, reader.missing)
         forms = reader.habits([*holdings.items(), (name, NUMBERS)])
         return Training(
@@ -141,7 +151,8 @@ class _TrainingReader:
         # A column that reads in two ways waits until the others have given their evidence.
         for patient in (True, False):
             for place in list(stored):
-                given = self.reader.cells(self.table.names[place], _joined(stored[place]))
+                blanks = {""} if self.forced.get(place) == TEXT else cells.MISSING
+                given = self.reader.cells(self.table.names[place], _joined(stored[place]), blanks)
                 holds = holdings[given.name] = self.forced.get(place) or given.holds()
                 if not (self.reader.note(given, holds) and patient):
                     x[given.name] = self._values(place, given, holds)
@@ -162,14 +173,16 @@ class _TrainingReader:
         """Values of the type that makes a DataFrame's column read the same way."""
         cure = f", or --category {quote(given.name)}, or --ignore {quote(given.name)}"
         values = self.reader.read(given, holds, self.lines, cure)
-        if holds == TEXT and (place in self.forced or given.given.dtype == "category"):
+        if holds == TEXT and (place in self.forced or given.declared):
             return values.astype("category")
         if place in self.forced:
             return values.astype("Float64")
+        if holds == NUMBERS and given.long():
+            return given.read(TEXT)
         whole = holds == NUMBERS and given.whole()
-        return values.astype(np.int64) if whole and values.abs().max() < 2**63 else values
+        return values.astype(np.int64) if whole else values
 
-    def _known(self, y: pd.Series, labels: Cells, text: bool) -> np.ndarray | slice:
+    def _known(self, y: pd.Series, labels: Cells, text: bool) -> np.ndarray:
         known = y.notna().to_numpy() if text else np.isfinite(y.to_numpy())
         if known.sum() < 2:
             raise DubitoError(
@@ -177,7 +190,7 @@ class _TrainingReader:
                 f"{labels.name!r}. Give more rows, or another --target."
             )
         if known.all():
-            return slice(None)
+            return known
         words = [word for word in labels.given[~known].map(cells.spell).unique() if word]
         hint = f" If {listed(words, 3)} is a class, give --missing ''." if words and text else ""
         self.say(f"Left out {counted((~known).sum(), 'row')} with no target.{hint}")

@@ -1,6 +1,6 @@
 """From a file's cells to values, with the file as a whole settling what one column cannot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from shlex import quote
 
@@ -9,7 +9,17 @@ import pandas as pd
 
 from dubito.data.layout import Layout
 from dubito.data.tables import cells
-from dubito.data.tables.reading import DATES, NUMBERS, CellError, Cells
+from dubito.data.tables.reading import (
+    DATES,
+    FORMS,
+    NO_CENTURY,
+    NO_DATE,
+    NOT_ONE,
+    NUMBERS,
+    TWO_WAYS,
+    CellError,
+    Cells,
+)
 from dubito.errors import DubitoError
 from dubito.io.options import Options
 from dubito.io.table import TableFile
@@ -35,22 +45,31 @@ class Reader:
             return self.layout.missing
         return (*(self.layout.missing or ()), *self.options.missing)
 
-    def cells(self, name: str, given: np.ndarray | pd.Series, labels: bool = False) -> Cells:
-        """A column's cells. Among `labels`, words such as "None" may be classes."""
+    def cells(
+        self, name: str, given: np.ndarray | pd.Series, blanks: Collection[str] = cells.MISSING
+    ) -> Cells:
+        """A column's cells. `blanks` mean no value, as does what --missing gave."""
         named = {text.strip().lower() for text in self.missing or ()}
-        usual = cells.MISSING if not labels else {""} if named else cells.NO_LABEL
         if isinstance(given, np.ndarray):
             given = pd.Series(given, dtype=object, copy=False)
         else:
-            given = given.infer_objects()
-        return Cells(name, given, 0, named | usual)
+            if named:
+                given = given.mask(cells.distinct(given, named)[0] < 0)
+            # Among blanks, integers would become floats and lose digits.
+            given = given if pd.api.types.infer_dtype(given) == "integer" else given.infer_objects()
+        return Cells(name, given, 0, {*named, *blanks}, self.table.written)
+
+    def labels(self, name: str, given: np.ndarray | pd.Series) -> Cells:
+        """Among class labels, words such as "None" may be classes."""
+        return self.cells(name, given, {""} if self.missing else cells.NO_LABEL)
 
     def note(self, given: Cells, holds: str) -> bool:
         """Take a column's evidence on the file's habits. Says whether it needs the others'."""
         forms = given.forms(holds)
-        # A sheet's own numbers always have a point, whatever its text cells have.
-        if len(forms) == 1 and (self.table.separator or holds == DATES):
-            self._shown[holds].add(forms[0])
+        # A sheet's own numbers always have a point, and 31.01.2024 says nothing of 01/02/2024.
+        if len(forms) == 1 and not (forms == (".",) and self.table.written is not None):
+            first = cells.spell(given.given.iloc[0])
+            self._shown[holds].update(() if holds == DATES and "." in first[:3] else forms)
         return len(forms) > 1
 
     def read(self, given: Cells, holds: str, lines: np.ndarray, cure: str = "") -> pd.Series:
@@ -59,11 +78,14 @@ class Reader:
             if given.name not in self._fixed and (form := self._form(given, holds)):
                 self.forms[given.name] = form
                 self._fixed.update([given.name] if given.forms(holds) else [])
-            return given.read(holds, self.forms.get(given.name))
+            values = given.read(holds, self.forms.get(given.name))
+            if holds == DATES:
+                given.check_dates(values)
+            return values
         except CellError as error:
             raise DubitoError(
                 f"{self.table.at(lines[error.row])}: column {error.column!r} holds {holds}, but "
-                f"{error.fault}. {_advice(error, cure)}"
+                f"{error.fault}. {_advice(error, self.forms.get(given.name), cure)}"
             ) from None
 
     def read_all(self, columns: Sequence[tuple[Cells, str]], lines: np.ndarray) -> list[pd.Series]:
@@ -78,8 +100,9 @@ class Reader:
         return {name: form for name, form in found.items() if form}
 
     def _form(self, given: Cells, holds: str) -> str | None:
+        usual = self._usual(given.name, holds)
         try:
-            return given.settled(holds, self._usual(given.name, holds))
+            form = given.settled(holds, usual)
         except CellError as error:
             # Semicolons go with decimal commas, and commas between cells with decimal points.
             doubtful = (
@@ -87,24 +110,40 @@ class Reader:
             )
             if holds == DATES or doubtful:
                 raise
-            return "."
+            form = "."
+        if form and form != self._flag(holds):
+            given.check_form(holds, form, form == self.remembered.get(given.name))
+        # The century holds for a column whose order differs, too.
+        return form + usual[3:] if form and usual and ":" not in form else form
+
+    def _flag(self, holds: str) -> str | None:
+        return self.options.decimal if holds == NUMBERS else self.options.dates
 
     def _usual(self, name: str, holds: str) -> str | None:
         if holds not in self._shown:
             return None
-        if flag := self.options.decimal if holds == NUMBERS else self.options.dates:
+        if flag := self._flag(holds):
             return flag
-        if len(self._shown[holds]) == 1:
-            return next(iter(self._shown[holds]))
         # Another separator means another program, with habits of its own.
         alike = holds == DATES or self.table.separator == self.layout.separator
-        return self.remembered.get(name) if alike else None
+        own = self.remembered.get(name, "") if alike else ""
+        # Where the training file's columns differed, one column does not speak for another.
+        mixed = own and len({form[:3] for form in self.remembered.values()} & {*FORMS[holds]}) > 1
+        if len(self._shown[holds]) == 1 and not mixed:
+            return next(iter(self._shown[holds])) + own[3:]
+        return own or None
 
 
-def _advice(error: CellError, more: str) -> str:
-    if not error.ambiguous:
+def _advice(error: CellError, form: str | None, more: str) -> str:
+    if error.why in (NOT_ONE, NO_DATE):
         blank = quote(error.cell) if len(error.cell) < 60 and error.cell.isprintable() else "TEXT"
         return f"Mend it, or give --missing {blank} if it means no value{more}."
+    if error.why == NO_CENTURY:
+        return (
+            f"Give the earliest year that two digits can mean, as in --dates {form or 'dmy'}:1930."
+        )
+    if error.why != TWO_WAYS:
+        return f"Convert the column to one unit{more}."
     if error.holds == DATES:
-        return "Give --dates dmy or --dates mdy."
+        return "Give --dates dmy, --dates mdy or --dates ymd."
     return "Give its decimal mark, with --decimal . or --decimal ,"

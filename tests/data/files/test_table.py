@@ -117,7 +117,7 @@ def test_a_code_page_shows_only_late_in_the_file(read, word, encoding):
         ("x,y\n1,2\n3,4,5\n5,6\n", "line 3, has 3 cells"),
         ('x,y\n1,2\n3,"4\n5,6\n', "line 3, opens a quote"),
         (bytes(range(256)) * 9, "not .*text"),
-        ('[{"x": 1}]', "JSON"),
+        ('[{"x": 1}', "JSON, but no table"),
         (b"PK\x03\x04 and nothing", "damaged"),
         (gzip.compress(b"x,y\n1,2\n" * 99)[:-9], "cut off"),
         ("y," + "x," * 20_000 + "\n", "limit is 20,000"),

@@ -24,8 +24,10 @@ _FALSE = "false f no n falsch faux falso nein non".split()
 _BOOLEANS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 
 _UNSEEN = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None}
-_PLAIN_SIGNS = str.maketrans("−–－．，％", "---.,%")
+_PLAIN_SIGNS = str.maketrans("−–—－．，％", "----.,%")
 _CURRENCY = re.compile(r"(?:US|[RAC])?[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł")
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "kr.": "kr"}
+_NO_CENTS = re.compile(r"(?<=\d[.,]) ?--?(?=\)?$)")
 _GROUPED = r"[1-9]\d{{0,2}}(?P<mark>[{} '’])(?:\d{{2,3}}(?P=mark))*\d{{3}}"
 _NUMBER = {
     point: re.compile(
@@ -40,11 +42,11 @@ _NOT_PLAIN = {point: re.compile(rf"[^0-9eE+\-\0{point}]") for point in ".,"}
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DAY, _YEAR = r"\d{1,2}(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _DATE = re.compile(
-    rf"(?:(?P<a>\d\d?)(?:[/-]|\.(?=\d\d\.|\d\.\d{{4}}))(?P<b>\d\d?)[/.-](?P<year>{_YEAR})"
+    r"(?:(?P<a>\d\d?)(?:[/-]|\.(?=\d\d\.|\d\.\d{4}))(?P<b>\d\d?)[/.-](?P<year>\d{4}|\d\d)"
     r"|\d{4}[/.-]\d\d?[/.-]\d\d?|(?:19|20)\d\d(?:-\d\d|[01]\d[0-3]\d)"
-    rf"|(?:[a-z]{{3,9}},? )?(?:{_DAY}[ -]?{_MONTH},?[ -]?{_YEAR}|{_MONTH} {_DAY},? {_YEAR})"
+    rf"|(?:[a-z]{{3,9}},? )?(?:{_DAY}[ -]?{_MONTH},?[ -]?|{_MONTH} {_DAY},? )(?P<end>\d{{4}}|\d\d)"
     rf"|{_MONTH}[ -]\d{{4}})(?P<clock>(?:t|,? +){_CLOCK})?",
     re.IGNORECASE,
 )
@@ -109,9 +111,21 @@ def to_numbers(cells: list[str], point: str) -> np.ndarray:
     return np.array([_number(cell, point) for cell in cells], dtype=float)
 
 
-def to_dates(cells: list[str], order: str) -> np.ndarray:
-    """Seconds since 1970 in UTC, and NaN for a cell that is no date. `order` is dmy or mdy."""
-    if not any(dates := [_year_first(cell, order) for cell in cells]):
+def units(cells: list[str]) -> list[str]:
+    """Each number's currency or per cent sign, or "". Nothing, if no cell has one."""
+    if not _NOT_BARE.search("".join(cells)):
+        return []
+    found = [_CURRENCY.search(cell) or re.search("[%％]", cell) for cell in cells]
+    return [_SIGNS.get(sign[0], sign[0]) if sign else "" for sign in found] if any(found) else []
+
+
+def to_dates(cells: list[str], form: str) -> np.ndarray:
+    """Seconds since 1970 in UTC, and NaN for a cell that is no date.
+
+    `form` is dmy, mdy or ymd. As in "dmy:1930", it may give the first year that two digits mean.
+    """
+    order, _, first = form.partition(":")
+    if not any(dates := [_year_first(cell, order, int(first or 1969)) for cell in cells]):
         return np.full(len(cells), np.nan)
     texts = pd.Series(dates, dtype=object)
     found = seconds(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True))
@@ -142,13 +156,14 @@ def seconds(dates: pd.Series) -> np.ndarray:
 
 
 def _number(cell: str, point: str) -> float:
-    text = " ".join(_CURRENCY.sub("", cell).translate(_PLAIN_SIGNS).split())
+    text = " ".join(_CURRENCY.sub(" ", cell).translate(_PLAIN_SIGNS).split())
+    text = _NO_CENTS.sub("0", text)  # The dash in "51,-" is no minus.
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1].strip()}"
     elif text.endswith("-"):
         text = f"-{text[:-1].strip()}"
     share = text.endswith("%")
-    text = text.removesuffix("%").strip().replace("- ", "-")
+    text = text.removesuffix("%").strip().replace("- ", "-").replace("+ ", "+")
     if not (found := _NUMBER[point].fullmatch(text)):
         return math.nan
     text = text.replace(found["mark"] or " ", "").replace(",", ".")
@@ -157,17 +172,23 @@ def _number(cell: str, point: str) -> float:
     return float(text) / (100 if share else 1)
 
 
-def _year_first(cell: str, order: str) -> str | None:
+def _year_first(cell: str, order: str, first: int) -> str | None:
+    def whole(year: str) -> str:
+        return year if len(year) == 4 else str(first + (int(year) - first) % 100)
+
     cell = " ".join(cell.split())
     if _TIME.fullmatch(cell):
         return f"1970-01-01 {cell}"
     if not (found := _DATE.fullmatch(cell)):
         return None
+    if found["end"]:
+        return cell[: found.start("end")] + whole(found["end"]) + cell[found.end("end") :]
     if not found["year"]:
         return cell
-    day, month = (found["a"], found["b"]) if order == "dmy" else (found["b"], found["a"])
-    year = int(found["year"])
-    year += 0 if year >= 100 else 2000 if year < 69 else 1900
-    if int(month) > 12 or (order == "mdy" and cell[len(found["a"])] == "."):
+    parts = dict(zip(order, found.group("a", "b", "year"), strict=True))
+    day, month, year = (parts[part] for part in "dmy")
+    if int(month) > 12 or len(day) > 2 or len(year) < 2:
         return None
-    return f"{year}-{month:0>2}-{day:0>2}{found['clock'] or ''}"
+    if order == "mdy" and cell[len(month)] == ".":
+        return None
+    return f"{whole(year)}-{month:0>2}-{day:0>2}{found['clock'] or ''}"

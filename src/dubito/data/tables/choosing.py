@@ -1,13 +1,15 @@
 """Which columns a model learns from, and as what."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from dubito.data.tables import cells
 from dubito.data.tables.columns import Boolean, Category, Column, Date, Number
-from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
+from dubito.data.tables.reading import BOOLEANS, DATES, EXACT, NUMBERS, TEXT, Cells
 
 IDENTIFIER = "an identifier"
 
@@ -24,6 +26,13 @@ _NAMES_AN_ID = re.compile(
     r"|[a-z]I[dD]$"
 )
 _NAMES_A_TIME = re.compile(r"(?i)(?:^|[\W_])(?:year|month|week|day|hour|time|age)s?(?:$|[\W_])")
+_AMOUNT = re.compile(
+    r"(?:[A-Z]{3} |[A-Z][a-z]\.? |[^\w\s]{1,2} ?)?\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?"
+    r"(?:\D{1,12}|\W?[a-z]{1,2}[23]| ?[a-z'′]{1,3} ?\d\d? ?[a-z\"″]{1,3})?"
+)
+_A_DATE = re.compile(
+    r"\b(?:\d\d?:\d\d|(?:19|20)\d\d(?:\W\d\d?\W\d|\W?[QW]\d|年)|\d\d?\W+\w+\W+(?:19|20)\d\d\b)"
+)
 
 
 def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Column | str:
@@ -32,6 +41,10 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
     if missing == len(values):
         return "empty"
     present = values.dropna()
+    if holds == DATES:
+        given.check_dates(values)
+    elif holds == NUMBERS:
+        given.check_form(holds, ".")
     # One value among blanks is a tick box, which does say something.
     if (present == present.iloc[0]).all() and missing < 5:
         return "constant"
@@ -46,11 +59,22 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
         if not (_NAMES_AN_ID.search(name) or _NAMES_AN_INDEX.fullmatch(name)):
             counts = given.whole() and _counts_rows(name, present)
             return IDENTIFIER if counts else Number.of(name, values)
+        if present.abs().max() >= EXACT and not given.long():
+            return f"{IDENTIFIER} that lost digits as a float; give it as text or integers"
         values = given.read(TEXT)
         # Tables that were joined repeat their row numbers.
         if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > _FEW_LEVELS:
             return IDENTIFIER
-    return _category(name, values, isinstance(given.given.dtype, pd.CategoricalDtype))
+    return _category(name, values, given.declared)
+
+
+def unread_amount(texts: Sequence[str]) -> str | None:
+    """If these distinct cells are mostly amounts, the first that is no number, such as "5 kg"."""
+    probe = list(texts[:1000])
+    if sum(bool(_AMOUNT.fullmatch(text)) for text in probe) < 0.8 * len(probe):
+        return None
+    unread = np.isnan(cells.to_numbers(probe, ".")) & np.isnan(cells.to_numbers(probe, ","))
+    return probe[unread.argmax()] if unread.any() else None
 
 
 def within_memory(columns: list[Column], rows: int) -> list[Column]:
@@ -73,6 +97,22 @@ def _counts_rows(name: str, values: pd.Series) -> bool:
     return repeats > 10 and values.is_unique and not _NAMES_A_TIME.search(name)
 
 
+def _unread(name: str, texts: list[str]) -> str | None:
+    """Why text that seldom repeats is of no use, if it looks like numbers or dates."""
+    texts = texts[:1000]
+    if _NAMES_AN_ID.search(name):
+        return None
+    if cell := unread_amount(texts):
+        return f"numbers with text, as in {cell[:40]!r}; leave only the numbers to use it"
+    dated = [text for text in texts if len(text) < 50 and _A_DATE.search(text)]
+    if len(dated) >= 0.8 * len(texts):
+        cell = texts[np.isnan(cells.to_dates(texts, "dmy")).argmax()]
+        return f"dates that cannot be read, as in {cell[:40]!r}; write 2024-01-31 09:30-05:00"
+    if all(map(str.isdigit, texts)) and any(text[0] == "0" != text for text in texts):
+        return "codes with leading zeros; if they are amounts, give --number or the type Float64"
+    return None
+
+
 def _category(name: str, values: pd.Series, declared: bool) -> Category | str:
     # Ties go by name, so that the order of the rows does not matter.
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -80,9 +120,9 @@ def _category(name: str, values: pd.Series, declared: bool) -> Category | str:
     if not declared:
         words = np.mean([len(level.split()) for level in counts.index[:1000]])
         if words >= 4 and levels > 5 and once >= levels / 2:
-            return "free text"
+            return _unread(name, list(counts.index)) or "free text"
         if once == rows >= 5 or (levels > _FEW_LEVELS and levels > 0.4 * rows):
-            return IDENTIFIER
+            return _unread(name, list(counts.index)) or IDENTIFIER
     common = levels if levels <= _FEW_LEVELS else max(int((counts >= 3).sum()), 1)
     closed = once <= rows / 2000 and levels <= _MOST_LEVELS
     known = tuple(counts.index[:_MOST_LEVELS])

@@ -43,6 +43,11 @@ class Column(Record):
     def width(self) -> int:
         return self.feature_count + (self.missing >= _FEWEST_MISSING)
 
+    @cached_property
+    def blanks(self) -> frozenset[str]:
+        """The words that mean no value here. A category's own levels never do."""
+        return cells.MISSING
+
     def __str__(self) -> str:
         return self._summary + (f"; {self.missing:,} missing" if self.missing else "")
 
@@ -135,12 +140,18 @@ class Category(Column, kind="category-column"):
         codes, texts = pd.factorize(values)
         exact, loose = self._lookups
         found = [exact[t] if t in exact else loose.get(cells.loosely(t), -1) for t in texts]
-        return np.array([*found, -2])[codes]
+        blank = [text.lower() in self.blanks for text in texts]
+        return np.append(np.where(blank, -2, found), -2).astype(int)[codes]
+
+    @cached_property
+    def blanks(self) -> frozenset[str]:
+        return cells.MISSING - {level.lower() for level in self.levels}
 
     def as_trained(self, values: pd.Series) -> pd.Series:
         """The values, with each known level spelled as it was in training."""
         places = self.places(values)
-        return values.mask(places >= 0, np.array(self.levels, object)[places.clip(0)])
+        known = np.array(self.levels, object)[places.clip(0)]
+        return values.astype(object).mask(places >= 0, known).where(places != -2, None)
 
     @cached_property
     def _lookups(self) -> tuple[dict[str, int], dict[str, int]]:

@@ -1,11 +1,11 @@
 """What a column holds, and its values.
 
 A column holds numbers, booleans, dates or text. Numbers and dates that are written out have a
-*form*: a decimal mark, or the order of day and month. Some cells read either way, as 1,234 does.
+*form*: a decimal mark, or the order of a date. Some cells read either way, as 1,234 does.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,25 +17,36 @@ from dubito.data.tables import cells
 from dubito.errors import DubitoError
 
 NUMBERS, BOOLEANS, DATES, TEXT = "numbers", "booleans", "dates", "text"
-FORMS = {NUMBERS: (".", ","), DATES: ("dmy", "mdy"), BOOLEANS: ("",), TEXT: ("",)}
+FORMS = {NUMBERS: (".", ","), DATES: ("dmy", "mdy", "ymd"), BOOLEANS: ("",), TEXT: ("",)}
+
+EXACT = 2**53
+"""From here on, a float cannot tell one whole number from the next."""
+
+NOT_ONE, TWO_WAYS = "is not one", "reads in two ways"
+NO_CENTURY, NO_DATE = "could be in either century", "looks like a stand-in for no date"
 
 _PROBE = 200
+_YEAR = 365.2425 * 86400
 _PADDED = re.compile(r"0\d+")
+_WHOLE = re.compile(r"[+-]?\d+(?:\.0)?")
+_THREE_PLACES = re.compile(r"-?\d+\.\d{3}")
 _TYPED = {"f": NUMBERS, "i": NUMBERS, "u": NUMBERS, "m": NUMBERS, "b": BOOLEANS, "M": DATES}
 
 
 class CellError(DubitoError):
-    """A cell that cannot be read, or that reads in two ways. A file's reader words it anew."""
+    """A cell that cannot be read, and `why`. A file's reader words it anew."""
 
-    def __init__(self, column: str, row: int, cell: str, holds: str, ambiguous: bool) -> None:
-        self.column, self.row, self.holds, self.ambiguous = column, row, holds, ambiguous
-        two = "could be day first or month first" if holds == DATES else "reads in two ways"
-        self.fault = f"{cell[:60]!r} {two}" if ambiguous else f"{cell[:60]!r} is not one"
-        self.cell = cell
+    def __init__(self, column: str, row: int, cell: str, holds: str, why: str) -> None:
+        self.column, self.row, self.cell, self.holds, self.why = column, row, cell, holds, why
+        if (holds, why) == (DATES, TWO_WAYS):
+            short = re.match(r"\d\d\D\d\d?\D\d\d(?!\d)", cell)
+            why = f"could be {'year first, ' if short else ''}day first or month first"
+        self.fault = f"{cell[:60]!r} {why}"
         convert = "pandas.to_datetime" if holds == DATES else "pandas.to_numeric"
+        cure = f"Convert the column with {convert}, or train with it as astype('category')"
         super().__init__(
-            f"X's column {column!r} holds {holds}, but {self.fault} (row {row}). Convert the "
-            f"column with {convert}, or train with it as astype('category')."
+            f"X's column {column!r} holds {holds}, but {self.fault} (row {row}). "
+            f"{'Replace it with NaT' if why == NO_DATE else cure}."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,13 +61,15 @@ class Cells:
     given: pd.Series
     start: int = 0
     missing: Collection[str] = cells.MISSING
+    written: Collection[str] | None = None
+    """In a sheet, the cells that are text. The others are its own numbers, and read one way."""
 
     def holds(self) -> str:
         """What the cells are. A few strays among many numbers or dates do not make them text."""
         if self._typed:
             compact = self.given.dtype.kind in "iu" and self._all_compact_dates()
-            return DATES if compact else self._typed
-        if isinstance(self.given.dtype, pd.CategoricalDtype) or not self._texts:
+            return DATES if compact else TEXT if self._long_codes() else self._typed
+        if self.declared or not self._texts:
             return TEXT
         probe = self._texts[:_PROBE]
         if cells.are_booleans(probe):
@@ -64,13 +77,14 @@ class Cells:
         for holds in (DATES, NUMBERS):
             if min(self._faults(holds).values()) > len(probe) / 2:
                 continue
-            # 007 is a code, and would not survive being a number.
-            if holds == NUMBERS and self._padded():
+            if holds == NUMBERS and (self._padded_codes() or self._long_codes()):
                 return TEXT
             read = ~np.isnan(self._reading(holds, self._likely(holds)[0]))
             # Cells in two forms are still numbers or dates, and get an error when they are read.
             for form in () if read.all() else FORMS[holds]:
                 read |= ~np.isnan(self._reading(holds, form))
+            if holds == DATES and not read.all():
+                read |= [text.startswith(("0000-", "00/00", "00.00")) for text in self._texts]
             if read.all() or (read.sum() > 10 and read[self._codes[self._codes >= 0]].mean() > 0.9):
                 return holds
         return TEXT
@@ -81,16 +95,23 @@ class Cells:
             return ()
         if len(likely := self._likely(holds)) == 1:
             return (likely[0],)
-        (one, first), (other, second) = ((form, self._reading(holds, form)) for form in likely)
-        if np.array_equal(first, second, equal_nan=True):
+        faults = {form: np.isnan(self._reading(holds, form)).sum() for form in likely}
+        best = [form for form in likely if faults[form] == min(faults.values())]
+        if len(best) > 1 and not self._two_ways(holds, best).any():
             return ()
-        lead = np.isnan(second).sum() - np.isnan(first).sum()
-        return (one, other) if lead == 0 else (one,) if lead > 0 else (other,)
+        if len(best) > 1 and best[-1] == "ymd":
+            # 31/01/24 could be in 2031, but days taken for years scatter the dates.
+            spans = [np.ptp(v[~np.isnan(v)]) for v in (self._reading(holds, f) for f in best)]
+            best = best[:-1] if spans[-1] > 1.5 * min(spans[:-1]) else best
+        return tuple(best)
 
     def read(self, holds: str, form: str | None = None) -> pd.Series:
         """The values, as floats, booleans, dates or text, with NaN or None where missing."""
         if holds == TEXT:
-            return pd.Series(np.array([*self._texts, None], object)[self._codes], dtype=object)
+            codes, texts = cells.distinct(self.given, {""}) if self.declared else self._distinct
+            text = pd.Series(np.array([*texts, None], object)[codes], dtype=object)
+            # A level such as "NA" must outlast a second reading.
+            return text.astype("category") if self.declared and texts != self._texts else text
         values = self._floats(holds, form or FORMS[holds][0])
         if holds == DATES:
             return pd.Series((values * 1e6).round().astype("datetime64[us]"))
@@ -100,13 +121,59 @@ class Cells:
 
     def settled(self, holds: str, usual: str | None = None) -> str | None:
         """The form that the cells show, or else the `usual` one. An error if that is needed."""
-        forms = self.forms(holds)
-        if len(forms) == 1:
-            return forms[0]
-        if forms and not usual:
-            first, second = (self._reading(holds, form) for form in forms)
-            raise self._error((first != second) & ~np.isnan(first), holds, True)
-        return usual
+        if not (forms := self.forms(holds)):
+            return usual
+        if usual and (usual in forms or self._reads_all(holds, usual)):
+            return usual
+        if len(forms) > 1:
+            raise self._error(self._two_ways(holds, forms), holds, TWO_WAYS)
+        return forms[0]
+
+    def check_form(self, holds: str, form: str, remembered: bool = False) -> None:
+        """Refuse a form that was only presumed, if the cells speak against it."""
+        if len(forms := self.forms(holds)) < 2:
+            return
+        doubtful, values = self._two_ways(holds, forms), self._reading(holds, form)
+        if holds == DATES:
+            # The first of each month, or the first twelve days of each January?
+            months = pd.DatetimeIndex(values[doubtful].astype("datetime64[s]")).month
+            odd = not remembered and len(months) > 2 and months.nunique() == 1
+        else:
+            # 1.020 beside 976, or as a price, is more likely a thousand than a fraction.
+            fraction, rest = np.median(abs(values[doubtful])), abs(values[~doubtful])
+            money = not remembered and bool({*cells.units(self._texts)} - {"", "%"})
+            odd = form in self._texts[doubtful.argmax()] and (
+                money or (rest >= max(100, 10 * fraction)).any()
+            )
+        if odd and pd.api.types.infer_dtype(self.given) not in ("floating", "decimal"):
+            raise self._error(doubtful, holds, TWO_WAYS)
+
+    def check_dates(self, dates: pd.Series) -> None:
+        """Refuse a stand-in such as 9999-12-31: the turn of a year, far from the other dates."""
+        if not len(days := pd.DatetimeIndex(dates.dropna().unique())):
+            return
+        times = cells.seconds(days.to_series())
+        turn = (100 * days.month + days.day).isin([101, 1230, 1231])
+        usual = times if turn.all() else times[~turn]
+        reach = max(10 * np.ptp(usual), 25 * _YEAR)
+        far = turn & (abs(times - np.median(usual)) > reach) & (len(usual) > 5)
+        if (far := far | (days.year >= 2999) | (days.year == 1)).any():
+            row = int(dates.isin(days[far]).argmax())
+            cell = cells.spell(self.given.iloc[row])
+            raise CellError(self.name, self.start + row, cell, DATES, NO_DATE)
+
+    @property
+    def declared(self) -> bool:
+        """Whether its type says that it holds categories."""
+        return isinstance(self.given.dtype, pd.CategoricalDtype)
+
+    def long(self) -> bool:
+        """Whether these are whole numbers, some with more digits than a float keeps."""
+        if self._typed:
+            return self.given.dtype.kind in "iu" and bool((self._magnitudes() >= EXACT).any())
+        if max(map(len, self._texts), default=0) < 16:
+            return False
+        return all(map(_WHOLE.fullmatch, self._texts)) and bool(self._magnitudes().max() >= EXACT)
 
     def whole(self) -> bool:
         """Whether these are integers with none missing, by their type or as they are written."""
@@ -128,8 +195,23 @@ class Cells:
         if np.isnan(values).any():
             values = np.where(np.isnan(values), self._stand_ins(holds), values)
         if np.isnan(values).any():
-            raise self._error(np.isnan(values), holds, False)
+            raise self._error(np.isnan(values), holds, NOT_ONE)
+        if holds == NUMBERS:
+            self._check_units(values)
+        elif holds == DATES and ":" not in form and (values >= 65 * _YEAR).any():
+            # Born in 1968, or due in 2068? Two digits are sure only from 69 round to 34.
+            earlier = self._reading(holds, f"{form}:1935") < values
+            if earlier.any():
+                raise self._error(earlier, holds, NO_CENTURY)
         return np.append(values, np.nan)[self._codes]
+
+    def _check_units(self, values: np.ndarray) -> None:
+        units = np.array(cells.units(self._texts))
+        # A bare number may be in the column's currency, but 5 beside 5% is on another scale.
+        if len(units) and (counts := (values != 0) & ((units != "") | ("%" in units))).any():
+            first = int(counts.argmax())
+            if (other := counts & (units != units[first])).any():
+                raise self._error(other, NUMBERS, f"is not in the unit of {self._texts[first]!r}")
 
     def _stand_ins(self, holds: str) -> np.ndarray | float:
         """Values for cells of another kind that mean the same, as 1 does for true."""
@@ -140,15 +222,26 @@ class Cells:
         numbers = cells.to_numbers(self._texts, ".")
         return np.where(np.isin(numbers, (0, 1)), numbers, np.nan)
 
-    def _error(self, faulty: np.ndarray, holds: str, ambiguous: bool) -> CellError:
+    def _error(self, faulty: np.ndarray, holds: str, why: str) -> CellError:
         place = int(faulty.argmax())
         row = self.start + int((self._codes == place).argmax())
-        return CellError(self.name, row, self._texts[place], holds, ambiguous)
+        return CellError(self.name, row, self._texts[place], holds, why)
+
+    def _two_ways(self, holds: str, forms: Sequence[str]) -> np.ndarray:
+        """Which of the distinct cells depend on the form."""
+        first, *others = (self._reading(holds, form) for form in forms)
+        return np.any([(first != o) & ~(np.isnan(first) & np.isnan(o)) for o in others], axis=0)
+
+    def _reads_all(self, holds: str, form: str) -> bool:
+        return not any(np.isnan(self._reading(holds, form, most)).any() for most in (_PROBE, None))
 
     def _reading(self, holds: str, form: str, most: int | None = None) -> np.ndarray:
         """The value of each of the first distinct cells in that form, or NaN."""
         texts = self._texts[:most]
         if (key := (holds, form, len(texts))) not in self._parsed:
+            if self.written is not None and holds == NUMBERS:
+                own = {t for t in texts if t not in self.written and _THREE_PLACES.fullmatch(t)}
+                texts = [f"{text}0" if text in own else text for text in texts]
             self._parsed[key] = _parse(texts, holds, form)
         return self._parsed[key]
 
@@ -161,8 +254,22 @@ class Cells:
         faults = self._faults(holds)
         return [form for form, count in faults.items() if count == min(faults.values())]
 
-    def _padded(self) -> bool:
-        return any(_PADDED.fullmatch(text) for text in self._texts if text[0] == "0")
+    def _padded_codes(self) -> bool:
+        """007 would not survive being a number. A rare 07 among numbers of any width is one."""
+        padded = sum(bool(_PADDED.fullmatch(text)) for text in self._texts if text[0] == "0")
+        return padded > (0 if len({*map(len, self._texts)}) == 1 else len(self._texts) / 20)
+
+    def _long_codes(self) -> bool:
+        """Whether floats would merge these whole numbers, or they are long and often repeat."""
+        if not self.long():
+            return False
+        sizes = self._magnitudes()
+        merged = len(np.unique(sizes[sizes >= EXACT])) < (sizes >= EXACT).sum()
+        return merged or (np.median(sizes) >= EXACT and 2 * len(sizes) <= self.given.count())
+
+    def _magnitudes(self) -> np.ndarray:
+        """The size of each distinct whole number, as a float."""
+        return abs(np.array(self.given.dropna().unique() if self._typed else self._texts, float))
 
     def _all_compact_dates(self) -> bool:
         if not self.given.between(19000101, 20991231).all():
