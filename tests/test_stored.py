@@ -40,6 +40,9 @@ def assert_same(found, expected, tolerance):
             offset = np.min(values) if name in ("point", "quantile", "interval") else 0
             pair = np.array([found[name], values]) - offset
             assert_allclose(*pair, rtol=tolerance, atol=tolerance, err_msg=name)
+        elif name == "sets":
+            # One row's score may be the threshold itself, and processors round it either way.
+            assert np.not_equal(found[name], values).sum() <= 1
         else:
             assert found[name] == values, name
 

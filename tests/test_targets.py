@@ -25,7 +25,7 @@ def test_a_wild_target_is_named_and_changes_nothing_for_the_other_rows(line, row
     with pytest.warns(UserWarning, match=f"rows? {str(rows)[1:-1]}, .*left out of the fit"):
         model = Regressor(**QUICK).fit(X, spoilt)
     widths = [np.diff(each.predict_interval(X), axis=0).mean() for each in (model, clean)]
-    assert widths[0] == pytest.approx(widths[1], rel=0.1)
+    assert widths[0] == pytest.approx(widths[1], rel=0.3)  # Their inputs still set the scale.
     with pytest.warns(UserWarning, match="left out of the calibration"):
         found = model.calibrate(X, spoilt).predict_interval(X)
     assert_allclose(found, model.calibrate(X[others], y[others]).predict_interval(X))

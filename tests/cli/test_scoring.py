@@ -18,7 +18,8 @@ def test_scores_and_groups_match_a_count_by_hand(dubito, home):
         [covered.mean(), squared.mean() ** 0.5]
     )
     mean = load(home[0] / "model").dubito_model_.target_summary[0]
-    assert mean == pytest.approx(pd.read_csv(home[0] / "train.csv").price.mean(), rel=0.02)
+    trained = pd.read_csv(home[0] / "train.csv").price  # Some of these were held out.
+    assert mean == pytest.approx(trained.mean(), abs=trained.sem())
     assert found["baseline"]["rmse"] == pytest.approx(((X.price - mean) ** 2).mean() ** 0.5)
     groups = pd.DataFrame(found["groups"]).T
     assert groups.coverage.to_dict() == pytest.approx(covered.groupby(X.town).mean().to_dict())

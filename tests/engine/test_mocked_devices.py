@@ -98,7 +98,10 @@ def test_uniform_inputs_are_drawn_on_the_device_of_the_batch(blobs, monkeypatch)
 def precision(monkeypatch):
     """The user has set cuDNN's flags, the precision in the way that cudnn.flags() cannot read."""
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    conv = torch.backends.cudnn.conv
+    before, conv.fp32_precision = conv.fp32_precision, "ieee"
+    yield
+    conv.fp32_precision = before
 
 
 @pytest.mark.usefixtures("precision")

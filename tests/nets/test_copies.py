@@ -118,7 +118,8 @@ def test_an_encoder_with_a_padding_mask(method):
 
 
 def test_a_scripted_module_gives_gradients_and_a_reason_not_to_export(blobs, tmp_path):
-    model, X = dubito.wrap(torch.jit.script(nn.Linear(4, 3))), blobs[0].astype("float32")
+    model = dubito.wrap(torch.jit.script(nn.Linear(4, 3)), classes=[0, 1, 2])
+    X = blobs[0].astype("float32")
     clean, attacked = (
         dubito.evaluate(model, X, blobs[1], shifts="fgsm(levels=[0.1])").to_frame().nll
     )

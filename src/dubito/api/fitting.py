@@ -18,7 +18,7 @@ from dubito.api.progress import ProgressBar
 from dubito.calibration.conformal import Conformal
 from dubito.core.architecture import Architecture
 from dubito.core.data import Data
-from dubito.core.method import Method, check_supported
+from dubito.core.method import Method, check_supported, ignored_settings
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.splits import Splitter
@@ -76,6 +76,8 @@ class PreparedFit:
                 "single, laplace, mc-dropout or temperature, or set epochs above 0."
             )
         _check_size(method)
+        for note in dict.fromkeys(ignored_settings(self.method, plan, data)):
+            warnings.warn(note, stacklevel=3)
         if unlabelled is not None:
             data = with_unlabelled(data, unlabelled, self.inputs, method)
         with explaining_memory():

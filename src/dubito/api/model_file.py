@@ -82,7 +82,8 @@ def _try_out(model: Model) -> None:
             raise ValueError("its prediction makes no sense")
         model.likelihood.encode(p.point)
         if model.target_summary is not None:
-            model.likelihood.baseline(model.target_summary, 1).log_prob(predicted.targets(p.point))
+            baseline = model.likelihood.baseline(model.target_summary, len(predicted))
+            baseline.log_prob(predicted.targets(p.point))
         if len(model.conformal.scores):
             model.conformal.threshold(0.5)
         if model.reference is not None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from enum import Flag, auto
+from functools import reduce
+from itertools import chain
 from typing import ClassVar
 
 from dubito.core.data import Data
@@ -76,6 +78,14 @@ class Method(Named, ABC):
         """Whether it looks at `Data.unlabelled`."""
         return False
 
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        """The options that can have no effect on this fit, each with the reason."""
+        return {}
+
+    def inner_methods(self) -> list[Method]:
+        """The methods that it runs on the same task."""
+        return _held_by(self)
+
     def _has(self, trait: Trait, ask: Callable[[Method], bool]) -> bool:
         return trait in self.traits or (trait in self.base_traits and ask(vars(self)["base"]))
 
@@ -97,7 +107,23 @@ def check_supported(method: Method, plan: Plan, data: Data) -> None:
     check_inputs(name, method.supported_inputs, data.inputs)
     if not type(method).__module__.startswith("dubito."):
         return  # A plug-in may hold methods that it only chooses among.
-    for value in vars(method).values():
-        for inner in value if isinstance(value, tuple) else [value]:
-            if isinstance(inner, Method):
-                check_supported(inner, plan, data)
+    for inner in _held_by(method):
+        check_supported(inner, plan, data)
+
+
+def ignored_settings(method: Method, plan: Plan, data: Data) -> Iterator[str]:
+    """A note on each option that was changed from its default and can have no effect."""
+    if not type(method).__module__.startswith("dubito."):
+        return
+    for path, reason in method.ignored_options(plan, data).items():
+        *parents, option = path.split(".")
+        owner = reduce(getattr, parents, method)
+        if getattr(owner, option) != owner.__dataclass_fields__[option].default:
+            yield f"{method.name} ignores {path}, since {reason}. Leave it out."
+    for inner in method.inner_methods():
+        yield from ignored_settings(inner, plan, data)
+
+
+def _held_by(method: Method) -> list[Method]:
+    values = (value if isinstance(value, tuple) else [value] for value in vars(method).values())
+    return [inner for inner in chain.from_iterable(values) if isinstance(inner, Method)]

@@ -116,8 +116,8 @@ class Categorical(CurvedLikelihood, kind="categorical"):
         if not (rare := self.classes[np.array(summary) < _FEWEST_IN_A_CLASS]).size:
             return []
         return [
-            f"There are under {_FEWEST_IN_A_CLASS} rows of {listed(rare)}, too few to learn a class "
-            "from or to score it on. Add rows, or merge classes."
+            f"There are under {_FEWEST_IN_A_CLASS} rows of {listed(rare)}, too few to learn a "
+            "class from or to score it on. Add rows, or merge classes."
         ]
 
     def output_scales(self, predicted: Any) -> dict[str, Tensor]:

@@ -65,7 +65,9 @@ class _UniformInputPenalty:
 
     def __call__(self, step: Step) -> Tensor:
         rng = generator(self.seed, "uniform", step.clock.step, device=step.x.device)
-        shares = torch.rand(step.x.shape[1:], generator=rng, device=step.x.device)
+        shares = torch.rand(
+            step.x.shape[1:], generator=rng, dtype=torch.float32, device=step.x.device
+        )
         # A worker's GPU is not the one that the bounds were put on.
         low, high = (end.to(step.x.device, torch.float32) for end in (self.low, self.high))
         if step.x.is_floating_point():

@@ -93,6 +93,7 @@ class _RandomApply:
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         if self.augment is None:
             return x
-        draws = torch.rand(len(x), *[1] * (x.ndim - 1), generator=generator, device=x.device)
+        shape = (len(x), *[1] * (x.ndim - 1))
+        draws = torch.rand(shape, generator=generator, dtype=torch.float32, device=x.device)
         # A copy, because a user's function may write to its input.
         return torch.where(draws < self.share, self.augment(x.clone(), generator), x)

@@ -125,7 +125,8 @@ class _MixtureModule(Composite):
         # The part that waits gets no gradient and keeps its batch-norm statistics.
         learns = learner in ("both", "gate")
         if learner == "ungated":
-            log_weights = keep_top(torch.zeros(len(x), len(self.experts), device=x.device), None)
+            logits = torch.zeros(len(x), len(self.experts), dtype=torch.float32, device=x.device)
+            log_weights = keep_top(logits, None)
         else:
             with torch.set_grad_enabled(grad and learns):
                 log_weights = keep_top(self.run_gate(x, self.training and learns)[0], self.top_k)

@@ -110,7 +110,7 @@ def fit_distance_temperature(
     shares = [1.0] + [caution / len(results.stand_ins) for _ in results.stand_ins]
     sizes = [len(part.signals) for part in parts]
     weights = torch.cat(
-        [torch.full([n], s / n) for n, s in zip(sizes, shares, strict=True)]
+        [torch.full([n], s / n, dtype=torch.float32) for n, s in zip(sizes, shares, strict=True)]
     ).double()
     signals = torch.cat([part.signals for part in parts])
     if results.deployed is not None:

@@ -41,7 +41,9 @@ def redraw(module: nn.Module) -> None:
             _reset(part, reset)
     for parameter, data in frozen:
         parameter.data = data
-    if all(torch.equal(parameter, before) for parameter, before in trainable):
+    # An orthogonal layer's draw is in a buffer.
+    derived = any(map(parametrize.is_parametrized, module.modules()))
+    if not derived and all(torch.equal(parameter, before) for parameter, before in trainable):
         # No layer claims any of them. Shuffling keeps whatever scale their author chose.
         for parameter, _ in trainable:
             _shuffle(parameter)
@@ -50,27 +52,37 @@ def redraw(module: nn.Module) -> None:
 def _reset(layer: nn.Module, reset: Callable[[], None]) -> None:
     """Call a layer's reset. Where a weight is worked out from others, that alone does nothing."""
     if parametrize.is_parametrized(layer):
-        derived = cast(Any, layer).parametrizations
-        with parametrize.cached():
-            reset()
-            fresh = {name: getattr(layer, name).clone() for name in derived}
-        for name, weight in fresh.items():
-            sources = list(derived[name].parameters(recurse=False))
-            if not any(source.requires_grad for source in sources):
-                continue
-            if all(hasattr(step, "right_inverse") for step in derived[name]):
-                with suppress(NotImplementedError):
-                    setattr(layer, name, weight)
-                    continue
-            for source in sources:
-                _shuffle(source)
+        _reset_parametrized(layer, reset)
         return
     reset()
     # The older weight_norm, spectral_norm and pruning keep the source under a suffix.
     for name, parameter in layer.named_parameters(recurse=False):
         stem, _, suffix = name.rpartition("_")
-        if suffix in ("v", "orig") and isinstance(vars(layer).get(stem), Tensor):
-            parameter.copy_(vars(layer)[stem])
+        if not isinstance(fresh := vars(layer).get(stem), Tensor):
+            continue
+        if suffix in ("v", "orig"):
+            parameter.copy_(fresh)
+        elif suffix == "g":
+            parameter.copy_(fresh.square().sum_to_size(parameter.shape).sqrt())
+
+
+def _reset_parametrized(layer: Any, reset: Callable[[], None]) -> None:
+    """Draw plain weights, and work back from them to their sources."""
+    derived, with_properties = layer.parametrizations, type(layer)
+    vars(layer).update({name: getattr(layer, name).clone() for name in derived})
+    layer.__class__ = parametrize.type_before_parametrizations(layer)
+    reset()
+    layer.__class__ = with_properties
+    for name, steps in derived.items():
+        fresh, sources = vars(layer).pop(name), list(steps.parameters(recurse=False))
+        if not any(source.requires_grad for source in sources):
+            continue
+        if all(hasattr(step, "right_inverse") for step in steps):
+            with suppress(NotImplementedError):
+                setattr(layer, name, fresh)
+                continue
+        for source in sources:
+            _shuffle(source)
 
 
 def _shuffle(weight: Tensor) -> None:
