@@ -132,3 +132,11 @@ def test_the_output_is_checked_before_any_work(fit, home):
         (data / "m", "not write"),
     ]:
         assert message in fit(data, out, "--target", "price")[2]
+
+
+def test_a_wild_target_is_named_by_its_line(fit, houses, tmp_path):
+    rows = houses(60)
+    rows.loc[[3, 20], "price"] = [np.nan, 999_999]
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    notes = fit(tmp_path / "t.csv", tmp_path / "m", "--target", "price")[2]
+    assert "Wild target in line 22: 999999" in notes

@@ -209,3 +209,13 @@ def test_a_flag_that_cannot_apply_is_refused(fit, tmp_path, flags):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n3,4\n")
     status, _, err = fit(tmp_path / "t.csv", tmp_path / "m", "--target", "b", *flags)
     assert (status, flags[0] in err) == (2, True)
+
+
+def test_every_new_row_is_predicted_with_its_own_category(dubito, fit, tmp_path):
+    levels = {"NA": 0, "Total": 10, "1180000000000000001": 20, "1180000000000000002": 30}
+    rows = pd.DataFrame({"g": [*levels] * 100, "y": [*levels.values()] * 100})
+    rows.assign(y=rows.y + np.arange(400) / 400).to_csv(tmp_path / "t.csv", index=False)
+    fit(tmp_path / "t.csv", tmp_path / "m", "--target", "y", "--category", "g", "--epochs", 30)
+    new = b"g,a\n1180000000000000002,1\n1180000000000000001,1\nNA,1\nTotal,1\n"
+    found = pd.read_csv(io.StringIO(dubito("predict", tmp_path / "m", "-", stdin=new)[1]))
+    assert found.prediction.tolist() == pytest.approx([30, 20, 0, 10], abs=3)

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from dubito import methods
@@ -110,10 +111,12 @@ def prepare(
     start: Model | None = None,
     layout: Layout | None = None,
     forms: dict[str, str] | None = None,
+    lines: pd.Index | None = None,
 ) -> PreparedFit:
     """Read the data and make the plan. With a `start`, training goes on from its members.
 
     `layout` and `forms` say how a table's file was written, so that new files are read alike.
+    `lines` say where each row stands in it.
     """
     method, seed, source = methods.parse(settings.method), settings.draw_seed(), open_source(X)
     architecture: Architecture
@@ -136,7 +139,7 @@ def prepare(
         )
     rows = training.encode(source, inputs, fitted_likelihood, targets)
     if (wild := likelihood.wild(targets)).any():
-        warn_of_wild(targets, wild, "the fit")
+        warn_of_wild(targets, wild, "the fit", lines)
         rows = rows.take(torch.from_numpy(np.flatnonzero(~wild)))
     _check_storable(fitted_likelihood)
     data = split(rows, fitted_likelihood, settings.validation, seed)

@@ -36,7 +36,9 @@ def run(
     with using_temporary_folder():
         data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]
-    fit = prepare(settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms)
+    fit = prepare(
+        settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms, lines=data.lines
+    )
     say(_reading(data, fit.inputs, fit.plan.likelihood))
     for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
         say(f"Warning: {caution}")

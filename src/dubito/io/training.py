@@ -47,6 +47,8 @@ class Training:
     """Why that task, if it was inferred and may be wrong."""
     layout: Layout = field(default_factory=Layout)
     forms: dict[str, str] = field(default_factory=dict)
+    lines: pd.Index | None = None
+    """Where each row stands in a table's file, named "line" or "row"."""
 
 
 def read_training(path: str, roles: Roles, options: Options, say: Say) -> Training:
@@ -143,6 +145,7 @@ class _TrainingReader:
             reason,
             Layout(tuple(table.names), name, *dialect, units=table.units),
             forms,
+            pd.Index(self.lines[known], name=table.unit),
         )
 
     def _inputs(self, stored: dict[int, list[Any]]) -> tuple[dict[str, pd.Series], dict[str, str]]:

@@ -28,12 +28,17 @@ def wild_values(y: np.ndarray) -> np.ndarray:
     return wild
 
 
-def warn_of_wild(y: np.ndarray, wild: np.ndarray, left_out_of: str) -> None:
-    """Name the rows that are about to be left out."""
+def warn_of_wild(
+    y: np.ndarray, wild: np.ndarray, left_out_of: str, lines: pd.Index | None = None
+) -> None:
+    """Name the rows that are about to be left out, by their `lines` if they are a file's."""
     if wild.any():
-        rows = "row" if wild.sum() == 1 else "rows"
+        plural = "s" if wild.sum() > 1 else ""
+        where = f"row{plural} {listed(np.flatnonzero(wild))}, counting from 0"
+        if lines is not None:
+            where = f"{lines.name}{plural} {listed(lines[wild])}"
         warnings.warn(
-            f"Wild target in {rows} {listed(np.flatnonzero(wild))}, counting from 0: "
+            f"Wild target in {where}: "
             f"{listed(pd.unique(y[wild]))}, where all others lie between {y[~wild].min()} and "
             f"{y[~wild].max()}. That would widen every interval, so it is left out of "
             f"{left_out_of}. Correct it or, if it is real, predict the target's logarithm.",

@@ -9,22 +9,6 @@ import pandas as pd
 import pytest
 
 from dubito import DubitoError
-from dubito.io.options import Options
-from dubito.io.training import Roles, read_training
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, target="y", **options):
-        if content is not None:
-            (tmp_path / "t").write_bytes(content.encode() if isinstance(content, str) else content)
-        data = read_training(
-            str(tmp_path / "t"), Roles(target), Options(**options), run.notes.append
-        )
-        return data.x.assign(y=data.y).to_dict("list")
-
-    run.notes = []
-    return run
 
 
 @pytest.mark.parametrize(
