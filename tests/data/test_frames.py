@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import Small
 
 import dubito
-from dubito import Classifier, DubitoError
+from dubito import Classifier, DubitoError, Regressor
 
 QUICK = {"method": "single", "epochs": 2, "lr": 0.02, "device": "cpu"}
 LIBRARIES = [pl.from_pandas, pa.table, pa.record_batch]
@@ -71,3 +71,14 @@ def test_a_wrapped_module_learns_the_names_when_it_is_calibrated(blobs, tmp_path
     expected = dubito.wrap(module).calibrate(*blobs).predict_proba(blobs[0])
     dubito.wrap(module).calibrate(table, blobs[1]).save(tmp_path / "m")
     assert_allclose(dubito.load(tmp_path / "m", Small).predict_proba(table[[*"dcba"]]), expected)
+
+
+@pytest.mark.parametrize("spelling", ["male", "MALE.", "ＭＡＬＥ"])
+def test_two_spellings_of_a_category_are_named_in_training_and_matched_later(spelling):
+    X = pd.DataFrame({"sex": ["MALE", "FEMALE"] * 10, "grade": [*"aAaa"] * 5})
+    other, y = X.replace({"sex": {"MALE": spelling}}), np.arange(20.0)
+    model = Regressor("mlp(hidden=[3])", "single", epochs=1, device="cpu").fit(X, y)
+    assert_array_equal(model.predict(other), model.predict(X))
+    with pytest.warns(UserWarning, match=f"'sex' has both 'MALE' and '{spelling}'") as caught:
+        model.fit(pd.concat([X, other[:1]]), np.arange(21.0))
+    assert len(caught) == 1

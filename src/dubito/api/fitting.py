@@ -147,6 +147,8 @@ def prepare(
     plan = settings.plan(architecture, fitted_likelihood, seeds, data, callbacks)
     leaks = []
     if isinstance(inputs, Frame) and source.table is not None:
+        for caution in inputs.cautions():
+            warnings.warn(caution, stacklevel=3)
         leaks = find_leaks(inputs, source.table, targets, likelihood.task)
         inputs = inputs if forms is None else replace(inputs, forms=forms)
     # With the target's name, the command line can score this model on a file.

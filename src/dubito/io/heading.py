@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -67,7 +68,7 @@ def names_of(heading: Heading) -> list[str]:
 
 def fold(name: str) -> str:
     """A name without the differences that retyping brings."""
-    return re.sub(r"[\s_]+", " ", cells.spell(name).casefold())
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", cells.spell(name)).casefold())
 
 
 def _filled(row: list[str]) -> int:

@@ -81,8 +81,8 @@ def distinct(column: pd.Series, missing: Collection[str] = MISSING) -> tuple[np.
 
 
 def loosely(text: str) -> str:
-    """What is left of a label without its case, a closing full stop or a number's padding."""
-    text = " ".join(text.casefold().split()).removesuffix(".")
+    """What is left of a label without its case, width, closing full stop or number's padding."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     if whole := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?", text):
         return whole[1] + whole[2]
     return text

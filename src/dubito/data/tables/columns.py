@@ -147,6 +147,12 @@ class Category(Column, kind="category-column"):
     def blanks(self) -> frozenset[str]:
         return cells.MISSING - {level.lower() for level in self.levels}
 
+    def twins(self) -> tuple[str, str] | None:
+        """Two levels that may be spellings of one. A single letter's case often matters."""
+        loose = self._lookups[1]
+        pairs = ((self.levels[loose[cells.loosely(level)]], level) for level in self.levels)
+        return next(((a, b) for a, b in pairs if a != b and len(a + b) > 2), None)
+
     def as_trained(self, values: pd.Series) -> pd.Series:
         """The values, with each known level spelled as it was in training."""
         places = self.places(values)

@@ -67,6 +67,15 @@ class Frame(Inputs, kind="frame"):
         found = {column.name: str(column) for column in self.used}
         return {name: found.get(name) or f"set aside: {self.aside[name]}" for name in self.names}
 
+    def cautions(self) -> Iterable[str]:
+        """What may have been read otherwise than it was meant."""
+        for column in self.used:
+            if isinstance(column, Category) and (twins := column.twins()):
+                yield (
+                    f"Column {column.name!r} has both {twins[0][:40]!r} and {twins[1][:40]!r}, "
+                    "which count as two categories. If they are one, spell them alike."
+                )
+
     def read(self, chunk: Any, start: int = 0, owner: str = "the model") -> pd.DataFrame:
         """The values of the columns in use. Reading them again changes nothing."""
         wanted = tuple(column.name for column in self.used)
