@@ -41,8 +41,10 @@ def assert_same(found, expected, tolerance):
             pair = np.array([found[name], values]) - offset
             assert_allclose(*pair, rtol=tolerance, atol=tolerance, err_msg=name)
         elif name == "sets":
-            # One row's score may be the threshold itself, and processors round it either way.
-            assert np.not_equal(found[name], values).sum() <= 1
+            # Classes that tie within rounding are now all kept. And one row's score may be the
+            # threshold itself, which processors round either way.
+            distinct = np.ptp(expected["probs"], axis=1) > 1e-4
+            assert np.not_equal(found[name], values)[distinct].sum() <= 1
         else:
             assert found[name] == values, name
 

@@ -43,6 +43,7 @@ class Settings:
 
     net: Any = "auto"
     method: Any = "auto"
+    backbone: Any = "auto"
     epochs: Any = "auto"
     batch_size: Any = "auto"
     optimizer: str = "auto"
@@ -68,6 +69,11 @@ class Settings:
         self.runtime()
         check_number("validation", self.validation, 0, 1)
         check_flag("pretrained", self.pretrained)
+        if not isinstance(self.backbone, str | os.PathLike | torch.nn.Module | None):
+            raise DubitoError(
+                "backbone must be 'auto', None, a name on the Hugging Face Hub, a folder or a "
+                f"module; got {self.backbone!r}."
+            )
         if isinstance(self.net, str):
             check_name(self.net)
             if self.pretrained:
@@ -80,6 +86,10 @@ class Settings:
         """Those that were left as "auto"."""
         values = vars(self).items()
         return frozenset(name for name, v in values if isinstance(v, str) and v == "auto")
+
+    def changed_for_training(self) -> list[str]:
+        """The `TRAINING_SETTINGS` that differ from their defaults."""
+        return [name for name in TRAINING_SETTINGS if getattr(self, name) != DEFAULTS[name]]
 
     def plan(
         self,

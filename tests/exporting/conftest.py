@@ -28,9 +28,8 @@ def agree(tmp_path):
             found = session.run([*expected], given)
             for got, (name, values) in zip(found, expected.items(), strict=True):
                 if values.dtype.kind == "f":
-                    np.testing.assert_allclose(
-                        got, values[rows], 0, 1e-4, err_msg=name, strict=True
-                    )
+                    assert (got.shape, got.dtype) == (values[rows].shape, values.dtype), name
+                    np.testing.assert_allclose(got, values[rows], 0, 1e-4, err_msg=name)
                 else:
                     assert got.tolist() == values[rows].tolist(), name
         return path

@@ -200,7 +200,9 @@ def test_a_factory_that_seeds_torch_still_gives_different_members(blobs):
 def test_a_forward_that_squeezes_predicts_one_row(line, method, execution):
     model = Regressor(lambda: Returning(torch.squeeze), method, epochs=1, execution=execution)
     model.fit(*line)
-    assert_allclose(model.predict(line[0][:1]), model.predict(line[0])[:1], atol=1e-5, strict=True)
+    assert model.predict(line[0][:1]).tolist() == pytest.approx(
+        [model.predict(line[0])[0]], abs=1e-5
+    )
 
 
 def test_a_last_activation(blobs, line):

@@ -24,8 +24,8 @@ from dubito.core.input_spec import InputKind
 from dubito.core.method import Method
 from dubito.core.plan import Augment
 from dubito.core.schedules import Schedule
-from dubito.data.sources import open_source
 from dubito.data.tables.frame import Frame, reasons
+from dubito.drift.outliers import FALSE_ALARMS
 from dubito.errors import ColumnWarning
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical, ClassMixture, ClassPrediction
@@ -45,6 +45,8 @@ class Estimator(BaseEstimator, Generic[P]):
     net : "auto", "mlp", "lenet5", "resnet20", or a module's class, factory or instance. Given a
         fitted estimator, training goes on from its members.
     method : a string such as "ensemble(members=10)", or an object from `dubito.methods`.
+    backbone : the pretrained network for images and texts: a name on the Hugging Face Hub, a
+        folder, a module or None. "auto" takes one for texts, and for image files over 64 pixels.
     epochs, batch_size : "auto" sizes them to the data. With epochs=0, a trained `net` keeps its
         weights, and the method only builds on them.
     optimizer : "adam", "adamw" or "sgd", with `lr`, `weight_decay` and, for SGD, `momentum`.
@@ -82,6 +84,7 @@ class Estimator(BaseEstimator, Generic[P]):
         net: Any = "auto",
         method: str | Method = "auto",
         *,
+        backbone: Any = "auto",
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
         optimizer: str = "auto",
@@ -104,6 +107,7 @@ class Estimator(BaseEstimator, Generic[P]):
     ) -> None:
         self.net = net
         self.method = method
+        self.backbone = backbone
         self.epochs = epochs
         self.batch_size = batch_size
         self.optimizer = optimizer
@@ -124,18 +128,23 @@ class Estimator(BaseEstimator, Generic[P]):
         self.checkpoint = checkpoint
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, *, unlabelled: Any = None) -> Self:
-        """Train on an array, tensor, DataFrame or dict with targets `y`, or on a torch Dataset.
+    def fit(
+        self, X: Any, y: Any = None, *, unlabelled: Any = None, skip_broken: bool = False
+    ) -> Self:
+        """Train on an array, DataFrame, dict, images or texts with targets `y`; or on a Dataset or
+        a folder of classes.
 
-        `unlabelled` rows from where the model will be used steer a method's stand-in shifts.
+        `unlabelled` rows from where the model will be used steer a method's stand-in shifts. With
+        `skip_broken`, an image that cannot be read is named and passed over.
         If it fails, the estimator keeps the model that it had.
         """
         params = self.get_params(deep=False)
-        settings = Settings(
-            **{name: params[name] if name in params else getattr(self, name) for name in DEFAULTS}
-        )
+        # A subclass's own __init__ may know nothing of the newer settings.
+        settings = Settings(**{k: params.get(k, getattr(self, k, v)) for k, v in DEFAULTS.items()})
         start = model_of(self.net) if isinstance(self.net, Estimator) else None
-        prepared = prepare(settings, self._likelihood, X, y, start=start)
+        prepared = prepare(settings, self._likelihood, X, y, start=start, skip_broken=skip_broken)
+        for note in prepared.notes:
+            warnings.warn(note, ColumnWarning, stacklevel=2)
         if isinstance(inputs := prepared.inputs, Frame) and inputs.aside:
             warnings.warn(f"Set aside: {reasons(inputs.aside)}.", ColumnWarning, stacklevel=2)
         for leak in prepared.leaks:
@@ -159,10 +168,20 @@ class Estimator(BaseEstimator, Generic[P]):
         """Each row's likeliest class, or its predicted mean."""
         return np.concatenate([part.point() for part in model_of(self).distributions(X)])
 
-    def unfamiliar(self, X: Any) -> np.ndarray:
-        """Flag each row that is unlike the training rows. The false-alarm rate is about 1%."""
-        monitor = model_of(self).monitor()
-        return np.concatenate([monitor.add(chunk) for chunk, _ in open_source(X).chunks()])
+    def unfamiliar(self, X: Any, rate: float = 0.01) -> np.ndarray:
+        """Flag each row that is unlike the training rows. `rate` is the share of false alarms.
+
+        After `wrap`, the rows that were given to `calibrate` stand for the training rows.
+        """
+        model = model_of(self)
+        monitor = model.monitor(rate)
+        if rate != FALSE_ALARMS and monitor.false_alarms > 1.1 * rate:
+            warnings.warn(
+                f"This model has seen too few rows for a rate of {rate:g}, and may flag "
+                f"{monitor.false_alarms:.2g} of ordinary rows. Raise the rate, or fit on more.",
+                stacklevel=2,
+            )
+        return np.concatenate([monitor.add(chunk) for chunk in model.chunks(X)])
 
     def drift(self, X: Any) -> pd.DataFrame:
         """For each column, whether these rows have `drifted` from the training rows, and how.
@@ -170,7 +189,7 @@ class Estimator(BaseEstimator, Generic[P]):
         `rows` names the kind of row whose share changed most, from `training` to `new`.
         """
         monitor = model_of(self).monitor()
-        for chunk, _ in open_source(X).chunks():
+        for chunk in model_of(self).chunks(X):
             monitor.add(chunk)
         return monitor.drift()
 
@@ -291,21 +310,24 @@ def model_of(estimator: Estimator[Any]) -> Model:
     return replace(estimator.dubito_model_, device=estimator.device, owner=type(estimator).__name__)
 
 
-def estimator_for(model: Model, net: Any = None) -> Classifier | Regressor:
+def estimator_for(model: Model, net: Any = None, backbone: Any = None) -> Classifier | Regressor:
     """A fitted estimator with the model's settings, and with `net` unless those name one."""
     params = {name: value for name, value in model.params.items() if name in DEFAULTS}
+    params |= {} if backbone is None else {"backbone": backbone}
     estimator = ESTIMATORS[model.likelihood.task](**{"net": net, **params, "device": model.device})
     estimator.dubito_model_ = model
     return estimator
 
 
 def load(
-    path: PathLike, net: Any = None, *, gate: Any = None, device: Any = "auto"
+    path: PathLike, net: Any = None, *, gate: Any = None, backbone: Any = None, device: Any = "auto"
 ) -> Classifier | Regressor:
     """Read a model that `save` wrote. No code in the file is run.
 
     A model of your own module needs that module as `net`: its class, factory or an instance.
     One of several unlike modules needs a list of them, in the order that they were given in.
-    A mixture of experts with a gate of your own needs that as `gate`.
+    A mixture of experts with a gate of your own needs that as `gate`. `backbone` is the module that
+    served as one, or the folder that one has moved to.
     """
-    return estimator_for(read_model(path, device, net=net, gate=gate), net)
+    model = read_model(path, device, net=net, gate=gate, backbone=backbone)
+    return estimator_for(model, net, backbone)

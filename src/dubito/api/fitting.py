@@ -13,9 +13,11 @@ import pandas as pd
 import torch
 
 from dubito import methods
+from dubito.api.backbones import read_media
 from dubito.api.model import MOST_MEMBERS, Model
 from dubito.api.model_file import storable_params
 from dubito.api.progress import ProgressBar
+from dubito.arrays import to_column
 from dubito.calibration.conformal import Conformal
 from dubito.core.architecture import Architecture
 from dubito.core.data import Data
@@ -26,10 +28,12 @@ from dubito.core.splits import Splitter
 from dubito.data import training
 from dubito.data.inputs import AsGiven, Images, Inputs
 from dubito.data.layout import Layout
+from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning, find_leaks
-from dubito.drift.monitor import Reference
+from dubito.drift.neighbours import Layers
+from dubito.drift.reference import Reference
 from dubito.errors import DubitoError, listed
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
@@ -37,8 +41,10 @@ from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.wild import warn_of_wild
 from dubito.methods.auto import Auto
 from dubito.methods.combining.members import Combination
+from dubito.methods.heads import Heads
 from dubito.methods.shift.unlabelled import with_unlabelled
 from dubito.nets.built_in import BuiltIn, pick
+from dubito.nets.pretrained import Pretrained
 from dubito.nets.user.module import UserModule
 from dubito.nets.warm_start import warm_start
 from dubito.settings import Settings
@@ -65,6 +71,8 @@ class PreparedFit:
     source: InMemory | Stream
     leaks: list[LeakWarning]
     layout: Layout
+    notes: list[str]
+    """What was chosen for the user's images and texts."""
 
     def run(self, unlabelled: Any = None) -> Model:
         """Train and calibrate. `unlabelled` rows steer the method's stand-in shifts."""
@@ -79,11 +87,20 @@ class PreparedFit:
         _check_size(method)
         for note in dict.fromkeys(ignored_settings(self.method, plan, data)):
             warnings.warn(note, stacklevel=3)
+        if isinstance(method, Heads) and (unused := self.settings.changed_for_training()):
+            warnings.warn(
+                f"heads solves its members exactly, so it ignores {listed(unused)}. For networks "
+                "on the features use method='ensemble', or to fine-tune, 'lora'.",
+                stacklevel=3,
+            )
         if unlabelled is not None:
             data = with_unlabelled(data, unlabelled, self.inputs, method)
         with explaining_memory():
             fitted = method.fit(plan, data)
             held_out = fitted.held_out(plan, data)
+        own = isinstance(plan.architecture, Pretrained) or any(walk(plan.architecture, UserModule))
+        network = Layers(fitted, plan.runtime.device, data) if own else None
+        reference = Reference.of(self.source, self.inputs, network)
         if isinstance(net := plan.architecture, UserModule) and fitted.members > 1:
             _warn_of_undrawn(net)
         return Model(
@@ -93,7 +110,7 @@ class PreparedFit:
             fitted,
             Conformal.of(held_out) if held_out else Conformal(),
             held_out,
-            Reference.of(self.source, self.inputs),
+            reference,
             self.layout,
             plan.likelihood.summary(plan.likelihood.decode(data.train.y)),
             params=storable_params(vars(self.settings)),
@@ -112,6 +129,7 @@ def prepare(
     layout: Layout | None = None,
     forms: dict[str, str] | None = None,
     lines: pd.Index | None = None,
+    skip_broken: bool = False,
 ) -> PreparedFit:
     """Read the data and make the plan. With a `start`, training goes on from its members.
 
@@ -119,12 +137,24 @@ def prepare(
     `lines` say where each row stands in it.
     """
     method, seed, source = methods.parse(settings.method), settings.draw_seed(), open_source(X)
+    # With the target's name, the command line can score this model on a file.
+    name = getattr(y, "name", None)
+    layout = layout or Layout(target=name if isinstance(name, str) else None)
     architecture: Architecture
+    notes: list[str] = []
     if start is None:
-        inputs, targets, fitted_likelihood, architecture = _learn(settings, likelihood, source, y)
+        training.check_targets(source, y)  # Before a pass that may take hours.
+        read = read_media(source, settings, method, skip_broken)
+        source, notes, y = read.source, read.notes, read.y if y is None else y
+        if read.kept is not None and not read.kept.all():
+            y, lines = to_column(y)[read.kept], None if lines is None else lines[read.kept]
+        inputs, targets, fitted_likelihood, architecture = _learn(
+            settings, likelihood, source, y, read.inputs
+        )
         seeds: tuple[int, ...] = (seed,)
     elif isinstance(start.likelihood, likelihood):
         inputs, fitted_likelihood = start.inputs.named_after(source.table), start.likelihood
+        source = start.embedded(source, verbose=settings.verbose)
         architecture, targets = (
             warm_start(start.fitted, start.method),
             training.targets_of(source, y),
@@ -151,10 +181,7 @@ def prepare(
             warnings.warn(caution, stacklevel=3)
         leaks = find_leaks(inputs, source.table, targets, likelihood.task)
         inputs = inputs if forms is None else replace(inputs, forms=forms)
-    # With the target's name, the command line can score this model on a file.
-    name = getattr(y, "name", None)
-    layout = layout or Layout(target=name if isinstance(name, str) else None)
-    return PreparedFit(settings, method, plan, data, inputs, source, leaks, layout)
+    return PreparedFit(settings, method, plan, data, inputs, source, leaks, layout, notes)
 
 
 def split(rows: Rows, likelihood: Likelihood, validation: float, seed: int) -> Data:
@@ -164,21 +191,28 @@ def split(rows: Rows, likelihood: Likelihood, validation: float, seed: int) -> D
 
 
 def _learn(
-    settings: Settings, kind: type[Likelihood], source: InMemory | Stream, y: Any
+    settings: Settings,
+    kind: type[Likelihood],
+    source: InMemory | Stream,
+    y: Any,
+    read: Inputs | None,
 ) -> tuple[Inputs, np.ndarray, Likelihood, Architecture]:
     """One pass over the data: how to read it, its targets, and a network that suits them."""
     if isinstance(settings.net, str):
-        inputs, targets = training.scan(source, y, None, pretrained=False)
+        inputs, targets = training.scan(source, y, None, False, read)
         likelihood = kind.of(targets[~kind.wild(targets)])
+        if isinstance(inputs, Preprocessed):
+            return inputs, targets, likelihood, Pretrained(inputs.backbone, likelihood.width)
         scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
         net = BuiltIn(pick(settings.net, inputs.spec), inputs.shape, likelihood.width, *scaling)
         return inputs, targets, likelihood, net
     module = UserModule.of(settings.net, bool(settings.pretrained))
-    inputs, targets = training.scan(source, y, module.input_dtype, module.pretrained)
+    inputs, targets = training.scan(source, y, module.input_dtype, module.pretrained, read)
     likelihood = kind.of(targets[~kind.wild(targets)])
     likelihood = likelihood.unscaled() if module.pretrained else likelihood
     dictionary = inputs.dictionary if isinstance(inputs, AsGiven) else None
-    module = replace(module, dictionary=dictionary).sized_for(inputs.spec)
+    module = replace(module, dictionary=dictionary, redraws_heads=settings.epochs != 0)
+    module = module.sized_for(inputs.spec)
     return inputs, targets, likelihood.suited_to(module.endings()), module
 
 

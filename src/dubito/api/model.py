@@ -8,16 +8,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from dubito.api.progress import counting_rows
 from dubito.calibration.conformal import Conformal
 from dubito.core.fitted import Fitted
+from dubito.data.embedded import EmbeddedFrame
+from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.training import targets_of
-from dubito.drift.monitor import DriftMonitor, Reference
+from dubito.drift.monitor import DriftMonitor
+from dubito.drift.neighbours import Layers
+from dubito.drift.outliers import FALSE_ALARMS
+from dubito.drift.reference import Reference
 from dubito.engine.devices import resolve_device
 from dubito.errors import ColumnWarning, DubitoError
 from dubito.likelihoods.base import Likelihood
@@ -32,6 +39,8 @@ from dubito.storage.records import OPTIONAL, UNSTORED, Record
 _CHUNK_VALUES = 2**21
 
 MOST_MEMBERS = 10**6
+WRAPPED = "wrapped"
+"""The `method` of modules that were trained elsewhere."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +80,28 @@ class Model(Record, kind="model"):
         """The same, in NumPy."""
         return self.distribution(X).to_prediction()
 
+    def embedded(
+        self, X: Any, skip_broken: bool = False, verbose: bool = False
+    ) -> InMemory | Stream:
+        """X with any backbone's one pass made, so that it can be used again and again."""
+        source = open_source(X)
+        if not isinstance(self.inputs, EmbeddedFrame):
+            return source
+        total = source.rows and source.rows * len(self.inputs.backbones)
+        with counting_rows(self._backbone_names(), total, verbose) as advance:
+            how = Embedder(resolve_device(self.device), skip_broken, advance)
+            tables, ys = zip(
+                *((self.inputs.embed(x, how), y) for x, y in source.chunks()), strict=True
+            )
+        return InMemory(pd.concat(tables), None if ys[0] is None else np.concatenate(ys))
+
+    def chunks(self, X: Any) -> Iterator[Any]:
+        """Some rows of X at a time, with any backbone's work done."""
+        how = Embedder(resolve_device(self.device))
+        for chunk, _ in open_source(X).chunks(self.inputs.shape):
+            self.inputs.check_kind(chunk)
+            yield self.inputs.embed(chunk, how)
+
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         """Each row's conformal "set", or its "lower" and "upper"."""
         if shortfall := self.conformal.shortfall(level):
@@ -81,34 +112,38 @@ class Model(Record, kind="model"):
 
     def calibrated(self, X: Any, y: Any = None) -> Model:
         """The model with its temperature and conformal scores fitted to these rows instead."""
-        source = open_source(X)
+        source = self.embedded(X)
         model = replace(self, inputs=self.inputs.named_after(source.table))
         targets = self.likelihood.as_trained(targets_of(source, y))
         wild = self.likelihood.wild(targets)
         warn_of_wild(targets, wild, "the calibration")
 
         def score(fitted: Fitted) -> Scored:
-            predicted = replace(model, fitted=fitted).distribution(X)
+            predicted = replace(model, fitted=fitted).distribution(source)
             if not wild.any():
                 return Scored(predicted, targets)
             return Scored(predicted[torch.from_numpy(~wild)], targets[~wild])
 
         fitted = self.fitted.calibrated(score)
         seen = score(fitted)
+        if self.reference is None or self.method == WRAPPED:
+            # Its training rows are unknown, so these stand for what is ordinary.
+            network = Layers(self.fitted, resolve_device(self.device))
+            model = replace(model, reference=Reference.of(source, model.inputs, network))
         return replace(model, fitted=fitted, conformal=Conformal.of(seen), held_out=seen)
 
     def baseline(self, y: np.ndarray) -> Distribution:
         """One answer for every row: the best for the training rows, or failing those, for y."""
         return self.likelihood.baseline(self.target_summary or self.likelihood.summary(y), len(y))
 
-    def monitor(self) -> DriftMonitor:
+    def monitor(self, rate: float = FALSE_ALARMS) -> DriftMonitor:
         """A new monitor, which compares rows with the training rows."""
-        return DriftMonitor(self.inputs, self.reference)
+        return DriftMonitor(self.inputs, self.reference, rate, resolve_device(self.device))
 
     def execution(self) -> str:
         """Which paths its training took, and why."""
         paths = (f"{run.execution}: {run.reason}" for run in self.fitted.runs())
-        return " / ".join(dict.fromkeys(paths))
+        return " / ".join(dict.fromkeys(paths)) or "solved: no network is trained"
 
     def history(self) -> dict[str, np.ndarray]:
         """The curves of its first run, each (members, epochs)."""
@@ -121,14 +156,17 @@ class Model(Record, kind="model"):
 
     def facts(self) -> dict[str, str]:
         """How it was trained, for a report."""
-        return {"Method": self.method, "Execution": self.execution()}
+        facts = {"Method": self.method, "Execution": self.execution()}
+        return facts | {"Backbone": names} if (names := self._backbone_names()) else facts
+
+    def _backbone_names(self) -> str:
+        return ", ".join(dict.fromkeys(map(str, self.inputs.backbones.values())))
 
     def _distributions(self, source: InMemory | Stream) -> Iterator[Distribution]:
         device, start = resolve_device(self.device), 0
         rows = max(_CHUNK_VALUES // (self.fitted.members * self.likelihood.width), 1)
         unseen = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None
-        for chunk, _ in source.chunks(self.inputs.shape):
-            self.inputs.check_kind(chunk)
+        for chunk in self.chunks(source):
             if unseen:
                 chunk = unseen.frame.read(chunk, start, self.owner)
                 unseen.add(chunk)

@@ -1,6 +1,7 @@
 """The model file. `docs/formats.md` describes it."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -13,6 +14,7 @@ import dubito
 from dubito import methods
 from dubito.api.model import MOST_MEMBERS, Model
 from dubito.data.inputs import Table
+from dubito.data.preprocessed import Preprocessed
 from dubito.data.tables.columns import Boolean, Category, Date, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
@@ -37,6 +39,8 @@ def write_model(path: PathLike, model: Model) -> None:
 def storable_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a file holds: neither code, nor what belongs to the machine."""
     params = {**params, "method": str(params["method"])}
+    if isinstance(params.get("backbone"), os.PathLike):
+        params["backbone"] = os.fspath(params["backbone"])
     return {
         name: value
         for name, value in params.items()
@@ -60,7 +64,8 @@ def _checked(content: dict[str, Any]) -> Model:
     if not (0 < members <= MOST_MEMBERS and 0 < values <= _MOST_VALUES):
         raise ValueError(f"it claims {members:,} members, for rows of {values:,} numbers")
     # A user's module may have every right to fail on made-up rows.
-    if members <= _MOST_TRIED and not any(walk(model.fitted, UserModule)):
+    own = any(walk(model.fitted, UserModule)) or isinstance(model.inputs, Preprocessed)
+    if members <= _MOST_TRIED and not own:
         try:
             _try_out(model)
         except DubitoError as error:
@@ -74,7 +79,7 @@ def _try_out(model: Model) -> None:
     if isinstance(inputs, Table) and inputs.mean is not None:
         row = inputs.mean.numpy()[None]  # Zero may be far enough from the data to overflow.
     elif isinstance(inputs, Frame):
-        row = pd.DataFrame({c.name: [_CELLS.get(type(c)), None] for c in inputs.used})
+        row = pd.DataFrame({c.name: [_CELLS.get(type(c)), None] for c in inputs.every_column})
     with ignoring_warnings():
         predicted = model.fitted(inputs.encode(row))
         p = predicted.to_prediction()

@@ -2,16 +2,42 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from statistics import fmean
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from dubito.core.callbacks import Callback, RunState
+from dubito.storage.files import say
 
 _LOG_SECONDS = 30
+
+
+@contextmanager
+def counting_rows(
+    backbone: object, total: int | None, shown: bool
+) -> Iterator[Callable[[int], None]]:
+    """A bar for a backbone's pass, or in a log a line each half minute. It gives its `advance`."""
+    console, logged = Console(stderr=True, highlight=False, markup=False), time.monotonic()
+    live = shown and (console.is_terminal or console.is_jupyter)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    progress = Progress(
+        *columns, TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
+    )
+    task = progress.add_task(str(backbone), total=total)
+
+    def advance(rows: int) -> None:
+        nonlocal logged
+        progress.advance(task, rows)
+        if shown and not live and time.monotonic() - logged > _LOG_SECONDS:
+            done, logged = progress.tasks[0].completed, time.monotonic()
+            say(f"{backbone}: {done:,} rows" + (f" of {total:,}" if total else ""))
+
+    with progress if live else nullcontext():
+        yield advance
 
 
 class ProgressBar(Callback):

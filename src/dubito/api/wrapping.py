@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from dubito.api.estimators import Classifier, Regressor, estimator_for
-from dubito.api.model import Model
+from dubito.api.model import WRAPPED, Model
 from dubito.arrays import doubles, to_column, to_floats
 from dubito.core.dictionary import DictionaryLayout
 from dubito.core.fitted import Fitted, FittedWrapper, Pool, pooled
@@ -80,7 +80,7 @@ def wrap(
 
     inputs = AsGiven((), dtypes.pop(), dictionary=dictionary)
     params = {"method": "single", "pretrained": True}
-    model = Model(inputs, likelihood, "wrapped", fitted, params=params, device=device)
+    model = Model(inputs, likelihood, WRAPPED, fitted, params=params, device=device)
     return estimator_for(model, given if len(given) > 1 else given[0])
 
 

@@ -6,18 +6,16 @@ from shlex import quote
 from typing import Any
 
 from dubito import methods
-from dubito.api.fitting import DEFAULT_LIKELIHOODS, prepare
+from dubito.api.fitting import DEFAULT_LIKELIHOODS, PreparedFit, prepare
 from dubito.api.model import Model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
 from dubito.cli.resuming import fit_and_save
-from dubito.data.inputs import Inputs
 from dubito.data.tables.frame import Frame
 from dubito.errors import check_choice, check_count, counted, listed
 from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
 from dubito.io.training import Roles, Training, read_training
-from dubito.likelihoods.base import Likelihood
 from dubito.settings import Settings
 from dubito.storage.files import using_temporary_folder
 
@@ -36,10 +34,12 @@ def run(
     with using_temporary_folder():
         data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]
-    fit = prepare(
-        settings, likelihood, data.x, data.y, layout=data.layout, forms=data.forms, lines=data.lines
-    )
-    say(_reading(data, fit.inputs, fit.plan.likelihood))
+    file: dict[str, Any] = {"layout": data.layout, "forms": data.forms, "lines": data.lines}
+    skip_broken = bool(options.skip_broken)
+    fit = prepare(settings, likelihood, data.x, data.y, skip_broken=skip_broken, **file)
+    for note in fit.notes:
+        say(note)
+    say(_reading(data, fit))
     for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
         say(f"Warning: {caution}")
     for leak in fit.leaks:
@@ -50,10 +50,14 @@ def run(
     _show_scores(model)
 
 
-def _reading(data: Training, inputs: Inputs, likelihood: Likelihood) -> str:
+def _reading(data: Training, fit: PreparedFit) -> str:
     """How each column was read, and which task follows from the target."""
-    lines = [f"Read {counted(len(data.y), 'row')}."]
-    if isinstance(inputs, Frame):
+    inputs, likelihood, rows = fit.inputs, fit.plan.likelihood, fit.source.rows or 0
+    lines = [f"Read {counted(rows, 'row')}."]
+    if inputs.backbones and not (isinstance(inputs, Frame) and data.layout.names):
+        (backbone,) = inputs.backbones.values()
+        lines = [f"Read {rows:,} {backbone.takes}, for {backbone}."]
+    elif isinstance(inputs, Frame):
         read = inputs.describe()
         if not data.layout.header:
             lines[0] += " There is no header, so columns are named by position."
@@ -67,7 +71,7 @@ def _reading(data: Training, inputs: Inputs, likelihood: Likelihood) -> str:
             if aside:
                 lines[-1] += f"; set aside: {listed(aside)}"
     elif inputs.spec.is_image:
-        lines = ["Read {:,} images of {}×{}×{}.".format(len(data.y), *inputs.shape)]
+        lines = ["Read {:,} images of {}×{}×{}.".format(rows, *inputs.shape)]
     target = f" of {data.layout.target!r}" if data.layout.target else ""
     if len(likelihood.labels):
         other, found = REGRESSION, f"into {listed(likelihood.labels)}"

@@ -25,6 +25,15 @@ def fit(
     task: Annotated[
         str | None, Option(metavar="T", help="classification or regression; inferred if left out.")
     ] = None,
+    backbone: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="The pretrained network for images and texts: a Hugging Face name, a folder or "
+            "none.",
+        ),
+    ] = "auto",
+    net: Annotated[str, Option(metavar="NAME", help="mlp, lenet5 or resnet20.")] = "auto",
     epochs: Annotated[int | None, Option(metavar="N", help="Train for at most N epochs.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from an interrupted fit.")] = False,
@@ -34,12 +43,13 @@ def fit(
     device: Device = "auto",
     options: Any = None,
 ) -> None:
-    """Train a model on a table or on images."""
+    """Train a model on a table, images or texts."""
     from dubito.cli.fitting import run
     from dubito.io.training import Roles
 
     roles = Roles(target, task, ignore or (), category or (), number or ())
-    settings = {"method": method, "epochs": "auto" if epochs is None else epochs}
+    settings: dict[str, Any] = {"method": method, "epochs": "auto" if epochs is None else epochs}
+    settings |= {"net": net, "backbone": None if backbone.lower() == "none" else backbone}
     run(data, out, roles, options, settings | {"random_state": seed, "device": device}, resume)
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from dubito.api.model import Model
 from dubito.api.model_file import read_model
 from dubito.cli.console import GUARANTEE, check_output, say
+from dubito.data.sources import InMemory
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError, check_number
 from dubito.io.new_rows import NewRows, Part
@@ -37,8 +39,9 @@ def run(
     monitor = model.monitor() if model.reference else None
     with writing(out) if out else nullcontext(sys.stdout.buffer) as file:
         for part in parts_of(NewRows(model.inputs, model.layout, options, say, keep=keep), path):
-            flags, done = monitor.add(part.x) if monitor else np.full(len(part.x), ""), 0
-            for predicted in model.distributions(part.x):
+            x = embedded(model, part.x, options)
+            flags, done = monitor.add(x) if monitor else np.full(len(x), ""), 0
+            for predicted in model.distributions(x):
                 rows = slice(done, done + len(predicted))
                 done = rows.stop
                 columns = predicted.columns(threshold) | {"unfamiliar": flags[rows]}
@@ -66,6 +69,11 @@ def parts_of(rows: NewRows, path: str) -> Iterator[Part]:
     """The file's rows. A pipe or a packed file is first copied to the temporary folder."""
     with using_temporary_folder():
         yield from rows.parts(path)
+
+
+def embedded(model: Model, x: Any, options: Options) -> Any:
+    """The rows after the one pass of the model's backbones, if it has any."""
+    return cast(InMemory, model.embedded(x, bool(options.skip_broken), verbose=True)).x
 
 
 def open_model(path: Path, device: str) -> Model:

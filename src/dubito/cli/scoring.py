@@ -11,7 +11,7 @@ import pandas as pd
 from dubito import shifts
 from dubito.api.model_file import write_model
 from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
-from dubito.cli.predicting import open_model, parts_of
+from dubito.cli.predicting import embedded, open_model, parts_of
 from dubito.errors import DubitoError, check_number, counted
 from dubito.evaluation.assessment import assess, assess_predictions
 from dubito.evaluation.evaluate import compare, write_report
@@ -66,7 +66,8 @@ class Labelled:
             y = pd.Series(classes[places], y.index)[places >= 0]
         used = y.index.to_numpy()
         x = pd.concat(xs).iloc if isinstance(xs[0], pd.DataFrame) else np.concatenate(xs)
-        return x[used], y.to_numpy(), pd.concat(groups).iloc[used] if groups else None
+        by = pd.concat(groups).iloc[used] if groups else None
+        return embedded(model, x[used], self.options), y.to_numpy(), by
 
 
 def evaluate(
@@ -74,8 +75,8 @@ def evaluate(
 ) -> None:
     check_number("--level", level, 0, 1, "()")
     chosen = shifts.parse(list(shift_names))
-    images = rows.model.inputs.spec.is_image
-    if chosen and not images:
+    inputs = rows.model.inputs
+    if chosen and not inputs.reads_images_alone:
         raise DubitoError(
             "--shift alters images, and this model reads a table. Leave it out: evaluate on rows "
             "from another time or place instead, and the columns that drifted are named."
@@ -85,7 +86,7 @@ def evaluate(
     x, y, by = rows.read()
     found = assess(rows.model, x, y, level, by)
     shifted = pd.DataFrame()
-    if images and (chosen or report):
+    if chosen or (report and inputs.spec.is_image and not inputs.backbones):
         subject = Subject(rows.model, rows.model.predict, rows.model.params.get("random_state"))
         results = Results(*compare({rows.model.method: subject}, TestData(x, y, chosen)))
         shifted = results.to_frame().query(f"shift != {CLEAN!r}")

@@ -41,7 +41,7 @@ def benchmark(
     from dubito.study.spec import Suite, read_study
     from dubito.study.suite import run_suite
 
-    spec = read_study(study, device)
+    spec = read_study(study, device, data_dir)
     cuts = {"epochs": epochs, "seeds": seeds, "rows": rows, "test_rows": test_rows}
     if isinstance(spec, Suite):
         table = run_suite(shorten_all(spec, only or (), **cuts), out, data_dir, say, True)

@@ -37,6 +37,11 @@ class Architecture(Record, ABC):
         """Whether its modules are known to take a single row as they take many."""
         return False
 
+    @property
+    def may_share_frozen(self) -> bool:
+        """Whether its modules are a user's as they are, whose frozen parts are then all alike."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Wrapper(Architecture):

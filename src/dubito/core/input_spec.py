@@ -39,6 +39,8 @@ class InputSpec:
     entries: tuple[Entry, ...] = ()
     ragged: bool = False
     """Whether batches differ in shape, as texts do that are padded as they come."""
+    embedded: int = 0
+    """How many of a table's last features come from backbones."""
 
     @classmethod
     def of(cls, sample: InputBatch) -> InputSpec:

@@ -78,6 +78,11 @@ class Method(Named, ABC):
         """Whether it looks at `Data.unlabelled`."""
         return False
 
+    @property
+    def needs_pixels(self) -> bool:
+        """Whether it works on images themselves, so that `auto` must take no backbone for them."""
+        return any(inner.needs_pixels for inner in _held_by(self))
+
     def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
         """The options that can have no effect on this fit, each with the reason."""
         return {}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dubito.arrays import to_floats, to_numpy
+from dubito.data.items import are_items, as_pixels
 from dubito.errors import DubitoError
 
 _CHANNELS = (1, 3, 4)
@@ -12,7 +13,7 @@ _CHANNELS = (1, 3, 4)
 
 def as_images(images: Any) -> np.ndarray:
     """Float32 (rows, channels, height, width), with bytes scaled to [0, 1]."""
-    array = to_numpy(images, "X")
+    array = as_pixels(images) if are_items(images) else to_numpy(images, "X")
     if array.ndim not in (3, 4):
         raise DubitoError(
             f"Images must be (rows, channels, height, width); got shape {array.shape}. "

@@ -14,11 +14,14 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
+from dubito.backbones.base import Backbone
 from dubito.core.dictionary import DictionaryLayout, keys_of
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
+from dubito.data.embedding import Embedder
 from dubito.data.frames import column_names, positions, select
 from dubito.data.images import as_images
+from dubito.data.items import are_items, as_pixels
 from dubito.errors import DubitoError, listed
 from dubito.storage.records import OPTIONAL, Record, stored_as
 
@@ -39,6 +42,16 @@ class Inputs(Record):
         """What an encoded row is. For a wrapped module, only `spec_of` can tell."""
         return InputSpec(InputKind.TABLE, self.shape, getattr(torch, self.dtype))
 
+    @property
+    def backbones(self) -> dict[str, Backbone]:
+        """The backbone for each column of images or texts."""
+        return {}
+
+    @property
+    def reads_images_alone(self) -> bool:
+        """Whether a row of X is one image and nothing else."""
+        return self.spec.is_image
+
     def spec_of(self, encoded: InputBatch) -> InputSpec:
         """The same, given some rows that `encode` returned."""
         return self.spec
@@ -53,6 +66,10 @@ class Inputs(Record):
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
         """Encode rows that begin at row `start` of X."""
         raise NotImplementedError
+
+    def embed(self, chunk: Any, how: Embedder) -> Any:
+        """The rows with any backbone's work done, so that each later use of them is cheap."""
+        return chunk
 
     def check_kind(self, chunk: Any) -> None:
         """Refuse a dictionary, unless the model takes one."""
@@ -145,6 +162,7 @@ class Images(Inputs, kind="images"):
         return replace(self, mean=mean, scale=scale.where(scale > 1e-6, 1), unit=peak < _BRIGHTEST)
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
+        chunk = as_pixels(chunk, self.shape) if are_items(chunk) else chunk
         images = as_images(chunk)
         if images.shape[1:] != self.shape:
             raise DubitoError(
@@ -194,6 +212,7 @@ class AsGiven(Inputs, kind="as-given"):
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
         if self.dictionary and (self.dictionary.entries or keys_of(chunk)):
             return self.dictionary.encode(chunk, start)
+        chunk = as_pixels(chunk, self.shape) if are_items(chunk) else chunk
         x, dtype = _tensor(chunk), getattr(torch, self.dtype)
         if self.pixels:
             _check_unit_scale(float(x.max()), owner)
@@ -211,6 +230,7 @@ def recognise(
     chunk: Any, module_dtype: Callable[[Tensor], torch.dtype] | None, pretrained: bool
 ) -> Inputs:
     """How to read data like this chunk. `module_dtype` says what a user's module takes."""
+    chunk = as_pixels(chunk[:8]) if are_items(chunk) else chunk
     if isinstance(chunk, pd.DataFrame):
         whole = all(dtype.kind in "iu" for dtype in chunk.dtypes)
         probe = torch.zeros(2, chunk.shape[1], dtype=torch.int64 if whole else torch.float32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ from torch.utils import data
 from dubito.arrays import to_column, to_numpy
 from dubito.core.dictionary import as_records, keys_of
 from dubito.core.seeds import derive, seeded
+from dubito.data.folders import folder_labels, list_images
 from dubito.data.frames import as_pandas
+from dubito.data.image_files import is_image
+from dubito.data.items import as_items, is_hugging_face, objects, table_of
 from dubito.errors import DubitoError
 
 Chunk = tuple[Any, np.ndarray | None]
@@ -32,7 +36,7 @@ _TARGET_KEYS = ("labels", "label")
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    """An array, structured or not, or a DataFrame, with the targets if they came with it."""
+    """An array of rows or of items, or a DataFrame, with the targets if they came with it."""
 
     x: Any
     y: np.ndarray | None = None
@@ -56,6 +60,9 @@ class InMemory:
 
 
 def _collate(items: list[Any]) -> Any:
+    parts = [item if isinstance(item, tuple | list) else (item,) for item in items]
+    if (things := as_items([part[0] for part in parts])) is not None:
+        return things, *([part[1] for part in parts] for _ in parts[0][1:])
     return data.default_collate([_with_arrays(item) for item in items])
 
 
@@ -147,8 +154,19 @@ def _check_sharded(first: Any, second: np.ndarray) -> None:
 
 
 def open_source(X: Any) -> InMemory | Stream:
-    """Recognise an array, tensor, list, dict, DataFrame, sparse matrix, Dataset or DataLoader."""
+    """Recognise an array, frame, dict, Dataset or DataLoader, images or texts, or a folder."""
+    if isinstance(X, InMemory | Stream):
+        return X
+    if isinstance(X, str | os.PathLike):
+        return _folder(os.fspath(X))
+    if is_hugging_face(X):
+        if (table := table_of(X)) is None:
+            return _checked(Stream(X))
+        label = next((key for key in _TARGET_KEYS if key in table), None)
+        return _held(table.drop(columns=label or []), table[label].to_numpy() if label else None)
     X = as_pandas(X)
+    if (items := as_items(X)) is not None:
+        return InMemory(items)
     if isinstance(X, data.DataLoader):
         plain = isinstance(X.sampler, data.SequentialSampler | data.RandomSampler)
         iterable = isinstance(X.dataset, data.IterableDataset)
@@ -180,6 +198,21 @@ def open_source(X: Any) -> InMemory | Stream:
             )
         X = X.toarray()
     return _held(X if isinstance(X, pd.DataFrame) else to_numpy(X, "X"))
+
+
+def _folder(path: str) -> InMemory:
+    if not (os.path.isdir(os.path.expanduser(path)) or is_image(path)):
+        raise DubitoError(
+            f"X is the one string {path[:60]!r}, which is no folder of images. Give texts as a "
+            "list, and read a table with pandas."
+        )
+    say = partial(warnings.warn, stacklevel=2)
+    files = list_images(path, say)
+    classes = all("/" in name for name in files)
+    return InMemory(
+        objects(files.values()),
+        np.array(folder_labels(path, list(files), say)) if classes else None,
+    )
 
 
 def _checked(stream: Stream) -> Stream:

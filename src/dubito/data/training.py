@@ -1,7 +1,7 @@
 """From `fit`'s X and y to encoded rows."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -26,15 +26,13 @@ def scan(
     y: Any,
     module_dtype: Callable[[Tensor], torch.dtype] | None,
     pretrained: bool,
+    known: Inputs | None = None,
 ) -> tuple[Inputs, np.ndarray]:
-    """One pass over the training data: how to read its inputs, and all of its targets."""
+    """One pass over the training data: how to read its inputs, if not `known`, and its targets."""
     chunks = source.chunks()
     first = next(chunks)
     if y is None and first[1] is None:
-        raise DubitoError(
-            "fit requires y to be passed, but the target y is None. "
-            "Give y, or a dataset of (x, y) pairs."
-        )
+        raise _no_targets()
     targets, rows = [], 0
 
     def inputs_only() -> Iterator[Any]:
@@ -46,12 +44,31 @@ def scan(
 
     inputs: Inputs
     # A user's module has its own width, so its columns cannot be expanded or dropped.
-    if source.table is not None and not module_dtype:
+    if known is not None:
+        inputs, rows = known, source.rows or 0
+        targets = [source.y if isinstance(source, InMemory) else None]
+    elif source.table is not None and not module_dtype:
         inputs, rows = Frame.of(source.table), len(source.table)
+        targets = [source.y]  # type: ignore[union-attr]
     else:
         inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only())
     column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
     return inputs, _one_a_row(column, rows)
+
+
+def check_targets(source: InMemory | Stream, y: Any) -> None:
+    """Refuse targets that are missing or too few, where that shows without reading the rows."""
+    if y is None and isinstance(source, InMemory) and source.y is None:
+        raise _no_targets()
+    if isinstance(y, Sized):
+        _one_a_row(np.empty(len(y)), source.rows)
+
+
+def _no_targets() -> DubitoError:
+    return DubitoError(
+        "fit requires y to be passed, but the target y is None. "
+        "Give y, a dataset of (x, y) pairs, or a folder with a folder for each class."
+    )
 
 
 def targets_of(source: InMemory | Stream, y: Any) -> np.ndarray:

@@ -1,94 +1,93 @@
-"""What a model keeps of its training rows, and the watch that holds new rows against it."""
+"""The watch that holds new rows against a model's reference."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
-from torch import Tensor
-from torch.nn import functional as F
 
-from dubito.data.inputs import Inputs, Table
-from dubito.data.sources import InMemory, Stream
-from dubito.data.tables.columns import Category, Date
+from dubito.data.inputs import Inputs
+from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame, UnseenValues
-from dubito.drift.outliers import OutlierDetector
-from dubito.drift.profile import Profile
-from dubito.errors import DubitoError, counted
-from dubito.storage.records import Record, stored_as
+from dubito.drift.outliers import FALSE_ALARMS, limit_at
+from dubito.drift.reference import FEWEST_ROWS, Reference, view
+from dubito.errors import DubitoError, check_number, counted
 
 # A batch has shifted if a test at this level says so, and a share has moved by this much.
 _ALPHA, _GAP, _UNFAMILIAR_GAP = 0.01, 0.1, 0.04
-_ROWS, _VALUES, _FEWEST_ROWS = 10_000, 2**21, 10
-_THUMBNAIL = 8
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Reference(Record, kind="reference"):
-    """Summaries of a sample of the training rows. It holds no row."""
-
-    profiles: tuple[Profile, ...]
-    detector: OutlierDetector = field(metadata=stored_as("familiar"))
-    scale: Tensor
-    """What the features are divided by, so that none outweighs the others."""
-
-    @classmethod
-    def of(cls, source: InMemory | Stream, inputs: Inputs) -> Reference | None:
-        """None for inputs that are neither a table nor images, or that cannot be sampled."""
-        spec = inputs.spec
-        images = spec.is_image and spec.is_continuous
-        if (source.rows or 0) < _FEWEST_ROWS or not (images or spec.is_table):
-            return None
-        most = 2000 if images else min(max(_VALUES // inputs.shape[0], 200), _ROWS)
-        rows = np.random.default_rng(0).permutation(source.rows or 0)[:most]
-        step = max(_VALUES // int(np.prod(inputs.shape)), 1)
-        groups = np.split(rows, range(step, len(rows), step))
-        if isinstance(source, InMemory):
-            chunks: Any = (getattr(source.x, "iloc", source.x)[group] for group in groups)
-        else:
-            chunks = (x for x, _ in source.fetch((0, group.tolist()) for group in groups))
-        frames, features = zip(*(_view(inputs, chunk) for chunk in chunks), strict=True)
-        values, x = pd.concat(frames), np.concatenate(features)
-        scale = np.ones(x.shape[1]) if isinstance(inputs, Frame) else x.std(0)
-        if images:
-            # A corner that is always dark should not become all-important.
-            scale = np.maximum(scale, np.median(scale))
-        scale[scale == 0] = 1
-        profiles = tuple(Profile.of(name, values[name]) for name in values)
-        return cls(profiles, OutlierDetector.of(x / scale), torch.tensor(scale))
+_CPU = torch.device("cpu")
 
 
 class DriftMonitor:
     """Takes new rows a chunk at a time, in memory that does not grow."""
 
-    def __init__(self, inputs: Inputs, reference: Reference | None) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        reference: Reference | None,
+        rate: float = FALSE_ALARMS,
+        device: torch.device = _CPU,
+    ) -> None:
+        """`rate` is the share of ordinary rows to flag. Its detectors get equal parts of that."""
+        check_number("rate", rate, 0, 1, "()")
         if reference is None:
             raise DubitoError(
-                "This model has no summary of its training rows to compare with. Fit it again, on "
-                f"{_FEWEST_ROWS} or more rows of a table or images."
+                "This model has no summary of ordinary rows to compare with. Fit it, or call "
+                f"calibrate, on {FEWEST_ROWS} or more rows."
             )
-        self.inputs, self.reference = inputs, reference
+        self.inputs, self.reference, self.device = inputs, reference, device
+        detector, self.neighbours = reference.detector, reference.neighbours or ()
+        share = rate / (bool(detector) + len(self.neighbours))
+        self.limits = [detector.limit_at(share)] if detector else []
+        self.limits += [limit_at(each.scores, share) for each in self.neighbours]
+        self.sizes = [detector.rows] if detector else []
+        self.sizes += [len(each.scores) for each in self.neighbours]
+        self.false_alarms = sum(max(share, 1 / (size + 1)) for size in self.sizes)
         self.unseen_values = UnseenValues(inputs) if isinstance(inputs, Frame) else None
         self.counts = [np.zeros(len(profile.counts), int) for profile in reference.profiles]
         self.rows = self.unfamiliar = 0
 
     def add(self, chunk: Any) -> np.ndarray:
         """Count these rows, and flag the unfamiliar ones. No flag depends on another row."""
-        flags = []
+        return self.measure(chunk) > 1
+
+    def measure(self, chunk: Any) -> np.ndarray:
+        """The same, giving each row's distance as a multiple of the limit."""
+        found = []
         for part, _ in InMemory(chunk).chunks(self.inputs.shape):
-            values, x = _view(self.inputs, part, self.rows)
-            far = self.reference.detector.flags((x / self.reference.scale.numpy()).clip(-1e9, 1e9))
-            flags.append(far | self.unseen_values.add(values) if self.unseen_values else far)
+            if self.unseen_values:
+                part = self.unseen_values.frame.read(part, self.rows)
+            values, distances = self._distances(part)
+            ratios = np.max(
+                [each / top for each, top in zip(distances, self.limits, strict=True)], 0
+            )
+            if self.unseen_values:
+                ratios[self.unseen_values.add(part)] = math.inf
             for counts, profile in zip(self.counts, self.reference.profiles, strict=True):
                 counts += profile.count(values[profile.name])
-            self.rows += len(x)
-            self.unfamiliar += int(flags[-1].sum())
-        return np.concatenate(flags)
+            self.rows += len(ratios)
+            self.unfamiliar += int((ratios > 1).sum())
+            found.append(ratios)
+        return np.concatenate(found)
+
+    def _distances(self, part: Any) -> tuple[dict[str, pd.Series], list[np.ndarray]]:
+        """The values of each profile, and each detector's distances."""
+        values, distances, reference = {}, [], self.reference
+        if reference.detector and reference.scale is not None:
+            columns, x = view(self.inputs, part, self.rows)
+            values = dict(columns.items())
+            scaled = (x / reference.scale.numpy()).clip(-1e9, 1e9)
+            distances.append(reference.detector.distances(scaled))
+        encoded = self.inputs.encode(part, self.rows) if self.neighbours else None
+        for each in self.neighbours:
+            distances.append(each.distances(encoded, self.device))
+            values[each.name] = pd.Series(distances[-1])
+        return values, distances
 
     def drift(self) -> pd.DataFrame:
         """Each column's largest change so far, with those that drifted first."""
@@ -123,51 +122,13 @@ class DriftMonitor:
         yield from self.unseen_values.notes() if self.unseen_values else ()
         yield (
             f"{self.unfamiliar:,} of {counted(self.rows, 'row')} flagged unfamiliar; with no "
-            f"shift, about {self.reference.detector.false_alarms:.0%} are."
+            f"shift, about {self.false_alarms:.0%} are."
         )
 
     def _too_many_unfamiliar(self) -> bool:
-        detector = self.reference.detector
+        size = min(self.sizes)
         # The true rate of false alarms is itself uncertain, as the limit came from a sample.
-        beyond = max(int((detector.rows + 1) * detector.false_alarms), 1)
-        p = stats.betabinom.sf(self.unfamiliar - 1, self.rows, beyond, detector.rows + 1 - beyond)
+        beyond = max(int((size + 1) * self.false_alarms), 1)
+        p = stats.betabinom.sf(self.unfamiliar - 1, self.rows, beyond, size + 1 - beyond)
         alpha = _ALPHA / (len(self.counts) + 1)
-        return p < alpha and self.unfamiliar / self.rows > detector.false_alarms + _UNFAMILIAR_GAP
-
-
-def _view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
-    """Rows as columns that a person can name, and as features to measure distance in."""
-    if isinstance(inputs, Frame):
-        return _view_frame(inputs, inputs.read(chunk, start))
-    x = inputs.encode(chunk, start).double()
-    if inputs.spec.is_image:
-        return _view_images(x)
-    values = x.numpy()
-    if isinstance(inputs, Table) and inputs.mean is not None and inputs.scale is not None:
-        values = (x * inputs.scale + inputs.mean).numpy()
-    names = getattr(inputs, "columns", None) or [*map(str, range(x.shape[1]))]
-    return pd.DataFrame(values, columns=names), x.numpy()
-
-
-def _view_frame(frame: Frame, values: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    x = frame.encode(values).double().numpy()
-    # A new date is expected, and says nothing about the row.
-    x[:, np.repeat([isinstance(c, Date) for c in frame.used], [c.width for c in frame.used])] = 0
-    for column in frame.used:
-        if isinstance(column, Category):
-            values[column.name] = column.as_trained(values[column.name])
-    return values, x
-
-
-def _view_images(x: Tensor) -> tuple[pd.DataFrame, np.ndarray]:
-    steps = [x.diff(dim=axis).abs().sum((1, 2, 3)) / x[0].numel() for axis in (2, 3)]
-    measures = {
-        "brightness": x.mean((1, 2, 3)),
-        "contrast": x.std((1, 2, 3), correction=0),
-        "sharpness": steps[0] + steps[1],
-    }
-    thumbnails = F.adaptive_avg_pool2d(x, _THUMBNAIL).flatten(1)
-    # Blur and noise hardly show in a thumbnail.
-    textures = (torch.stack([measures["contrast"], *steps], 1) + 1e-3).log()
-    values = pd.DataFrame({name: each.numpy() for name, each in measures.items()})
-    return values, torch.cat([thumbnails, textures], 1).numpy()
+        return p < alpha and self.unfamiliar / self.rows > self.false_alarms + _UNFAMILIAR_GAP

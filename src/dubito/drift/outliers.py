@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,8 +11,9 @@ from scipy.cluster.vq import kmeans2
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
+from dubito.errors import DubitoError
 from dubito.process import ignoring_warnings
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
 
 FALSE_ALARMS = 0.01
 
@@ -20,6 +21,13 @@ _AXES, _CENTRES, _FOLDS = 128, 32, 5
 # Added to each variance, so that a direction with almost none does not decide alone.
 _RIDGE = 0.1
 _ENOUGH_TO_HALVE = 2000
+
+
+def limit_at(scores: Tensor, rate: float) -> float:
+    """What a new row exceeds at most at this rate, or else the largest of these sorted scores."""
+    rank = min(math.ceil(round((len(scores) + 1) * (1 - rate), 9)), len(scores))
+    # With some slack, rounding cannot flag a row that ties with the limit.
+    return float(scores[max(rank, 1) - 1]) * (1 + 1e-6) + 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +43,8 @@ class OutlierDetector(Record, kind="familiar"):
     limit: float = math.inf
     rows: int = 0
     """How many rows the limit was set on."""
+    scores: Tensor | None = field(default=None, metadata=OPTIONAL)
+    """Their distances, in rising order. Older files have only the limit."""
 
     @classmethod
     def of(cls, x: np.ndarray) -> OutlierDetector:
@@ -46,18 +56,19 @@ class OutlierDetector(Record, kind="familiar"):
             measure, fold = cls._measure(x), np.arange(len(x)) % _FOLDS
             parts = [cls._measure(x[fold != k]).distances(x[fold == k]) for k in range(_FOLDS)]
             distances = np.concatenate(parts)
-        rank = min(math.ceil((len(distances) + 1) * (1 - FALSE_ALARMS)), len(distances))
-        # With some slack, rounding cannot flag a row that ties with the limit.
-        limit = float(np.sort(distances)[rank - 1]) * (1 + 1e-6) + 1e-6
-        return replace(measure, limit=limit, rows=len(distances))
+        scores = torch.from_numpy(np.sort(distances))
+        limit = limit_at(scores, FALSE_ALARMS)
+        return replace(measure, limit=limit, rows=len(distances), scores=scores.float())
 
-    @property
-    def false_alarms(self) -> float:
-        """The share of rows like the training rows that it flags."""
-        return max(FALSE_ALARMS, 1 / (self.rows + 1))
-
-    def flags(self, x: np.ndarray) -> np.ndarray:
-        return self.distances(x) > self.limit
+    def limit_at(self, rate: float) -> float:
+        """The distance that this share of ordinary rows exceed."""
+        if rate == FALSE_ALARMS:
+            return self.limit
+        if self.scores is None:
+            raise DubitoError(
+                f"This model was saved with a limit for rate={FALSE_ALARMS} alone. Fit it again."
+            )
+        return limit_at(self.scores, rate)
 
     def distances(self, x: np.ndarray) -> np.ndarray:
         z, centres = self._whiten(x), self.centres.numpy()

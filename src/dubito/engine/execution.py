@@ -1,5 +1,6 @@
 """The rule that picks how members run. It never times anything, so a seed gives one result."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +12,11 @@ from torch import nn
 from dubito.core.seeds import seeded
 from dubito.core.tensor_batch import InputBatch, TensorBatch
 from dubito.engine.devices import drawing_from
+from dubito.engine.frozen import find_trunks, keep_in_evaluation_mode, share_trunks
 from dubito.engine.runner import ModuleRunner, Read, Runner, in_mode, two_rows
 from dubito.engine.stacking.stack import Stack, TraceCache, verify_stackable
 from dubito.engine.stacking.trace import Unstackable, unchanged
-from dubito.errors import DubitoError
+from dubito.errors import DubitoError, listed
 
 SAMPLE_ROWS = 8
 """How many rows a network is tried on."""
@@ -36,6 +38,8 @@ class ExecutionPlan:
     """Rows to predict at a time."""
     trace_cache: TraceCache | None = None
     """None where the modules themselves are called."""
+    shares_batches: bool = False
+    """Whether members take each batch in turn, since they have a frozen part in common."""
 
     def groups(self, members: int) -> list[slice]:
         """The members, split into stacks of even size."""
@@ -64,6 +68,23 @@ class Composite(nn.Module):
     def execution_plan(self, sample: InputBatch, training: bool) -> ExecutionPlan:
         """How its main parts run."""
         raise NotImplementedError
+
+
+def plan_sharing(
+    modules: Sequence[nn.Module], read: Read, sample: InputBatch, execution: str, training: bool
+) -> ExecutionPlan | None:
+    """The plan for modules that begin with a large frozen part, which this makes them share."""
+    sample = two_rows(sample[:2])
+    with seeded(0), explained(sample):
+        if not (names := find_trunks(modules[0], read, sample)):
+            return None
+        for module, name in itertools.product(modules, names) if training else ():
+            keep_in_evaluation_mode(module.get_submodule(name))
+        if execution != "stacked" and share_trunks(modules, names, read, sample):
+            reason = f"the members share their frozen {listed(names, 3)}, which runs once a batch"
+            return ExecutionPlan("loop", reason, chunk=64, shares_batches=True)
+    found = plan_execution(modules, read, sample, execution, training=training)
+    return replace(found, shares_batches=True)
 
 
 def plan_execution(

@@ -21,12 +21,13 @@ from dubito.engine.step import TrainStep
 class MemberGroup:
     """Some members, with the step that they share."""
 
-    def __init__(self, members: Sequence[Member], runner: Runner, plan: Plan, ranks: Ranks) -> None:
+    def __init__(
+        self, members: Sequence[Member], runner: Runner, plan: Plan, ranks: Ranks, same_rows: bool
+    ) -> None:
         self.members, self.plan = members, plan.only(torch.tensor([m.index for m in members]))
         self.everyone = partial(ranks.everyone, members=len(plan.seeds))
         self.shuffle_seeds = self.plan.seeds
-        if plan.penalty:
-            # Coupled members must see the same rows.
+        if same_rows:
             one_batch = plan.samples is None and not plan.augments
             self.shuffle_seeds = plan.seeds[:1] if one_batch else plan.seeds[:1] * len(members)
         self.step = TrainStep(self.plan, members, runner, self.shuffle_seeds, self.everyone)
@@ -96,10 +97,11 @@ class MemberGroup:
 def make_groups(
     members: Sequence[Member], execution: ExecutionPlan, plan: Plan, ranks: Ranks
 ) -> list[MemberGroup]:
-    """A group for each stack, or one of all the members if a penalty couples them."""
+    """A group for each stack, or one of all the members if they must see the same rows."""
     modules, generators = [m.module for m in members], [m.generator for m in members]
     runners = execution.runners(modules, plan.training_head.read, generators)
-    if plan.penalty and len(runners) > 1:
-        return [MemberGroup(members, ChainedRunners(runners), plan, ranks)]
+    same_rows = bool(plan.penalty) or execution.shares_batches
+    if same_rows and len(runners) > 1:
+        return [MemberGroup(members, ChainedRunners(runners), plan, ranks, same_rows)]
     pairs = zip(execution.groups(len(members)), runners, strict=True)
-    return [MemberGroup(members[span], runner, plan, ranks) for span, runner in pairs]
+    return [MemberGroup(members[span], runner, plan, ranks, same_rows) for span, runner in pairs]

@@ -15,7 +15,7 @@ from dubito.core.recording import is_exporting, needs_gradient
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine import heap
-from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution
+from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution, plan_sharing
 from dubito.engine.runner import ChainedRunners, Read
 from dubito.errors import DubitoError
 
@@ -33,11 +33,15 @@ class StackedMembers:
         read: Read,
         sample: InputBatch,
         stackable: bool,
+        may_share_frozen: bool = False,
     ) -> None:
         # A fixed number of rows makes the path the same whatever is predicted first.
         sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
         with explained(sample):
-            execution = plan_execution(modules, read, sample, "auto" if stackable else "loop")
+            asked, execution = "auto" if stackable else "loop", None
+            if may_share_frozen and len(modules) > 1:
+                execution = plan_sharing(modules, read, sample, asked, training=False)
+            execution = execution or plan_execution(modules, read, sample, asked)
         self.seeds, self.chunk = seeds, execution.chunk
         self.generators = [torch.Generator(sample.device) for _ in modules]
         self.runner = ChainedRunners(execution.runners(modules, read, self.generators))

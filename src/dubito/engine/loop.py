@@ -18,7 +18,8 @@ from dubito.engine import heap
 from dubito.engine.checkpoint import Checkpoint
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.distributed.workers import processes
-from dubito.engine.execution import SAMPLE_ROWS, ExecutionPlan, plan_execution
+from dubito.engine.execution import SAMPLE_ROWS, ExecutionPlan, plan_execution, plan_sharing
+from dubito.engine.frozen import frozen_norms, keep_in_evaluation_mode
 from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
@@ -104,19 +105,21 @@ def _build_member(plan: Plan, index: int) -> Member:
     module = plan.architecture.build(seed).to(device)
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise DubitoError("The network has no parameters to train. Unfreeze some of them.")
+    for norm in frozen_norms(module):
+        keep_in_evaluation_mode(norm)
     return Member(index, seed, module, torch.Generator(device))
 
 
 def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPlan:
     asked = plan.runtime.execution
-    execution = plan_execution(
-        [member.module for member in members],
-        plan.training_head.read,
-        data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(plan.runtime.device),
-        asked,
-        min(plan.batch_size, len(data.train)),
-        training=True,
-    )
+    modules, read = [member.module for member in members], plan.training_head.read
+    sample = data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(plan.runtime.device)
+    own_rows = plan.samples is not None or plan.augments
+    may_share = plan.architecture.may_share_frozen and len(plan.seeds) > 1 and not own_rows
+    if may_share and (shared := plan_sharing(modules, read, sample, asked, training=True)):
+        return shared
+    rows = min(plan.batch_size, len(data.train))
+    execution = plan_execution(modules, read, sample, asked, rows, training=True)
     # Under a penalty the members share each batch, and so its shape.
     if data.inputs.ragged and execution.group > 1 and asked == "auto" and not plan.penalty:
         return ExecutionPlan("loop", "the members' batches differ in shape")

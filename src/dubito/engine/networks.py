@@ -77,7 +77,8 @@ class Networks(Fitted, kind="networks"):
 
     def stacked(self, sample: InputBatch, read: Read) -> StackedMembers:
         """The members, newly made ready for `widened` inputs like these."""
-        return StackedMembers(self.modules(sample.device), self.seeds, read, sample, self.stackable)
+        modules, shared = self.modules(sample.device), self.architecture.may_share_frozen
+        return StackedMembers(modules, self.seeds, read, sample, self.stackable, shared)
 
     @torch.inference_mode(False)
     def frozen(self, device: torch.device) -> list[FrozenMember]:

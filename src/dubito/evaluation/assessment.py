@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dubito.calibration.conformal import Conformal
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import ColumnWarning
+from dubito.evaluation.examples import notable
 from dubito.evaluation.figures import figures_for
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.scored import Scored
@@ -38,11 +40,14 @@ def assess(
     `predict` takes the place of the model's own.
     """
     monitor = model.monitor() if model.reference else None
-    flags = {"unfamiliar": monitor.add(X)} if monitor else {}
+    ratios = monitor.measure(X) if monitor else None
+    flags = {} if ratios is None else {"unfamiliar": ratios > 1}
     with ignoring_warnings(ColumnWarning):  # The monitor has them.
         predicted = distribution_of((predict or model.predict)(X))
     scored = Scored(predicted, model.likelihood.as_trained(y))
     found = assess_predictions(model, scored, level, by, flags)
+    if columns := list(model.inputs.backbones):
+        found = replace(found, examples=partial(notable, X, columns, scored, ratios))
     facts = {"Target": model.layout.target} if model.layout.target else {}
     facts |= model.facts() | {"Calibration rows": f"{len(model.conformal.scores):,}"}
     if not monitor:

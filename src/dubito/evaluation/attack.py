@@ -24,6 +24,10 @@ def loss_signs(model: Model, x: Any, y: np.ndarray) -> np.ndarray:
     Encoding only ever scales an input by a positive number, which leaves the sign as it is.
     """
     device = resolve_device(model.device)
+    if model.inputs.backbones:
+        raise DubitoError(
+            "fgsm has no gradient through a backbone. Fit with none, or leave it out."
+        )
     if isinstance(model.inputs, Frame) or not isinstance(x, np.ndarray):
         raise DubitoError("fgsm cannot move a DataFrame's columns. Use arrays of numbers.")
     signs = np.empty(x.shape, np.int8)

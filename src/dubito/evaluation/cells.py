@@ -1,22 +1,23 @@
 """From a prediction to what the report draws for one cell."""
 
-import base64
-import io
+import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from dubito import metrics
 from dubito.core.dictionary import keys_of
+from dubito.data.embedding import item_of
 from dubito.data.images import as_images
+from dubito.data.items import are_items
 from dubito.data.sources import open_source
+from dubito.evaluation.examples import png, shown
 from dubito.evaluation.figures import as_text, figures_for
 from dubito.likelihoods.prediction import Prediction
 
 _EXAMPLES = 6
-_BINS = 20
+_BINS, _SIDE = 20, 64
 _RISK_POINTS = 50
 
 
@@ -25,9 +26,9 @@ def detail(p: Prediction, X: Any, y: Any, gated: bool = False) -> dict[str, Any]
     first = slice(0, _EXAMPLES)
     truths = [None] * len(p[first]) if y is None else y[first]
     X = X if hasattr(X, "ndim") else next(open_source(X).chunks())[0]
-    shown = zip(_inputs(getattr(X, "iloc", X)[first]), truths, strict=True)
+    pairs = zip(_inputs(getattr(X, "iloc", X)[first]), truths, strict=True)
     found: dict[str, Any] = {
-        "inputs": [each | {"truth": as_text(truth)} for each, truth in shown],
+        "inputs": [each | {"truth": as_text(truth)} for each, truth in pairs],
         "answers": _answers(p[first], None if y is None else y[first]),
     }
     spread, top = figures_for(p).spread(p)
@@ -48,7 +49,12 @@ def _answers(p: Prediction, y: Any) -> list[dict[str, Any]]:
 
 def _inputs(X: Any) -> list[dict[str, str]]:
     if X.ndim == 4 or (X.ndim == 3 and X.dtype == np.uint8):
-        return [{"png": _png(image), "text": ""} for image in as_images(X)]
+        return [{"png": png(image, _SIDE), "text": ""} for image in as_images(X)]
+    if are_items(X) or (
+        isinstance(X, pd.DataFrame) and X.shape[1] == 1 and X.dtypes.iloc[0].kind == "O"
+    ):
+        items = [shown(cell, _SIDE, 60) for cell in np.asarray(X, object).ravel()]
+        return [each | {"text": textwrap.fill(each["text"], 20)} for each in items]
     if keys := keys_of(X):
         X = pd.DataFrame(
             {key: [" ".join(f"{v:g}" for v in row.flat[:6]) for row in X[key]] for key in keys}
@@ -56,14 +62,7 @@ def _inputs(X: Any) -> list[dict[str, str]]:
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.reshape(len(X), -1))
     more = "\n…" if frame.shape[1] > 4 else ""
     rows = frame.iloc[:, :4].to_dict("records")
-    lines = [[f"{str(k)[:14]}: {str(as_text(v))[:14]}" for k, v in row.items()] for row in rows]
+    lines = [
+        [f"{str(k)[:14]}: {str(as_text(item_of(v)))[:14]}" for k, v in row.items()] for row in rows
+    ]
     return [{"png": "", "text": "\n".join(each) + more} for each in lines]
-
-
-def _png(image: np.ndarray) -> str:
-    low, high = min(image.min(), 0), max(image.max(), 1)
-    pixels = ((image - low) / (high - low) * 255).round().astype(np.uint8)
-    picture = Image.fromarray(pixels[:3].transpose(1, 2, 0) if len(pixels) >= 3 else pixels[0])
-    picture.thumbnail((64, 64))
-    picture.save(png := io.BytesIO(), "png")
-    return base64.b64encode(png.getvalue()).decode()

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dubito.api.estimators import Estimator, model_of
 from dubito.arrays import to_column
+from dubito.data.embedding import remembering_features
 from dubito.data.sources import InMemory, open_source
 from dubito.errors import DubitoError
 from dubito.evaluation.assessment import assess
@@ -38,6 +39,9 @@ def evaluate(
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
     test = _read(X)
+    alone = isinstance(model, Estimator) and ood is None and not shifts
+    if alone and model_of(model).inputs.backbones:
+        test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
     if y is None and test.y is None:
         raise DubitoError("evaluate needs the true targets. Give y, or a dataset of (x, y) pairs.")
     data = TestData(
@@ -46,9 +50,9 @@ def evaluate(
         parse(shifts or []),
         None if ood is None else _read(ood).x,
     )
-    cells, setting = compare(subjects, data)
-    table = getattr(test.x, "ndim", 0) == 2
-    if isinstance(model, Estimator) and table and ood is None and not data.shifts:
+    with remembering_features():
+        cells, setting = compare(subjects, data)
+    if alone and (getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
         return _TableResults(
             cells, setting, assess(model_of(model), test.x, data.y, predict=model.predict_dist)
         )
@@ -76,7 +80,7 @@ def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell
 
 @dataclass(frozen=True, repr=False)
 class _TableResults(Results):
-    """One model on one table, whose report is about coverage and drift."""
+    """One model on one set of rows, whose report is about coverage and drift."""
 
     _assessment: Assessment
 

@@ -1,24 +1,36 @@
 """The versions of the test data that a model is scored on."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dubito.api.model import Model
 from dubito.arrays import to_floats
+from dubito.backbones.base import IMAGES
 from dubito.core.dictionary import keys_of
+from dubito.data.embedding import item_of
 from dubito.data.images import as_images
+from dubito.data.items import are_items, as_pixels, kind_of, objects
 from dubito.errors import DubitoError
 from dubito.evaluation.attack import loss_signs
 from dubito.evaluation.cells import detail
 from dubito.likelihoods.prediction import Prediction
 from dubito.metrics.table import every_score
-from dubito.report.cell import CLEAN, UNKNOWN
+from dubito.report.cell import CLEAN, DOMAIN, UNKNOWN
 from dubito.shifts import FGSM, Shift
 from dubito.shifts.corruption import Corruption, Published
+
+
+class Domain(NamedTuple):
+    """Labelled rows from another place, which are a natural shift."""
+
+    X: Any
+    y: np.ndarray
+    fingerprint: str
 
 
 class Trial(NamedTuple):
@@ -27,10 +39,13 @@ class Trial(NamedTuple):
     label: str
     level: float
     shift: Shift | None = None
+    domain: Domain | None = None
 
     @property
     def identity(self) -> str:
         """The same for the same images, whatever other levels are scored."""
+        if self.domain:
+            return f"domain {self.domain.fingerprint}"
         return f"{self.shift.identity if self.shift else self.label} {self.level:g}"
 
 
@@ -53,6 +68,7 @@ class TestData:
     y: np.ndarray
     shifts: Sequence[Shift] = ()
     unknown: Any = None
+    domains: Mapping[str, Domain] = field(default_factory=dict)
 
     @cached_property
     def labelled(self) -> dict[str, Shift]:
@@ -62,7 +78,17 @@ class TestData:
 
     @property
     def units(self) -> dict[str, str]:
-        return {label: shift.unit for label, shift in self.labelled.items()}
+        units = {label: shift.unit for label, shift in self.labelled.items()}
+        return units | dict.fromkeys(self.domains, DOMAIN)
+
+    @cached_property
+    def pictures(self) -> np.ndarray | None:
+        """The rows' items, if each is one image that is not an array yet."""
+        lone = isinstance(self.X, pd.DataFrame) and self.X.shape[1] == 1
+        if not (lone or are_items(self.X)):
+            return None
+        items = objects(map(item_of, np.asarray(self.X, object).ravel()))
+        return items if kind_of(items) == IMAGES or isinstance(items[0], np.ndarray) else None
 
     @property
     def facts(self) -> dict[str, str]:
@@ -79,6 +105,9 @@ class TestData:
 
     def trials(self) -> Iterator[Trial]:
         yield Trial(CLEAN, 0)
+        if self.pictures is not None and self.shifts:
+            yield from list(self._as_pixels(()).trials())[1:]
+            return
         for label, shift in self.labelled.items():
             if keys_of(self.X) or not hasattr(self.X, "ndim"):
                 raise DubitoError(
@@ -93,12 +122,18 @@ class TestData:
             first = self.X[:1] if self.X.ndim == 2 else as_images(self.X[:1])
             for level in shift.levels_for(first.shape[1:]):
                 yield Trial(label, level, shift)
+        for name, domain in self.domains.items():
+            yield Trial(name, 1, domain=domain)
         if self.unknown is not None:
             yield Trial(UNKNOWN, 0)
 
     def scorer(self, subject: Subject) -> Callable[[Trial], dict[str, Any]]:
         """A function that gives one model's scores and detail for a trial."""
         model, steps = subject.model, subject.steps
+        if self.pictures is not None and self.shifts:
+            return self._as_pixels(() if model.inputs.backbones else model.inputs.shape).scorer(
+                subject
+            )
 
         def predict(X: Any) -> Prediction:
             return subject.predict(X if steps is None else steps.transform(X))
@@ -115,7 +150,9 @@ class TestData:
 
         def score(trial: Trial) -> dict[str, Any]:
             X, y = (self.unknown, None) if trial.label == UNKNOWN else (self.X, targets)
-            if isinstance(trial.shift, FGSM):
+            if trial.domain:
+                X, y = trial.domain.X, model.likelihood.as_trained(trial.domain.y)
+            elif isinstance(trial.shift, FGSM):
                 X = trial.shift.along(signs(), self._floats(), trial.level)
             elif trial.shift:
                 X = self._in_own_layout(trial.shift.apply(X, trial.level))
@@ -124,6 +161,14 @@ class TestData:
             return {"scores": every_score(p, y, known), "detail": detail(p, X, y, gated)}
 
         return score
+
+    def _as_pixels(self, shape: tuple[int, ...]) -> "TestData":
+        """Shifts work on an array, so the images get one size: this, or else their usual one."""
+        assert self.pictures is not None
+        arrays = isinstance(self.pictures[0], np.ndarray)
+        return replace(
+            self, X=np.stack([*self.pictures]) if arrays else as_pixels(self.pictures, shape)
+        )
 
     def _in_own_layout(self, images: np.ndarray) -> np.ndarray:
         """Without an axis for the channel, if the test images have none."""

@@ -1,7 +1,8 @@
 """What a trace cannot do: text going in, labels coming out, and each constant stored once."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
 
 _ML, _ML_OPSET = "ai.onnx.ml", 3
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def read_text(
@@ -76,6 +78,30 @@ def share_constants(proto: onnx.ModelProto) -> None:
             kept.append(node)
     del graph.node[:]
     graph.node.extend(kept)
+
+
+def share_nodes(proto: onnx.ModelProto) -> None:
+    """Keep one of any nodes that do the same to the same inputs, as members' frozen layers do."""
+    graph, first, renamed, kept = proto.graph, dict[Any, list[str]](), dict[str, str](), []
+    if any(each.HasField("g") for node in graph.node for each in node.attribute):
+        return
+    outputs = {each.name for each in graph.output}
+    for node in graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        settings = [each.SerializeToString() for each in node.attribute]
+        key = (node.domain, node.op_type, len(node.output), *node.input, *settings)
+        if key in first and not (outputs & {*node.output} or node.op_type.startswith(_RANDOM)):
+            renamed |= zip(node.output, first[key], strict=True)
+        else:
+            first.setdefault(key, list(node.output))
+            kept.append(node)
+    del graph.node[:]
+    graph.node.extend(kept)
+
+
+def give_defaults(proto: onnx.ModelProto, defaults: Mapping[str, np.ndarray]) -> None:
+    """Let a caller leave these inputs out."""
+    proto.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in defaults.items())
 
 
 def _retype(ends: Iterable[onnx.ValueInfoProto], name: str, kind: int) -> None:

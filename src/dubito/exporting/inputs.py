@@ -1,7 +1,7 @@
 """What the graph takes, how it encodes that, and some rows to trace and check it on."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from dubito.backbones.base import TEXTS
 from dubito.core.dictionary import keys_of
 from dubito.core.input_spec import InputKind
+from dubito.data.embedded import EmbeddedFrame
+from dubito.data.embedding import Embedder, item_of
 from dubito.data.inputs import Inputs, Table
+from dubito.data.items import objects
+from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import open_source
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
-from dubito.exporting import columns
+from dubito.exporting import backbones, columns
 
-_ROWS = 32
+_ROWS, _ROWS_FOR_A_BACKBONE = 32, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,12 @@ class GraphInputs:
     """The columns of each input, where they have names."""
     lookups: list[tuple[dict[str, float], float]] = field(default_factory=list)
     """For each column of text, the number that `encode` gets for each cell, and for any other."""
+    token_inputs: list[str] = field(default_factory=list)
+    """Those whose second axis may have any length."""
+    defaults: dict[str, np.ndarray] = field(default_factory=dict)
+    """One blank row, for each input that a caller may leave out."""
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    """For each column of images or texts, how to get its inputs."""
 
 
 def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
@@ -42,8 +53,13 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
     if example is not None:
         chunk = next(iter(open_source(example).chunks()))[0]
         # However few they are, the check must see another number of rows than the trace did.
-        chunk = chunk.take(np.arange(_ROWS) % len(chunk), axis=0)
+        rows = _ROWS_FOR_A_BACKBONE if inputs.backbones else _ROWS
+        chunk = chunk.take(np.arange(rows) % len(chunk), axis=0)
         inputs.check_kind(chunk)
+    if isinstance(inputs, Preprocessed):
+        return _of_preprocessed(inputs, chunk, rng)
+    if isinstance(inputs, EmbeddedFrame):
+        return _of_embedded(inputs, chunk, rng)
     if isinstance(inputs, Frame):
         return _of_frame(inputs, chunk, rng)
     if keys_of(chunk) or inputs.spec.kind is InputKind.DICTIONARY:
@@ -94,4 +110,55 @@ def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs
         frame.features,
         {holds: [c.name for c in group] for holds, group in frame.by_kind.items()},
         [(columns.slots(c), float(c.common)) for c in categories],
+    )
+
+
+def _of_preprocessed(inputs: Preprocessed, chunk: Any, rng: np.random.Generator) -> GraphInputs:
+    door, rows = backbones.Door(inputs.backbone), _ROWS_FOR_A_BACKBONE
+    items = backbones.made_up(door.backbone, rows, rng) if chunk is None else inputs.items(chunk)
+    found = GraphInputs({}, inputs.encode(items), door.rows)
+    return _with_door(found, inputs.name, door, items)
+
+
+def _of_embedded(frame: EmbeddedFrame, chunk: Any, rng: np.random.Generator) -> GraphInputs:
+    doors = {
+        c: backbones.door_for(c.backbone, c.name, "" if frame.lone else f"{c.name}/", c.required)
+        for c in frame.embedded
+    }
+    if chunk is None:
+        rows = _ROWS_FOR_A_BACKBONE
+        made = {c.name: columns.made_up(c, rows, rng) for c in frame.used}
+        made |= {c.name: backbones.made_up(c.backbone, rows, rng) for c in frame.embedded}
+        chunk = pd.DataFrame(made)
+    table = frame.embed(chunk, Embedder())
+    for column in (column for column, door in doors.items() if door is None):
+        table[column.name] = None
+
+    def encode(given: Mapping[str, Tensor]) -> Tensor:
+        # An input that was left out has one row, which stands for all.
+        rows = torch.zeros(next(iter(given.values())).shape[0], 1, dtype=torch.float32)
+        parts = [
+            column.directions(*door.features(given)) if door else column.scale * column.centre
+            for column, door in doors.items()
+        ]
+        return frame.joined(given, [rows + part for part in parts])
+
+    found = replace(_of_frame(frame, table, rng), encode=encode)
+    for column, door in doors.items():
+        if door:
+            items = objects(map(item_of, table[column.name]))
+            found = _with_door(found, column.name, door, items, optional=not column.required)
+    return found
+
+
+def _with_door(
+    inputs: GraphInputs, name: str, door: backbones.Door, items: np.ndarray, optional: bool = False
+) -> GraphInputs:
+    blank = door.feeds(objects([None, *items])) if optional else {}
+    return replace(
+        inputs,
+        feeds=inputs.feeds | door.feeds(items),
+        token_inputs=inputs.token_inputs + (door.names if door.backbone.takes == TEXTS else []),
+        defaults=inputs.defaults | {key: values[:1] for key, values in blank.items()},
+        preprocessing=inputs.preprocessing | {name: door.backbone.preprocessing()},
     )

@@ -6,6 +6,7 @@ and a model may hold dozens.
 
 import io
 import re
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -38,8 +39,10 @@ class Traced(NamedTuple):
     """The lines of a user's code that made a Python value of a tensor, which the graph fixes."""
 
 
-def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
-    """The graph of a function from named inputs to named outputs, for any number of rows."""
+def trace(
+    forward: Forward, sample: Mapping[str, Tensor], axes: dict[str, dict[int, str]]
+) -> Traced:
+    """The graph of a function from named inputs to named outputs, with the inputs' free `axes`."""
 
     def substituted(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         with exporting(), Substitutions():
@@ -60,7 +63,7 @@ def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
                 file,  # type: ignore[arg-type]
                 input_names=list(sample),
                 output_names=list(outputs),
-                dynamic_axes={name: {0: "rows"} for name in [*sample, *outputs]},
+                dynamic_axes=axes | {name: {0: "rows"} for name in outputs},
                 opset_version=OPSET,
                 autograd_inlining=False,
                 # Folding would give each dropout pass its own copy of a transposed weight.
@@ -85,7 +88,9 @@ def trace(forward: Forward, sample: Mapping[str, Tensor]) -> Traced:
 def _noting_fixed_values() -> Iterator[list[str]]:
     """Collect the lines of a user's code that the tracer warns of, and show no warning."""
     lines: list[str] = []
-    ours = [Path(package.__path__[0]) for package in (torch, dubito)]
+    # transformers checks shapes in Python. The check of the graph shows that this does no harm.
+    packages = filter(None, (torch, dubito, sys.modules.get("transformers")))
+    ours = [Path(package.__path__[0]) for package in packages]
 
     def note(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
         if category is not torch.jit.TracerWarning:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,10 +82,19 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
 
     sample = {}
     for name, x in inputs.feeds.items():
-        rows = x[:_TRACED_ROWS]
+        # The check must see another length than the trace did, too.
+        rows = np.pad(x, [(0, 0), (0, 1)]) if name in inputs.token_inputs else x
+        rows = rows[:_TRACED_ROWS]
         sample[name] = torch.zeros(rows.shape).float() if name == TEXT else torch.from_numpy(rows)
-    proto, fixed = trace(forward, sample)
+    axes = {name: {0: "rows"} for name in sample}
+    for name in inputs.defaults:
+        axes[name][0] = f"rows or 1 of {name.rpartition('/')[0]}"
+    for name in inputs.token_inputs:
+        axes[name][1] = f"{name.rpartition('/')[0]} tokens".strip()
+    proto, fixed = trace(forward, sample, axes)
     editing.share_constants(proto)
+    editing.share_nodes(proto)
+    editing.give_defaults(proto, inputs.defaults)
     if inputs.lookups:
         editing.read_text(proto, TEXT, inputs.lookups)
     about = {
@@ -96,6 +106,8 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
         "forms": getattr(model.inputs, "forms", {}),
         "missing": model.layout.missing or (),
     }
+    if inputs.preprocessing:
+        about["preprocessing"] = inputs.preprocessing
     if len(model.likelihood.labels):
         labels = editing.plain_labels(model.likelihood.labels)
         editing.give_labels(proto, "prediction", labels)

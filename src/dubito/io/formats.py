@@ -35,7 +35,7 @@ _OTHER_KINDS = {
     b"<table": "HTML. Save it as CSV",
 }
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
-_FOR_CELLS = ("decimal", "dates", "missing")
+_FOR_CELLS = ("decimal", "dates", "missing", "skip_broken")
 
 
 @contextmanager

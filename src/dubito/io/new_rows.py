@@ -1,5 +1,6 @@
 """A file of new rows, read a part at a time and as a model's training file was."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import pandas as pd
 
 from dubito.arrays import to_floats
 from dubito.data.inputs import Inputs
+from dubito.data.items import is_readable, objects, readable_pixels
 from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
@@ -16,10 +18,13 @@ from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, counted, listed
 from dubito.io import pictures
 from dubito.io.formats import open_table
+from dubito.io.image_paths import beside
 from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
 from dubito.io.targets import totals
 from dubito.io.values import Reader
+
+_PIXELS = 2**24
 
 
 class Part(NamedTuple):
@@ -46,11 +51,12 @@ class NewRows:
     def parts(self, path: str) -> Iterator[Part]:
         if pictures.is_npz(path):
             return self._arrays(path)
-        images = self.inputs.spec.is_image
-        if images != pictures.is_pictures(path):
+        images, given_images = self.inputs.reads_images_alone, pictures.is_pictures(path)
+        # A backbone's images may also be a table's column of paths.
+        if images != given_images and not (images and self.inputs.backbones):
             wanted = "images. Give a folder of them" if images else "a table. Give a table's file"
             raise DubitoError(f"The model was trained on {wanted}, or an .npz file, not {path}.")
-        return self._folder(path) if images else self._table(path)
+        return self._folder(path) if given_images else self._table(path)
 
     def _arrays(self, path: str) -> Iterator[Part]:
         self.options.warn_unused(path, (), self.say, self.target)
@@ -63,11 +69,26 @@ class NewRows:
             yield Part(x, pd.Series(given), {})
 
     def _folder(self, path: str) -> Iterator[Part]:
-        folder = pictures.Folder.of(path, self.options, self.target, self.say)
+        files = pictures.open_folder(path, self.options, self.target, self.say)
         self._keep_nothing(path)
-        labels = folder.labels(self.holds == NUMBERS) if self.holds else None
-        for names, x in folder.chunks(self.inputs.shape):
-            yield Part(x, pd.Series(names).map(labels) if labels else None, {"file": names})
+        table = pd.DataFrame({"file": list(files), "path": objects(files.values())})
+        if self.holds:
+            table["y"] = pictures.classes_of(path, files, self.holds == NUMBERS, self.say)
+        skip, shape, found = bool(self.options.skip_broken), self.inputs.shape, False
+        step = len(table) if self.inputs.backbones else max(_PIXELS // math.prod(shape), 1)
+        for _, part in table.groupby(table.index // step):
+            x = part["path"].to_numpy()
+            if not self.inputs.backbones:
+                x, kept = readable_pixels(x, shape, skip)
+                part = part[kept]
+            elif skip:
+                part = part[[is_readable(each, skip) for each in x]]
+                x = part["path"].to_numpy()
+            if len(part):
+                found = True
+                yield Part(x, part.get("y"), {"file": part["file"].tolist()})
+        if not found:
+            raise DubitoError(f"No image in {path} can be read. Save them again.")
 
     def _keep_nothing(self, path: str) -> None:
         if self.keep:
@@ -76,13 +97,16 @@ class NewRows:
     def _table(self, path: str) -> Iterator[Part]:
         wanted = self._wanted()
         expected = [*wanted, *self.layout.names, *self.keep, *filter(None, [self.target])]
-        named = self.layout.header and getattr(self.inputs, "columns", None) is not None
+        named = self.layout.header and bool(getattr(self.inputs, "columns", self.inputs.backbones))
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
         )
         with open_table(path, self.options, expected, usual, self.say, not self.holds) as table:
             if not table.header or not (named or set(wanted) <= set(table.names)):
                 self._name_by_position(table, wanted, named)
+            for column in getattr(self.inputs, "embedded", ()):
+                if not (column.required or table.places([column.name])):
+                    del wanted[column.name]  # The model warns of that itself.
             places = _places(table, wanted, self.layout)
             kept = [table.find(self.keep_flag, name) for name in self.keep]
             target = self._target(table) if self.holds else None
@@ -101,6 +125,8 @@ class NewRows:
                 if y is not None and self.holds == NUMBERS:
                     y = y.mask(totals(y, table, lines, self.say))
                 x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
+                for name in self.inputs.backbones.keys() & wanted.keys():
+                    x[name] = beside(path, x[name].astype(object))
                 # The type keeps a level such as "NA" from being taken for missing.
                 x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
                 yield Part(x, y, {table.names[place]: columns[place] for place in kept})
@@ -108,13 +134,13 @@ class NewRows:
     def _wanted(self) -> dict[str, str]:
         """What each column that the model reads holds."""
         if isinstance(self.inputs, Frame):
-            return {column.name: column.holds for column in self.inputs.used}
-        return dict.fromkeys(self._all_inputs(), NUMBERS)
+            return {column.name: column.holds for column in self.inputs.every_column}
+        return dict.fromkeys(self._all_inputs(), TEXT if self.inputs.backbones else NUMBERS)
 
     def _all_inputs(self) -> Sequence[str]:
         if isinstance(self.inputs, Frame):
             return self.inputs.names
-        named = getattr(self.inputs, "columns", None)
+        named = getattr(self.inputs, "columns", None) or list(self.inputs.backbones)
         return named or [*map(str, range(int(np.prod(self.inputs.shape))))]
 
     def _name_by_position(self, table: TableFile, wanted: dict[str, str], named: bool) -> None:

@@ -93,7 +93,9 @@ def json_frame(name: str, content: bytes) -> pd.DataFrame:
     lines = re.match(rb"\s*\{[^\n]*\}\s*\n\s*\{", content)
     try:
         found = parse(
-            b"[%b]" % b",".join(filter(bytes.strip, content.splitlines())) if lines else content
+            b"[%b]" % b",".join(each for each in content.splitlines() if each.strip())
+            if lines
+            else content
         )
         one = isinstance(found, dict) and not any(
             isinstance(v, list | dict) for v in found.values()

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dubito.data.items import objects
 from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
 from dubito.io import pictures
 from dubito.io.formats import open_table
+from dubito.io.image_paths import beside
 from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
 from dubito.io.targets import (
@@ -61,7 +63,7 @@ def read_training(path: str, roles: Roles, options: Options, say: Say) -> Traini
     if both := set(roles.category) & set(roles.number):
         raise DubitoError(f"{listed(both)} is given to --category and --number. Choose one.")
     if pictures.is_pictures(path):
-        return _folder(pictures.Folder.of(path, options, roles.target, say), roles)
+        return _folder(path, roles, options, say)
     if pictures.is_npz(path):
         options.warn_unused(path, (), say, roles.target)
         return _arrays(path, roles)
@@ -74,11 +76,10 @@ def read_training(path: str, roles: Roles, options: Options, say: Say) -> Traini
         return _TrainingReader(table, Reader(table, options), roles, say).read(roles.target)
 
 
-def _folder(folder: pictures.Folder, roles: Roles) -> Training:
-    labels = folder.labels(roles.task == REGRESSION)
-    x = np.concatenate([images for _, images in folder.chunks(folder.usual_shape())])
-    y = as_labels(folder.path, pd.Series([labels[name] for name in folder.files]))
-    return Training(x, y, CLASSIFICATION, "")
+def _folder(path: str, roles: Roles, options: Options, say: Say) -> Training:
+    files = pictures.open_folder(path, options, roles.target, say)
+    labels = pictures.classes_of(path, files, roles.task == REGRESSION, say)
+    return Training(objects(files.values()), as_labels(path, pd.Series(labels)), CLASSIFICATION, "")
 
 
 def _arrays(path: str, roles: Roles) -> Training:
@@ -135,7 +136,9 @@ class _TrainingReader:
                 y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
             targets = as_labels(name, y[known])
         rows = slice(None) if known.all() else known
-        frame = pd.DataFrame({column: x.pop(column)[rows] for column in holdings}, copy=False)
+        frame = pd.DataFrame(
+            {column: beside(table.name, x.pop(column)[rows]) for column in holdings}, copy=False
+        )
         dialect = (table.header, table.separator, table.encoding, reader.missing)
         forms = reader.habits([*holdings.items(), (name, NUMBERS)])
         return Training(

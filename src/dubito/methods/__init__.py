@@ -34,7 +34,9 @@ from dubito.methods.ensembles.bagging import Bagging
 from dubito.methods.ensembles.batch_ensemble import BatchEnsemble
 from dubito.methods.ensembles.boosting import Boosting
 from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.ensembles.lora import LoRA
 from dubito.methods.ensembles.test_time_augmentation import TestTimeAugmentation
+from dubito.methods.heads import Heads
 from dubito.methods.laplace.method import Laplace
 from dubito.methods.moe.method import MoE
 from dubito.methods.plugins import Registry
@@ -67,8 +69,10 @@ __all__ = [
     "DropConnect",
     "Ensemble",
     "GradientDiversity",
+    "Heads",
     "HyperEnsemble",
     "Laplace",
+    "LoRA",
     "MCDropout",
     "MoE",
     "MultipleChoice",
@@ -91,10 +95,12 @@ __all__ = [
 _LIST: tuple[type[Method], ...] = (
     Auto,
     Blend,
+    Heads,
     Single,
     Ensemble,
     Adversarial,
     BatchEnsemble,
+    LoRA,
     HyperEnsemble,
     Augmented,
     NCL,

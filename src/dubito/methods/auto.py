@@ -9,6 +9,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.heads import Heads
 from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
@@ -24,8 +25,9 @@ _STREAMED_BYTES = 256 * 2**20
 class Auto(Method):
     """The best recipe we know for the kind of data. A release may improve it.
 
-    That is `blend` for a table, `shift-aware` for images or a table on a network of the user's
-    choice, and a calibrated ensemble for the rest. The last two need some validation rows.
+    That is `heads` for a backbone's features, `blend` for a table, `shift-aware` for images or a
+    table on a network of the user's choice, and a calibrated ensemble for the rest. The last two
+    need some validation rows.
     """
 
     name = "auto"
@@ -44,7 +46,7 @@ def _for_networks(plan: Plan, data: Data) -> Method:
     if data.validation is None or len(data.validation) < _FEWEST_HELD_OUT:
         return ensemble
     spec = data.inputs
-    if not spec.suits_built_in or spec.ragged:
+    if not spec.suits_built_in or spec.ragged or spec.embedded:
         return Temperature(ensemble)
     if spec.is_image:
         channels, *sides = spec.shape
@@ -53,8 +55,8 @@ def _for_networks(plan: Plan, data: Data) -> Method:
     return ShiftAware(ensemble)
 
 
-def _for_table(plan: Plan, data: Data) -> Blend | None:
-    """The blend, unless the user chose the network or asked that every member see every row."""
+def _for_table(plan: Plan, data: Data) -> Method | None:
+    """Folds, unless the user chose the network or asked that every member see every row."""
     if not (
         isinstance(plan.architecture, BuiltIn) and data.inputs.is_table and "net" in plan.unset
     ):
@@ -62,11 +64,14 @@ def _for_table(plan: Plan, data: Data) -> Blend | None:
     if data.validation is None or not Blend.supports_likelihood(plan.likelihood):
         return None
     rows = len(data.train) + len(data.validation)
+    folds = min(max(round(rows / len(data.validation)), 2), Blend.folds)
+    if data.inputs.embedded == data.inputs.shape[0]:
+        return Heads(min(folds, rows // 2))
     streamed = not isinstance(data.train, TensorRows)
     if rows < _FEWEST_ROWS or (streamed and rows * data.train.head(1).nbytes > _STREAMED_BYTES):
         return None
     return Blend(
-        folds=min(max(round(rows / len(data.validation)), 2), Blend.folds),
+        folds=folds,
         # The more rows, the less members differ, and the less another division of the rows pays.
         repeats=4 if rows <= 2_000 else 2 if rows <= 20_000 else 1,
         others=tuple(name for name, most in _MOST_CLASSES.items() if plan.likelihood.width <= most),

@@ -28,6 +28,10 @@ class WarmStart(Wrapper, kind="started"):
     def is_trained(self) -> bool:
         return True
 
+    @property
+    def may_share_frozen(self) -> bool:
+        return self.base.may_share_frozen
+
     def spawned_from(self, seed: int) -> "WarmStart":
         """The same, for the members that a plan with that one seed spawns. Each takes the next."""
         members = enumerate(self.weights.values())

@@ -1,14 +1,26 @@
 """One model on one set of labelled rows: what the command line prints, and its report shows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from dubito.report.wording import WORDINGS, Wording
 
 Scores = dict[str, float]
+
+
+class Example(NamedTuple):
+    """One row's images and texts, each as a "png" or a "text", with what the model made of it."""
+
+    row: int
+    parts: list[dict[str, str]]
+    answer: str
+    truth: str
+    wrong: bool
+    flagged: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,8 @@ class Assessment:
     facts: dict[str, str] = field(default_factory=dict)
     baseline_rows: str = "these rows"
     """What the baseline was fitted to."""
+    examples: Callable[[], dict[str, list[Example]]] = dict
+    """Gives the most confidently "wrong" rows and the most "unfamiliar", for images and texts."""
 
     @property
     def wording(self) -> Wording:

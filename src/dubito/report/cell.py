@@ -5,6 +5,8 @@ from typing import Any
 
 CLEAN, UNKNOWN = "none", "unknown"
 """The `shift` of the test data as it is, and of inputs that have no right answer."""
+DOMAIN = "domain"
+"""The unit of a shift that is another set of rows. Its one level is 1."""
 VALIDATION = "validation"
 """The `shift` of the training rows that were held out, on which a sweep selects.
 

@@ -15,6 +15,7 @@ _SECTIONS = (
     cost.against_cost,
     sections.calibration,
     sections.against_shift,
+    sections.across_domains,
     families.corruptions,
     sections.uncertainty,
     sections.risk,

@@ -52,6 +52,19 @@ def against_shift(view: View) -> Iterator[Section]:
         yield Section(f"Under {shift}", f"{guide} A band is the range over seeds.", [panels])
 
 
+def across_domains(view: View) -> Iterator[Section]:
+    if not view.domains:
+        return
+    places, panels = [CLEAN, *view.domains], []
+    for score in view.wording.shift_scores:
+        table = view.frame.pivot_table(score, ["method", "seed"], "shift")[places]
+        lines = [Line(i, range(len(places)), table.loc[m]) for i, m in enumerate(view.methods)]
+        image = plot.curves(lines, "Domain", NAMES[score], ticks=["home", *view.domains])
+        panels.append(Panel(NAMES[score], image))
+    guide = "Models were trained at home alone. A band is the range over seeds."
+    yield Section("On other domains", guide, [panels])
+
+
 def levels(view: View, shift: str, score: str) -> list[Line]:
     """Each method's score at each level of a shift, with clean data as level 0."""
     rows = view.frame[view.frame["shift"].isin([CLEAN, shift])]

@@ -23,6 +23,7 @@ def render(found: Assessment) -> str:
         finding=_finding(found),
         scores=list(zip(*found.against_baseline(), strict=True)),
         groups=found.by_group(_MOST_GROUPS) if found.groups else None,
+        examples=found.examples(),
         sections=list(_sections(found)),
         drifted=[] if drift is None else list(drift[drift["drifted"]][:_MOST_COLUMNS].itertuples()),
         version=dubito.__version__,

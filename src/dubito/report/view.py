@@ -6,8 +6,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from dubito.report import tables
-from dubito.report.cell import CLEAN, UNKNOWN, VALIDATION, Cell, Setting
+from dubito.report.cell import CLEAN, DOMAIN, UNKNOWN, VALIDATION, Cell, Setting
 from dubito.report.wording import WORDINGS
+
+_MOST_DOMAINS = 5
 
 NAMES = {
     "accuracy": "Accuracy",
@@ -62,10 +64,14 @@ class View:
         self.wording = WORDINGS[setting.task]
         graded = [shift for shift, unit in setting.units.items() if unit == "severity"]
         self.corruptions = tuple(graded) if len(graded) > 1 else ()
-        self.shifts = [shift for shift in setting.units if shift not in self.corruptions]
+        self.domains = [shift for shift, unit in setting.units.items() if unit == DOMAIN]
+        self.shifts = [s for s in setting.units if s not in (*self.corruptions, *self.domains)]
         self.clean = Condition("Clean test data", (CLEAN,), 0)
         self.featured = [self._feature((shift,)) for shift in self.shifts]
         self.featured += [self._feature(self.corruptions)] if self.corruptions else []
+        self.featured += [
+            Condition(f"a move to {d}", (d,), 1) for d in self.domains[:_MOST_DOMAINS]
+        ]
         has_unknown = any(cell.shift == UNKNOWN for cell in cells)
         self.unknown = [Condition("Unknown inputs", (UNKNOWN,), 0)] if has_unknown else []
 

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from dubito.datasets.cifar import find_corrupted, read_corrupted
 from dubito.datasets.locate import DataMissing
 from dubito.datasets.named import load_dataset
-from dubito.errors import DubitoError
-from dubito.evaluation.trials import TestData
+from dubito.errors import DubitoError, counted
+from dubito.evaluation.trials import Domain, TestData
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
@@ -19,18 +21,25 @@ from dubito.shifts import Corruption, Shift, hold_out_classes
 from dubito.shifts.corruption import Published
 from dubito.storage.archive import digest
 from dubito.storage.files import PathLike
+from dubito.study.own_data import Domains, fingerprint
 from dubito.study.spec import Study
+
+_FEWEST_ROWS = 10
+_TESTED = (2, 5, 8)
+"""Of every ten rows of the user's home domain, those that are held out."""
 
 
 @dataclass(frozen=True, eq=False)
 class StudyData:
     """Training and test data, with what a report should say about them."""
 
-    X: np.ndarray
+    X: Any
     y: np.ndarray
     test: TestData
     facts: dict[str, str]
     notes: list[str]
+    own: bool = False
+    """Whether the rows are the user's, which may be tables, texts or paths."""
 
     @property
     def likelihood(self) -> type[Likelihood]:
@@ -42,11 +51,15 @@ class StudyData:
         test = self.test
         unknown = [] if test.unknown is None else [test.unknown]
         parts = {"train": [self.X, self.y], "test": [test.X, test.y], "unknown": unknown}
+        if self.own:
+            return {name: fingerprint(*arrays) for name, arrays in parts.items()}
         return {name: digest(map(torch.from_numpy, arrays)) for name, arrays in parts.items()}
 
 
 def load_study_data(study: Study, data_dir: PathLike | None, split: int = 0) -> StudyData:
     """Load the study's data. Unknown inputs that cannot be had are left out, with a note."""
+    if study.domains:
+        return _own(study, study.domains)
     X, y, X_test, y_test = load_dataset(study.data, data_dir, split=split)
     unknown, about, rows = None, study.unknown, np.arange(len(y_test))
     notes: list[str] = []
@@ -73,9 +86,39 @@ def load_study_data(study: Study, data_dir: PathLike | None, split: int = 0) -> 
     facts = {"Data": f"{study.data}: {len(y):,} training and {len(test.y):,} test {unit}"}
     if unknown is not None:
         facts["Unknown inputs"] = f"{about} ({len(test.unknown):,} images)"
-    if study.cuts:
-        notes.insert(0, f"This study was shortened to {', '.join(study.cuts)}.")
-    return StudyData(X, y, test, facts | test.facts, notes)
+    return StudyData(X, y, test, facts | test.facts, _shortened(study) + notes)
+
+
+def _own(study: Study, domains: Domains) -> StudyData:
+    """Part of one domain to train on, the rest of it to test on, and the others as shifts."""
+    home, notes = domains.rows[study.data], _shortened(study) + domains.notes
+    if len(home.y) < _FEWEST_ROWS:
+        raise DubitoError(
+            f"{study.data} has only {counted(len(home.y), 'row')}. Name larger domains in train_on."
+        )
+    classes = home.y.dtype.kind != "f"
+    # Dealt within each class, whose first row is trained on.
+    places = pd.Series(home.y).groupby(home.y if classes else 0 * home.y).cumcount().to_numpy()
+    tested = np.isin(places % 10, _TESTED)
+    train, others = home[~tested][: study.rows], {}
+    for name, rows in (domains.rows | {study.data: home[tested]}).items():
+        known = pd.Series(rows.y).isin(train.y).to_numpy() if classes else np.isfinite(rows.y)
+        if not known.all():
+            lost = counted(int((~known).sum()), "row")
+            notes.append(f"Left out {lost} of {name}, whose classes were not trained on.")
+        if len((rows := rows[known][: study.test_rows]).y):
+            others[name] = Domain(rows.X, rows.y, fingerprint(rows.X, rows.y))
+    if (own := others.pop(study.data, None)) is None:
+        raise DubitoError(f"No class of {study.data} has rows enough to test on. Give more rows.")
+    test = TestData(own.X, own.y, study.shifts, domains=others)
+    facts = {"Data": f"{study.data}: {len(train.y):,} training and {len(test.y):,} test rows"}
+    if others:
+        facts["Other domains"] = ", ".join(f"{k} ({len(v.y):,} rows)" for k, v in others.items())
+    return StudyData(train.X, train.y, test, facts | test.facts, notes, own=True)
+
+
+def _shortened(study: Study) -> list[str]:
+    return [f"This study was shortened to {', '.join(study.cuts)}."] if study.cuts else []
 
 
 def _with_official_files(

@@ -8,6 +8,7 @@ from functools import cache, partial
 import pandas as pd
 
 from dubito.core.expression import to_string
+from dubito.data.embedding import remembering_features
 from dubito.errors import Diverged
 from dubito.evaluation.results import Results
 from dubito.report import tables
@@ -31,7 +32,7 @@ def run_study(
     """Do whatever `out` does not hold yet, then write its tables and its report."""
     at_split = cache(partial(load_study_data, study, data_dir))
     data = at_split(0)
-    with locked(out):
+    with locked(out), remembering_features():
         folder = Folder(out)
         jobs = [
             Job(entry, seed, at_split(seed if study.has_splits else 0), folder)

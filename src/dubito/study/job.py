@@ -11,6 +11,7 @@ import numpy as np
 import dubito
 from dubito.api.fitting import prepare, split
 from dubito.api.model import Model
+from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory
 from dubito.data.training import encode
 from dubito.engine.checkpoint import SharedCheckpointDir
@@ -19,8 +20,10 @@ from dubito.errors import DubitoError
 from dubito.evaluation.trials import Subject, Trial
 from dubito.methods.shift.proxy_shifts import SELECTION_ROWS, in_memory, shifted
 from dubito.metrics.table import every_score
+from dubito.process import ignoring_warnings
 from dubito.report.cell import UNKNOWN, VALIDATION, Cell
 from dubito.settings import DEFAULTS, Settings
+from dubito.storage.files import say
 from dubito.study.data import StudyData
 from dubito.study.entries import Entry
 from dubito.study.folder import Folder, key
@@ -70,9 +73,11 @@ class Job:
 
     def warm_up(self) -> None:
         """Take one step, so that loading libraries is not charged to a study's first model."""
-        settings = {k: v for k, v in self.entry.settings.items() if k in ("net", "device")}
+        settings = {
+            k: v for k, v in self.entry.settings.items() if k in ("net", "device", "backbone")
+        }
         X, y = self.data.X[:64], self.data.y[:64]
-        with suppress(DubitoError):  # The real fit reports it.
+        with suppress(DubitoError), ignoring_warnings():  # The real fit reports it.
             prepare(
                 Settings(method="single", epochs=1, **settings), self.data.likelihood, X, y
             ).run()
@@ -85,7 +90,10 @@ class Job:
             nonlocal seconds
             start, data = time.monotonic(), self.data
             given = Settings(**settings, random_state=self.seed, checkpoint=folder, verbose=bars)
-            model = prepare(given, data.likelihood, data.X, data.y).run()
+            fit = prepare(given, data.likelihood, data.X, data.y)
+            for note in fit.notes if bars else ():
+                say(note)
+            model = fit.run()
             resumed = sum({run.earlier_seconds for run in model.fitted.runs()})
             seconds = time.monotonic() - start + resumed
             return model
@@ -135,10 +143,11 @@ class Job:
         return self.folder.read(self._cell_name(trial), "scores", "detail") or {}
 
 
-def _seconds_for_a_thousand(model: Model, X: np.ndarray) -> float:
+def _seconds_for_a_thousand(model: Model, X: Any) -> float:
     """The time to predict 1,000 rows, once the model has built its members for them."""
-    X = X[np.arange(1000) % len(X)]
+    rows = 20 if isinstance(model.inputs, Preprocessed) else 1000  # Each member runs a backbone.
+    X = getattr(X, "iloc", X)[np.arange(rows) % len(X)]
     model.predict(X)
     start = time.perf_counter()
     model.predict(X)
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) * 1000 / rows

@@ -14,9 +14,23 @@ from dubito.datasets.named import LOADERS
 from dubito.datasets.uci import SPLITS, TABLES
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError, check_choice, check_count
+from dubito.storage.files import PathLike
+from dubito.study import own_data
 from dubito.study.entries import Entry, read_entries, read_settings
+from dubito.study.own_data import Domains
 
-_KEYS = ("title", "data", "unknown", "rows", "test_rows", "seeds", "shifts", "train", "methods")
+_KEYS: tuple[str, ...] = (
+    "title",
+    "data",
+    "unknown",
+    "rows",
+    "test_rows",
+    "seeds",
+    "shifts",
+    "train",
+    "methods",
+)
+_KEYS += own_data.KEYS
 _DATA = (*LOADERS, *TABLES)
 
 
@@ -33,11 +47,13 @@ class Study:
     test_rows: int | None
     cuts: tuple[str, ...] = ()
     """How it was shortened."""
+    domains: Domains | None = None
+    """For data of the user's own. `data` then names the domain to train on."""
 
     @property
     def has_splits(self) -> bool:
         """Whether the data is a regression table, of which each seed takes another split."""
-        return self.data in TABLES
+        return self.data in TABLES and not self.domains
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,9 @@ def presets() -> dict[str, str]:
     return {f.name[:-5]: f.read_text("utf-8") for f in files if f.name.endswith(".toml")}
 
 
-def read_study(study: str, device: str | None = None) -> Study | Suite:
+def read_study(
+    study: str, device: str | None = None, data_dir: PathLike | None = None
+) -> Study | Suite:
     """Read a TOML file or a preset, and refuse any mistake in it before training starts.
 
     A `device` takes the place of those that the file names, which this machine may lack.
@@ -74,21 +92,43 @@ def read_study(study: str, device: str | None = None) -> Study | Suite:
     except (ValueError, RecursionError) as error:
         raise DubitoError(f"{study} is not valid TOML: {error}. Mend that line.") from error
     try:
-        return parse_study(table if device is None else _on_device(table, device), path.stem)
+        root = path.parent if data_dir is None else Path(data_dir).expanduser()
+        return parse_study(table if device is None else _on_device(table, device), path.stem, root)
     except DubitoError as error:
         raise DubitoError(f"In {study}: {error}") from error
 
 
-def parse_study(table: Mapping[str, Any], name: str) -> Study | Suite:
-    """Check the contents of a study file."""
-    names = table.get("data")
-    if not (isinstance(names, list) and names):
+def parse_study(table: Mapping[str, Any], name: str, root: Path = Path()) -> Study | Suite:
+    """Check the contents of a study file. Its paths start from `root`."""
+    if not (given := table.get("data")):
         return _parse(table, name)
-    for each in names:
-        check_choice("data set", each, _DATA)
+    sets = [pair for each in _list(given) for pair in _data_sets(each, table, root)]
+    if all(domains is None for _, domains in sets) and (own := table.keys() & set(own_data.KEYS)):
+        raise DubitoError(f"{min(own)} is for data of your own. Leave it out.")
+    names = [data for data, _ in sets]
+    if twice := [data for data, domains in sets if domains and names.count(data) > 1]:
+        raise DubitoError(f"Two folders, files or domains are named {twice[0]!r}. Rename one.")
+    for home in (homes := _list(table.get("train_on", names))):
+        check_choice("domain to train on", home, names)
+    chosen = {data: domains for data, domains in sets if data in homes}
+    if len(chosen) == 1 and not isinstance(given, list):
+        ((data, domains),) = chosen.items()
+        return _parse({**table, "data": data}, name, domains)
     title = str(table.get("title", name))
-    parts = ({**table, "data": data, "title": f"{title}: {data}"} for data in dict.fromkeys(names))
-    return Suite(title, tuple(_parse(part, name) for part in parts))
+    parts = ({**table, "data": data, "title": f"{title}: {data}"} for data in chosen)
+    return Suite(title, tuple(_parse(part, name, chosen[part["data"]]) for part in parts))
+
+
+def _data_sets(
+    given: Any, table: Mapping[str, Any], root: Path
+) -> list[tuple[str, Domains | None]]:
+    """A named data set, or each of the domains that a path stands for."""
+    path = isinstance(given, str) and given not in _DATA
+    if not (path and (set(given) & set("/\\.*") or (root / given).exists())):
+        check_choice("data set", given, _DATA)
+        return [(given, None)]
+    domains = Domains.of(given, table, root)
+    return [(name, domains) for name in domains.names]
 
 
 def _on_device(table: dict[str, Any], device: str) -> dict[str, Any]:
@@ -124,14 +164,16 @@ def _for_data(table: Any, data: str) -> Any:
     return table | {name: values[data] for name, values in varying.items()}
 
 
-def _parse(table: Mapping[str, Any], name: str) -> Study:
+def _parse(table: Mapping[str, Any], name: str, domains: Domains | None = None) -> Study:
     for key in table:
         check_choice("key", key, _KEYS)
     table = _without_others(table)
     for key, example in (("data", '"digits"'), ("methods", '["single", "ensemble"]')):
         if not table.get(key):
             raise DubitoError(f"The study has no {key}. Add a line such as {key} = {example}.")
-    check_choice("data set", data := table["data"], _DATA)
+    data = table["data"]
+    if domains and table.get("unknown"):
+        raise DubitoError("unknown is for the named data sets. Leave it out.")
     for key in {"rows", "test_rows"} & table.keys():
         check_count(key, table[key], 2)
     listing = table["methods"]
@@ -154,6 +196,7 @@ def _parse(table: Mapping[str, Any], name: str) -> Study:
         _unknown(table.get("unknown"), data),
         table.get("rows"),
         table.get("test_rows"),
+        domains=domains,
     )
     if study.has_splits:
         _check_regression(study)

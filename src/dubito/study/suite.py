@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from dubito.data.embedding import remembering_features
 from dubito.datasets.named import load_dataset
 from dubito.report import overview, tables
 from dubito.storage.files import PathLike, write_atomically
+from dubito.study.data import load_study_data
 from dubito.study.folder import locked
 from dubito.study.grid import run_study
 from dubito.study.spec import Suite
@@ -20,11 +22,12 @@ def run_suite(
     say: Callable[[str], None] = lambda message: None,
     bars: bool = False,
 ) -> pd.DataFrame:
-    """Run each study, and give each method's clean scores on each data set."""
+    """Run each study, and give each method's NLL on each data set, and under its shifts."""
     for study in suite.studies:
-        load_dataset(study.data, data_dir)  # One that is missing is refused before any work.
+        # One that is missing is refused before any work.
+        load_study_data(study, data_dir) if study.domains else load_dataset(study.data, data_dir)
     folder, frames = Path(out).expanduser(), {}
-    with locked(folder):
+    with locked(folder), remembering_features():
         for study in suite.studies:
             say(f"{study.data}:")
             results = run_study(study, folder / study.data, data_dir, say, bars)
@@ -39,4 +42,8 @@ def _summarise(suite: Suite, folder: Path, frames: dict[str, pd.DataFrame]) -> p
     write_atomically(folder / "summary.csv", tables.to_csv(summary.reset_index(0)))
     cuts = dict.fromkeys(cut for study in suite.studies for cut in study.cuts)
     write_atomically(folder / "report.html", overview.render(suite.title, results, list(cuts)))
-    return overview.table(results, "nll")
+    nll = overview.table(results, "nll")
+    if not any(study.domains and len(study.domains.names) > 1 for study in suite.studies):
+        return nll
+    shifted = overview.table(results, "nll", shifted=True)
+    return pd.concat([nll, shifted.rename(index=lambda name: f"{name}, shifted")]).fillna("–")

@@ -11,7 +11,7 @@ from dubito.data.tables import cells
 from dubito.data.tables.columns import Boolean, Category, Column, Date, Number
 from dubito.data.tables.reading import BOOLEANS, DATES, EXACT, NUMBERS, TEXT, Cells
 
-IDENTIFIER = "an identifier"
+IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
 _MOST_FEATURES = 100
 _MOST_LEVELS = 10_000
@@ -26,6 +26,7 @@ _NAMES_AN_ID = re.compile(
     r"|[a-z]I[dD]$"
 )
 _NAMES_A_TIME = re.compile(r"(?i)(?:^|[\W_])(?:year|month|week|day|hour|time|age)s?(?:$|[\W_])")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _AMOUNT = re.compile(
     r"(?:[A-Z]{3} |[A-Z][a-z]\.? |[^\w\s]{1,2} ?)?\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?"
     r"(?:\D{1,12}|\W?[a-z]{1,2}[23]| ?[a-z'′]{1,3} ?\d\d? ?[a-z\"″]{1,3})?"
@@ -113,14 +114,18 @@ def _unread(name: str, texts: list[str]) -> str | None:
     return None
 
 
+def mean_words(texts: Sequence[str]) -> float:
+    """Chinese, Japanese and Thai have no spaces, and about two characters to a word."""
+    return float(np.mean([len(text.split()) + len(_UNSPACED.findall(text)) / 2 for text in texts]))
+
+
 def _category(name: str, values: pd.Series, declared: bool) -> Category | str:
     # Ties go by name, so that the order of the rows does not matter.
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     levels, rows, once = len(counts), int(counts.sum()), int((counts == 1).sum())
     if not declared:
-        words = np.mean([len(level.split()) for level in counts.index[:1000]])
-        if words >= 4 and levels > 5 and once >= levels / 2:
-            return _unread(name, list(counts.index)) or "free text"
+        if mean_words(counts.index[:1000]) >= 4 and levels > 5 and once >= levels / 2:
+            return _unread(name, list(counts.index)) or FREE_TEXT
         if once == rows >= 5 or (levels > _FEW_LEVELS and levels > 0.4 * rows):
             return _unread(name, list(counts.index)) or IDENTIFIER
     common = levels if levels <= _FEW_LEVELS else max(int((counts >= 3).sum()), 1)

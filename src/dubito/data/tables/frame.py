@@ -35,7 +35,7 @@ class Frame(Inputs, kind="frame"):
     """The decimal mark or date order of the columns that came as text."""
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> Self:
+    def of(cls, table: pd.DataFrame, may_be_empty: bool = False) -> Self:
         """Decide what each column holds, and learn its encoding."""
         names = tuple(map(str, table.columns))
         table = select(table, tuple(dict.fromkeys(names)))
@@ -49,7 +49,8 @@ class Frame(Inputs, kind="frame"):
                     forms[name] = form
                 chosen[name] = choose(given, holds, given.read(holds, form), counters)
             aside = {name: why for name, why in chosen.items() if isinstance(why, str)}
-            if used := [column for column in chosen.values() if isinstance(column, Column)]:
+            used = [column for column in chosen.values() if isinstance(column, Column)]
+            if used or may_be_empty:
                 used = within_memory(used, len(table))
                 width = sum(column.width for column in used)
                 return cls((width,), "float32", names, tuple(used), aside, forms)
@@ -62,9 +63,19 @@ class Frame(Inputs, kind="frame"):
         """The names, unless they are only the positions that pandas gives by default."""
         return None if self.names == positions(len(self.names)) else self.names
 
+    @property
+    def every_column(self) -> tuple[Column, ...]:
+        """Those that it reads."""
+        return self.used
+
+    @property
+    def plain_width(self) -> int:
+        """How many features the columns in `used` give."""
+        return sum(column.width for column in self.used)
+
     def describe(self) -> dict[str, str]:
         """How each column is read."""
-        found = {column.name: str(column) for column in self.used}
+        found = {column.name: str(column) for column in self.every_column}
         return {name: found.get(name) or f"set aside: {self.aside[name]}" for name in self.names}
 
     def cautions(self) -> Iterable[str]:
@@ -126,7 +137,7 @@ class Frame(Inputs, kind="frame"):
         for columns in self.by_kind.values():
             places += [ends[c] - c.width + i for c in columns for i in range(c.feature_count)]
             places += [ends[c] - 1 if c.width > c.feature_count else math.inf for c in columns]
-        return np.argsort(places)[: self.shape[0]]
+        return np.argsort(places)[: self.plain_width]
 
 
 @dataclass(eq=False)
@@ -141,7 +152,7 @@ class UnseenValues:
     def add(self, values: pd.DataFrame) -> np.ndarray:
         """Count rows as `Frame.read` gives them, and flag those that should hardly ever occur."""
         flagged = np.zeros(len(values), bool)
-        for column in self.frame.used:
+        for column in self.frame.every_column:
             cells = values[column.name]
             if not column.missing:
                 flagged |= (blank := cells.isna().to_numpy())

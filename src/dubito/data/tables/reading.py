@@ -29,6 +29,8 @@ _PROBE = 200
 _YEAR = 365.2425 * 86400
 _PADDED = re.compile(r"0\d+")
 _WHOLE = re.compile(r"[+-]?\d+(?:\.0)?")
+# These are no dates at all or, for pandas 2, out of its range.
+_NO_DATE = re.compile(r"^(?:0000-|00[/.]00|0001-|9999-)|[/.](?:0001|9999)\b")
 _THREE_PLACES = re.compile(r"-?\d+\.\d{3}")
 _TYPED = {"f": NUMBERS, "i": NUMBERS, "u": NUMBERS, "m": NUMBERS, "b": BOOLEANS, "M": DATES}
 
@@ -84,7 +86,7 @@ class Cells:
             for form in () if read.all() else FORMS[holds]:
                 read |= ~np.isnan(self._reading(holds, form))
             if holds == DATES and not read.all():
-                read |= [text.startswith(("0000-", "00/00", "00.00")) for text in self._texts]
+                read |= [bool(_NO_DATE.search(text)) for text in self._texts]
             if read.all() or (read.sum() > 10 and read[self._codes[self._codes >= 0]].mean() > 0.9):
                 return holds
         return TEXT

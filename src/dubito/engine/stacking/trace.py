@@ -232,6 +232,8 @@ def _check_plain_python(module: nn.Module) -> None:
     for part in module.modules():
         if isinstance(part, torch.jit.ScriptModule) or hasattr(part, "_orig_mod"):
             raise Unstackable("it is scripted or compiled")
+        if reason := getattr(part, "unstackable", None):
+            raise Unstackable(reason)
         # A hook that only makes torch calls may say so, and is then recorded like the rest.
         forward = [*part._forward_pre_hooks.values(), *part._forward_hooks.values()]
         opaque = any(not getattr(hook, "traceable", False) for hook in forward)

@@ -81,6 +81,10 @@ class Variant(Method):
         call = parse(str(self.base))
         return to_string(call._replace(options=call.options | dict(self.settings)))
 
+    @property
+    def needs_pixels(self) -> bool:
+        return bool({"net", "augment"} & dict(self.settings).keys()) or self.base.needs_pixels
+
     def resolve(self, plan: Plan, data: Data) -> Variant:
         plan = self.edit(plan, data)
         plan.architecture.build(0)  # One that does not suit the data fails before any training.

@@ -49,6 +49,10 @@ class Augmented(Method):
     base_traits = Trait.GIVES_NETWORKS
     supported_inputs = ARRAYS
 
+    @property
+    def needs_pixels(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("share", self.share, 0, 1, "(]")

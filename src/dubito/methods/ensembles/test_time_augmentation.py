@@ -49,6 +49,10 @@ class TestTimeAugmentation(Method):
     name = "test-time-augmentation"
     __test__ = False  # Or pytest would take it for a class of tests.
 
+    @property
+    def needs_pixels(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("views", self.views, 2)

@@ -71,6 +71,10 @@ class MoE(Method):
 
     name = "moe"
 
+    @property
+    def needs_pixels(self) -> bool:
+        return bool(self.relax) or self.gate not in ("auto", "mlp", "expert")
+
     def __post_init__(self) -> None:
         check_count("experts", self.experts, 2)
         if isinstance(self.gate, str):

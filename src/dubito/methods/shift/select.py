@@ -56,6 +56,10 @@ class Select(Method):
     name = "select"
     supported_inputs = ARRAYS
 
+    @property
+    def needs_pixels(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("caution", self.caution)

@@ -60,6 +60,10 @@ class ShiftAware(Method):
     base_traits = Trait.CROSS_FITS
     supported_inputs = ARRAYS
 
+    @property
+    def needs_pixels(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("share", self.share, 0, 1, "(]")

@@ -12,6 +12,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive, generator, seeded
 from dubito.core.tensor_batch import as_batch
+from dubito.engine.frozen import frozen_norms, keep_in_evaluation_mode
 from dubito.engine.networks import Networks
 from dubito.engine.runner import in_mode, set_tensors
 
@@ -23,7 +24,10 @@ _ROWS = 10_000
 def batch_norm_statistics(member: Networks, plan: Plan, rows: Rows) -> Mapping[str, Tensor]:
     """One member's running means and variances, measured on training batches with dropout off."""
     (seed,), device = member.seeds, plan.runtime.device
-    module = in_mode(member.architecture.build(seed), True)
+    module = member.architecture.build(seed)
+    for layer in frozen_norms(module):
+        keep_in_evaluation_mode(layer)
+    module.train()
     # A layer that the user keeps in evaluation mode keeps its statistics.
     norms = {
         name: layer

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedBuffer, is_lazy
 from torch.nn.utils import parametrize
 
+from dubito.engine.frozen import frozen_norms
+from dubito.nets.user.pretrained import pretrained_layers
+
 
 def copy_module(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
     """A deep copy, without gradients."""
@@ -27,17 +30,26 @@ def copy_module(module: nn.Module, memo: dict[int, Any] | None = None) -> nn.Mod
 
 @torch.no_grad()
 def redraw(module: nn.Module) -> None:
-    """Give a copy of an instance fresh weights, but for the frozen ones."""
+    """Give a copy of an instance fresh weights, but for the frozen and the pretrained ones."""
+    layers = {*pretrained_layers(module), *frozen_norms(module)}
+    kept = {id(p) for layer in layers for p in layer.parameters(recurse=False)}
     parameters = [p for p in module.parameters() if not is_lazy(p)]
-    frozen = [(p, p.data) for p in parameters if not p.requires_grad]
-    trainable = [(p, p.clone()) for p in parameters if p.requires_grad]
+    frozen: list[tuple[Tensor, Tensor]] = [
+        (p, p.data) for p in parameters if not p.requires_grad or id(p) in kept
+    ]
+    frozen += [(b, b.data) for layer in layers for b in layer.buffers(False) if not is_lazy(b)]
+    trainable = [(p, p.clone()) for p in parameters if p.requires_grad and id(p) not in kept]
     for parameter, data in frozen:
         parameter.data = data.clone()
     # Children first, so that a parent's own scheme has the last word.
     for part in reversed(list(module.modules())):
         reset = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
         inside = list(part.parameters())
-        if callable(reset) and (not inside or any(p.requires_grad for p in inside)):
+        if (
+            callable(reset)
+            and part not in layers
+            and (not inside or any(p.requires_grad for p in inside))
+        ):
             _reset(part, reset)
     for parameter, data in frozen:
         parameter.data = data

@@ -26,6 +26,7 @@ from dubito.engine.runner import in_mode, tensors_of
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import logits_of
 from dubito.nets.user.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
+from dubito.nets.user.pretrained import new_heads, pretrained_models
 from dubito.storage.archive import digest
 from dubito.storage.identity import NOT_HASHED, checkpoint_tag
 from dubito.storage.records import UNSTORED, stored_as
@@ -61,6 +62,8 @@ class UserModule(Architecture, kind="own"):
         default=None, metadata=NOT_HASHED | stored_as("packing")
     )
     """For a module that may be given a dictionary."""
+    redraws_heads: bool = field(default=False, metadata=UNSTORED)
+    """Whether members that start `pretrained` still draw their own new heads, to train them."""
 
     @classmethod
     def of(cls, net: Any, pretrained: bool = False) -> Self:
@@ -101,6 +104,10 @@ class UserModule(Architecture, kind="own"):
     def is_trained(self) -> bool:
         return self.pretrained
 
+    @property
+    def may_share_frozen(self) -> bool:
+        return True
+
     def sized_for(self, spec: InputSpec, beside: Architecture | None = None) -> UserModule:
         """The same, for rows like these, which it reads as any network `beside` it does."""
         while isinstance(beside, Wrapper):
@@ -126,6 +133,10 @@ class UserModule(Architecture, kind="own"):
             return []
         first, second = (dict(self.build(seed).named_parameters()) for seed in (0, 1))
         trained = {n: p for n, p in first.items() if p.requires_grad and not is_lazy(p)}
+        # A pretrained body is meant to start alike. One whose biases are all still 0 is not one.
+        for model in pretrained_models(self.source):
+            if any(len(p.unique()) > 1 for p in model.parameters() if p.ndim == 1):
+                return []
         # One that is all zeros or an identity would start alike from a factory too.
         alike = [
             n
@@ -140,6 +151,8 @@ class UserModule(Architecture, kind="own"):
             module = copy_sharing_frozen(self.source)
             if not self.pretrained:
                 redraw(module)
+            for head in new_heads(module) if self.pretrained and self.redraws_heads else ():
+                head.reset_parameters()
         else:
             if seed not in self.built:
                 self.built[seed] = self._from_factory()

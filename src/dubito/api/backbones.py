@@ -1,0 +1,255 @@
+"""Which backbone, if any, a fit takes for its images and texts, and the one pass that it makes."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from dubito.api.progress import counting_rows
+from dubito.backbones.base import (
+    ARRAYS,
+    IMAGES,
+    TEXTS,
+    Backbone,
+    BackboneUnavailable,
+    NetworkBackbone,
+)
+from dubito.backbones.files import locate
+from dubito.backbones.hub import HubBackbone, takes_of
+from dubito.backbones.module import ModuleBackbone
+from dubito.backbones.ngrams import NGrams
+from dubito.core.dictionary import keys_of
+from dubito.core.method import Method
+from dubito.data import items
+from dubito.data.embedded import LONE_NAMES, EmbeddedColumn, EmbeddedFrame, cells_of
+from dubito.data.embedding import Embedder, opened, text_of
+from dubito.data.image_files import BrokenImage, survey
+from dubito.data.inputs import Inputs
+from dubito.data.preprocessed import Preprocessed
+from dubito.data.sources import InMemory, Stream
+from dubito.data.tables.frame import Frame
+from dubito.data.tables.media import find_media
+from dubito.engine.devices import resolve_device
+from dubito.errors import DubitoError, listed
+from dubito.methods.ensembles.lora import LoRA
+from dubito.settings import Settings
+from dubito.storage.records import walk
+
+DEFAULTS = {IMAGES: "facebook/dinov2-small", TEXTS: "sentence-transformers/all-MiniLM-L6-v2"}
+
+# Images up to this size are trained on from nothing, and larger ones are then cut down to it.
+_SMALL = 64
+_N_GRAMS_ALONE, _N_GRAMS_IN_A_TABLE = 2048, 512
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """The training rows, ready for the rest of a fit."""
+
+    source: InMemory | Stream
+    inputs: Inputs | None = None
+    """None where the rows are plain numbers, pixels or columns."""
+    y: np.ndarray | None = None
+    """The targets that came with the given rows, where `source` does not hold them."""
+    kept: np.ndarray | None = None
+    """Which of the given rows it holds, if some may have been skipped."""
+    notes: list[str] = field(default_factory=list)
+    """What was chosen for the user."""
+
+
+def read_media(
+    source: InMemory | Stream, settings: Settings, method: Method, skip_broken: bool
+) -> Reading:
+    """Turn any images and texts into features, a backbone's own inputs, or pixels."""
+    return _Chooser(source, settings, method, skip_broken).read()
+
+
+class _Chooser:
+    def __init__(
+        self, source: InMemory | Stream, settings: Settings, method: Method, skip_broken: bool
+    ) -> None:
+        self.source, self.settings, self.method = source, settings, method
+        self.skip_broken, self.notes = skip_broken, list[str]()
+        self.auto = "backbone" in settings.unset
+        self.named = not self.auto and settings.backbone is not None
+        self.own_net, self.adapts = not isinstance(settings.net, str), any(walk(method, LoRA))
+
+    def read(self) -> Reading:
+        if self.source.table is None:
+            return self._alone(next(self.source.chunks())[0])
+        if self.own_net and not self.named:
+            return Reading(self.source)
+        return self._in_table(self.source.table)
+
+    def _alone(self, first: Any) -> Reading:
+        """Rows that are each one item or one array."""
+        if items.are_items(first):
+            takes = items.kind_of(first)
+        elif not self.named:
+            return Reading(self.source)
+        elif keys_of(first):
+            raise DubitoError(
+                "A backbone takes no dictionary. Give the texts or images themselves."
+            )
+        else:
+            takes = (
+                IMAGES if first.ndim == 4 or (first.ndim, first.dtype) == (3, np.uint8) else ARRAYS
+            )
+            if not isinstance(self.settings.backbone, nn.Module) and first.ndim == 3:
+                takes = IMAGES
+        held = isinstance(self.source, InMemory) and items.are_items(first)
+        sample = cast(InMemory, self.source).x if held else cells_of(first[:200], takes)
+        if takes == IMAGES and not self._wants_backbone(sample):
+            return self._as_pixels()
+        name = LONE_NAMES[takes]
+        if (backbone := self._backbone(sample, takes, alone=True)) is None:
+            return self._as_pixels()
+        if self.adapts:
+            return self._for_adapters(name, backbone)
+        how = self._embedder(keep_items=held)
+        parts, targets = [], []
+        with counting_rows(backbone, self.source.rows, self.settings.verbose) as advance:
+            for chunk, y in self.source.chunks():
+                parts.append(replace(how, advance=advance)(backbone, cells_of(chunk, takes)))
+                targets.append(y)
+        cells = np.concatenate(parts)
+        kept = pd.notna(cells) if takes == IMAGES else np.ones(len(cells), bool)
+        column = EmbeddedColumn.of(name, cells[kept], backbone, alone=True)
+        table = pd.DataFrame({name: cells[kept]}, dtype=object)
+        inputs = EmbeddedFrame.over(Frame((0,)), (name,), [column])
+        return Reading(InMemory(table), inputs, _joined(targets), kept, self.notes)
+
+    def _in_table(self, table: pd.DataFrame) -> Reading:
+        table = table.set_axis([*map(str, table.columns)], axis=1).copy(deep=False)
+        plain, media = find_media(table, eager=self.named)
+        if self.named and not media:
+            raise DubitoError(
+                f"The backbone has nothing to read: no column among {listed(table.columns)} holds "
+                "free text, or the paths of images that exist. Leave the backbone out."
+            )
+        if plain.used and not self.named and (self.adapts or not self.auto):
+            media = {}  # They are then set aside.
+        alone, backbones = not plain.used and len(media) == 1, {}
+        for name, takes in media.items():
+            cells = table[name].to_numpy(object)
+            if backbone := self._backbone(cells, takes, alone, set(media.values())):
+                backbones[name] = backbone
+        if not backbones:
+            if media and not plain.used:
+                raise DubitoError(
+                    " ".join(self.notes) + " A table's images need a backbone; without one, give "
+                    "a folder or a list of them."
+                )
+            return Reading(self.source, plain if plain.used else None, notes=self.notes)
+        if self.adapts:
+            if not alone:
+                raise DubitoError(
+                    "lora takes one column of images or texts, and nothing else. Leave the other "
+                    "columns out, or use another method."
+                )
+            return self._for_adapters(*backbones.popitem())
+        columns = []
+        for name, backbone in backbones.items():
+            with counting_rows(backbone, len(table), self.settings.verbose) as advance:
+                cells = self._embedder(advance=advance)(backbone, table[name].to_numpy(object))
+            table[name] = pd.Series(cells, table.index, object)
+            column = EmbeddedColumn.of(name, cells, backbone, alone=not plain.used)
+            columns.append(replace(column, required=self.named or not plain.used))
+        aside = {name: why for name, why in plain.aside.items() if name not in backbones}
+        inputs = EmbeddedFrame.over(replace(plain, aside=aside), plain.names, columns)
+        return Reading(replace(self.source, x=table), inputs, notes=self.notes)
+
+    def _wants_backbone(self, images: np.ndarray) -> bool:
+        if not self.auto:
+            return self.named
+        from_nothing = "net" not in self.settings.unset or self.method.needs_pixels
+        if from_nothing or (self.settings.augment is not None and not self.adapts):
+            return False
+        return self.adapts or max(survey(items.probe(images)).size) > _SMALL
+
+    def _backbone(
+        self, cells: np.ndarray, takes: str, alone: bool, wanted: set[str] | None = None
+    ) -> Backbone | None:
+        """None for images that get none. A named one serves those of the `wanted` that it can."""
+        given, several = self.settings.backbone, len(wanted or ()) > 1
+        if isinstance(given, nn.Module) and not (several and takes == TEXTS):
+            return ModuleBackbone.of(given, takes, _first_readable(cells, takes))
+        if self.named and not isinstance(given, nn.Module):
+            name = os.fspath(given)
+            if not several or takes in takes_of(locate(name)[0]):
+                return HubBackbone.of(name, takes)
+        if given is not None:
+            try:
+                backbone = HubBackbone.of(DEFAULTS[takes], takes)
+            except BackboneUnavailable as error:
+                if self.adapts:
+                    raise
+                instead = (
+                    "Texts are read as n-grams" if takes == TEXTS else "Images get no backbone"
+                )
+                self._note(f"{instead}, which is far less accurate. {error}")
+            else:
+                self._note(f"The {takes} are read by the pretrained backbone {backbone}.")
+                return backbone
+        if takes != TEXTS:
+            return None
+        texts = [text_of(cell) for cell in cells if not items.is_blank(cell)]
+        return NGrams.of(texts, _N_GRAMS_ALONE if alone else _N_GRAMS_IN_A_TABLE)
+
+    def _as_pixels(self) -> Reading:
+        parts, targets = zip(*self.source.chunks(), strict=True)
+        images, y = np.concatenate(parts), _joined(targets)
+        if items.are_alike(images):
+            return Reading(InMemory(items.as_pixels(images), y), notes=self.notes)
+        found = survey(images)
+        shape = found.shape(items.LONGEST_SIDE if self.own_net else _SMALL)
+        if not found.alike or shape[:0:-1] != found.size:
+            self._note(f"Images are resized to {shape[2]}×{shape[1]}.")
+        pixels, kept = items.readable_pixels(images, shape, self.skip_broken)
+        return Reading(InMemory(pixels), None, y, kept, self.notes)
+
+    def _for_adapters(self, name: str, backbone: Backbone) -> Reading:
+        if not isinstance(backbone, NetworkBackbone) or self.own_net:
+            raise DubitoError(
+                "lora adapts either a pretrained backbone or your own net. Give exactly one."
+            )
+        parts, targets = zip(*self.source.chunks(), strict=True)
+        cells = np.concatenate(
+            [
+                part[name].to_numpy(object)
+                if isinstance(part, pd.DataFrame)
+                else cells_of(part, backbone.takes)
+                for part in parts
+            ]
+        )
+        inputs = Preprocessed.of(backbone, name, _first_readable(cells, backbone.takes))
+        if backbone.takes != IMAGES:
+            return Reading(InMemory(cells, _joined(targets)), inputs, notes=self.notes)
+        kept = np.array([items.is_readable(cell, self.skip_broken) for cell in cells])
+        # Preprocessed images are large, so they are read again in each epoch.
+        rows = Stream(cells[kept], collate=items.objects)
+        return Reading(rows, inputs, _joined(targets), kept, self.notes)
+
+    def _embedder(self, **options: Any) -> Embedder:
+        return Embedder(resolve_device(self.settings.device), self.skip_broken, **options)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+
+def _first_readable(cells: np.ndarray, takes: str) -> Any:
+    for cell in items.probe(cells):
+        with suppress(BrokenImage):
+            return opened(cell, takes)
+    raise DubitoError(f"None of the {takes} in X can be read. Check them.")
+
+
+def _joined(targets: Any) -> np.ndarray | None:
+    return None if targets[0] is None else np.concatenate(targets)

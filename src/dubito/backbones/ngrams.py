@@ -1,0 +1,53 @@
+"""Features for text that need no download: TF-IDF of character n-grams."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+from torch import Tensor
+
+from dubito.backbones.base import TEXTS, Backbone
+from dubito.storage.archive import digest
+
+_BUCKETS, _MOST_COUNTED, _BATCH = 2**17, 20_000, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class NGrams(Backbone, kind="n-grams"):
+    """N-grams are hashed into many buckets and weighted. The buckets are then folded into `width`
+    features with alternating signs, which keeps the angles between texts.
+    """
+
+    weights: Tensor
+    """Each bucket's inverse document frequency."""
+
+    @classmethod
+    def of(cls, texts: Sequence[str], width: int) -> Self:
+        counts = _counts(texts[:: 1 + len(texts) // _MOST_COUNTED])
+        seen = np.bincount(counts.indices, minlength=_BUCKETS)
+        weights = torch.from_numpy(1 + np.log((1 + counts.shape[0]) / (1 + seen))).half()
+        return cls(TEXTS, width, digest([weights]), weights)
+
+    def __str__(self) -> str:
+        return "n-grams"
+
+    def batches(self, items: Sequence[Any], device: torch.device) -> Iterator[list[int]]:
+        return (part.tolist() for part in torch.arange(len(items)).split(_BATCH) if len(part))
+
+    def features(self, items: Sequence[Any], device: torch.device) -> Tensor:
+        counts = _counts(items).tocoo()
+        turn, feature = np.divmod(counts.col, self.width)
+        values = (1 + np.log(counts.data)) * self.weights.numpy()[counts.col] * (1 - 2 * (turn % 2))
+        folded = sparse.coo_array((values, (counts.row, feature)), (len(items), self.width))
+        return torch.from_numpy(folded.toarray()).float()
+
+
+def _counts(texts: Sequence[str]) -> Any:
+    hashing = HashingVectorizer(
+        analyzer="char_wb", ngram_range=(2, 5), n_features=_BUCKETS, alternate_sign=False, norm=None
+    )
+    return hashing.transform(texts)

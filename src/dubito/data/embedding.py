@@ -1,0 +1,117 @@
+"""Running a backbone over items, once each."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dubito.backbones.base import ARRAYS, IMAGES, TEXTS, Backbone
+from dubito.data.image_files import BrokenImage, as_shown, is_image
+from dubito.data.items import is_blank, objects, skip
+from dubito.errors import DubitoError
+
+_MEMORY: ContextVar[dict[tuple[str, str], np.ndarray] | None] = ContextVar("memory", default=None)
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Embedding:
+    """A cell whose features have been found."""
+
+    item: Any
+    features: np.ndarray
+    digest: str
+    """The backbone's."""
+
+
+@dataclass(frozen=True)
+class Embedder:
+    """Where backbones run, and what becomes of the items."""
+
+    device: torch.device = _CPU
+    skip_broken: bool = False
+    """Whether an image that cannot be read counts as missing, with a warning."""
+    advance: Callable[[int], None] = lambda rows: None
+    keep_items: bool = True
+
+    def __call__(self, backbone: Backbone, cells: np.ndarray) -> np.ndarray:
+        """An `Embedding` for each cell, or None where it is blank."""
+        memory = _MEMORY.get()
+        found = objects(_known(cell, backbone, memory) for cell in cells)
+        items = [item_of(cell) for cell in cells]
+        todo = [p for p, item in enumerate(items) if found[p] is None and not is_blank(item)]
+        if backbone.takes == TEXTS:
+            items = [text_of(item) for item in items]
+        self.advance(len(cells) - len(todo))
+        for batch in backbone.batches([items[place] for place in todo], self.device):
+            opened = {todo[i]: self._opened(items[todo[i]], backbone.takes) for i in batch}
+            if opened := {place: item for place, item in opened.items() if item is not None}:
+                # Copied, since many small tensors would pin the freed activations between them.
+                rows = backbone.features(list(opened.values()), self.device).numpy().copy()
+                for place, row in zip(opened, rows, strict=True):
+                    item = items[place]
+                    found[place] = Embedding(
+                        item if self.keep_items else None, row, backbone.digest
+                    )
+                    if memory is not None and isinstance(item, str | os.PathLike):
+                        memory[backbone.digest, os.fspath(item)] = row
+            self.advance(len(batch))
+        return found
+
+    def _opened(self, item: Any, takes: str) -> Any:
+        try:
+            return opened(item, takes)
+        except BrokenImage as error:
+            return skip(error, self.skip_broken)
+
+
+def opened(item: Any, takes: str) -> Any:
+    """An item as a backbone takes it."""
+    if takes == TEXTS:
+        return text_of(item)
+    if isinstance(item, np.ndarray) and (takes == ARRAYS or item.ndim == 3):
+        return item
+    if takes == IMAGES and is_image(item):
+        return as_shown(item)
+    raise DubitoError(
+        f"X holds {str(item)[:60]!r}, but the model reads {takes}. Give rows like those that it "
+        "was trained on."
+    )
+
+
+def text_of(item: Any) -> str:
+    if (is_image(item) and not isinstance(item, str)) or isinstance(item, np.ndarray):
+        raise DubitoError("X holds images or arrays, but the model reads texts. Give strings.")
+    # Half a surrogate pair, as from a cut-off emoji, would stop a tokenizer.
+    return str(item).strip().encode(errors="replace").decode()
+
+
+def item_of(cell: Any) -> Any:
+    """A cell as the user gave it."""
+    return cell.item if isinstance(cell, Embedding) else cell
+
+
+@contextmanager
+def remembering_features() -> Iterator[None]:
+    """Within it, a backbone sees each path and text once, however many models use it."""
+    memory = _MEMORY.get()
+    token = _MEMORY.set({} if memory is None else memory)
+    try:
+        yield
+    finally:
+        _MEMORY.reset(token)
+
+
+def _known(cell: Any, backbone: Backbone, memory: Any) -> Embedding | None:
+    if isinstance(cell, Embedding) and cell.digest == backbone.digest:
+        return cell
+    item = item_of(cell)
+    if memory and isinstance(item, str | os.PathLike):
+        key = backbone.digest, text_of(item) if backbone.takes == TEXTS else os.fspath(item)
+        return Embedding(item, memory[key], backbone.digest) if key in memory else None
+    return None

@@ -1,0 +1,181 @@
+"""Single rows that are far from the training rows in a network's features (Sun et al. 2022)."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
+from dubito.core.input_spec import InputKind, InputSpec
+from dubito.core.tensor_batch import InputBatch
+from dubito.engine.networks import Networks
+from dubito.errors import DubitoError
+from dubito.nets.anatomy import WEIGHTED
+from dubito.storage.records import Record, walk
+
+_NEIGHBOURS, _MOST_FEATURES, _ROWS_AT_ONCE = 2, 512, 64
+_CPU = torch.device("cpu")
+
+
+class View(Record, ABC):
+    """From encoded rows to the points that are compared, (rows, features) on the CPU."""
+
+    @abstractmethod
+    def __call__(self, x: InputBatch, device: torch.device = _CPU) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Directions(View, kind="directions"):
+    """One backbone's features, which are those from `start` to `stop`."""
+
+    start: int
+    stop: int
+
+    def __call__(self, x: InputBatch, device: torch.device = _CPU) -> Tensor:
+        return F.normalize(x[:, self.start : self.stop].float())
+
+
+class Layers(NamedTuple):
+    """Where to find a network's own features."""
+
+    fitted: Fitted
+    device: torch.device
+    data: Data | None = None
+    """The rows that it was fitted to, if the others are not all new to it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Activations(View, kind="activations"):
+    """What a few layers of one member take in, as means and deviations over space or time."""
+
+    network: Networks | None
+    layers: tuple[str, ...]
+    with_inputs: bool
+    centres: tuple[Tensor, ...] = ()
+    scales: tuple[Tensor, ...] = ()
+
+    @classmethod
+    def of(cls, given: Layers, spec: InputSpec, sample: InputBatch) -> Activations | None:
+        """None if there is nothing to look at. It still needs to be `scaled_to` some rows."""
+        network = next(walk(given.fitted, Networks), None)
+        member, layers = network and network.member(0), tuple[str, ...]()
+        # A mean over padding would depend on the rest of the batch.
+        flat_only = spec.ragged or spec.kind is InputKind.DICTIONARY
+        with suppress(DubitoError):  # Such as a layer that is called by keyword.
+            layers = _choose_layers(member, sample.to(given.device), flat_only) if member else ()
+        module = member.frozen(given.device)[0].module if member and layers else nn.Module()
+        convolves = any(isinstance(each, nn.modules.conv._ConvNd) for each in module.modules())
+        with_inputs = spec.kind is InputKind.SEQUENCE and not (convolves or flat_only)
+        return (
+            cls(member if layers else None, layers, with_inputs) if layers or with_inputs else None
+        )
+
+    def parts(self, x: InputBatch, device: torch.device) -> list[Tensor]:
+        """Each layer's features as they are."""
+        chunks = [self._parts(chunk.to(device)) for chunk in x.split(_ROWS_AT_ONCE)]
+        return [torch.cat(each) for each in zip(*chunks, strict=True)]
+
+    def scaled_to(self, parts: list[Tensor]) -> Activations:
+        spreads = [part.std(0, correction=0) for part in parts]
+        # A feature that hardly varies should not become all-important.
+        scales = tuple(each.clamp(min=max(float(each.mean()), 1e-6)) for each in spreads)
+        return replace(self, centres=tuple(part.mean(0) for part in parts), scales=scales)
+
+    def points(self, parts: list[Tensor]) -> Tensor:
+        """Every layer counts the same."""
+        if [part.shape[1:] for part in parts] != [centre.shape for centre in self.centres]:
+            raise DubitoError("These rows have another shape than the training rows. Resize them.")
+        each = zip(parts, self.centres, self.scales, strict=True)
+        scaled = [((part - c) / s).clamp(-1e4, 1e4) / math.sqrt(len(c)) for part, c, s in each]
+        return torch.cat(scaled, 1)
+
+    def __call__(self, x: InputBatch, device: torch.device = _CPU) -> Tensor:
+        return self.points(self.parts(x, device))
+
+    @torch.no_grad()
+    def _parts(self, x: InputBatch) -> list[Tensor]:
+        found = []
+        if self.with_inputs:
+            steps = x.float().diff(dim=1).abs() if x.shape[1] > 1 else x.float()
+            found.append(torch.cat([_pooled(x, -1), _pooled(steps, -1)], 1))
+        if self.network is not None:
+            (member,) = self.network.frozen(x.device)
+            calls = member.watch(self.layers, self.network.widened(x))[1]
+            for name in self.layers:
+                layer = member.module.get_submodule(name)
+                values = calls[name][0][isinstance(layer, nn.Embedding)]
+                found.append(
+                    _pooled(values, 1 if isinstance(layer, nn.modules.conv._ConvNd) else -1)
+                )
+        return found
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Neighbours(Record, kind="neighbours"):
+    """The mean distance to the nearest of some training rows."""
+
+    name: str
+    view: View
+    points: Tensor
+    """In half precision."""
+    scores: Tensor
+    """The distances of rows that were new to it, in rising order."""
+
+    @classmethod
+    def of(cls, name: str, view: View, points: Tensor, unseen: Tensor | None = None) -> Neighbours:
+        """`unseen` are points that the view's network did not train on, as it did on the others."""
+        found = cls(name, view, points.half(), torch.zeros(0))
+        scores = found.distances_of(points, own=True).sort().values
+        if unseen is not None:
+            # Training draws a network's own rows together, which would raise false alarms.
+            places = (torch.arange(len(scores)) + 1) * (len(unseen) + 1) // (len(scores) + 1)
+            beside = (
+                found.distances_of(unseen).sort().values[(places - 1).clamp(0, len(unseen) - 1)]
+            )
+            scores = scores.maximum(beside)
+        return replace(found, scores=scores)
+
+    def distances(self, x: InputBatch, device: torch.device) -> np.ndarray:
+        return self.distances_of(self.view(x, device)).numpy()
+
+    def distances_of(self, points: Tensor, own: bool = False) -> Tensor:
+        """Its `own` points each leave themselves out."""
+        bank, found = self.points.float(), []
+        count = min(_NEIGHBOURS + own, len(bank))
+        for part in points.split(512):
+            squares = torch.addmm(bank.square().sum(1), part, bank.T, alpha=-2)
+            nearest = bank[squares.topk(count, largest=False).indices[:, int(own) :]]
+            # Measured anew, since those sums cancel badly for a row that is in the bank.
+            found.append((part[:, None] - nearest).norm(dim=2).mean(1))
+        return torch.cat(found).double()
+
+
+def _choose_layers(member: Networks, sample: InputBatch, flat_only: bool) -> tuple[str, ...]:
+    """The first and last layers that keep an axis for the rows, and two between."""
+    (frozen,) = member.frozen(sample.device)
+    kinds = (*WEIGHTED, nn.Embedding)
+    names = [name for name, layer in frozen.module.named_modules() if isinstance(layer, kinds)]
+    for rows in (3, 5):
+        x = member.widened(sample[torch.arange(rows) % len(sample)])
+        calls = frozen.watch(names, x)[1]
+        names = [name for name, each in calls.items() if len(each[0][0]) == rows]
+        names = [name for name in names if not flat_only or calls[name][0][1].ndim == 2]
+    places = [math.ceil(third * (len(names) - 1) / 3) for third in range(4)] if names else []
+    return tuple(dict.fromkeys(names[place] for place in places))
+
+
+def _pooled(values: Tensor, channels: int) -> Tensor:
+    values = values.float()
+    if values.ndim > 2:
+        values = values.movedim(channels, 1).flatten(2)
+        values = torch.cat([values.mean(2), values.std(2, correction=0)], 1)
+    return values[:, :: 1 + (values.shape[1] - 1) // _MOST_FEATURES].cpu()

@@ -1,0 +1,176 @@
+"""What a model keeps of its training rows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.core.input_spec import InputSpec
+from dubito.core.rows import Rows
+from dubito.core.tensor_batch import InputBatch
+from dubito.data.embedded import EmbeddedFrame
+from dubito.data.inputs import Inputs, Table
+from dubito.data.preprocessed import Preprocessed
+from dubito.data.sources import InMemory, Stream
+from dubito.data.tables.columns import Category, Date
+from dubito.data.tables.frame import Frame
+from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours
+from dubito.drift.outliers import OutlierDetector
+from dubito.drift.profile import Profile
+from dubito.storage.records import OPTIONAL, Record, stored_as
+
+FEWEST_ROWS = 10
+_ROWS, _IMAGES, _VALUES = 10_000, 2000, 2**21
+_NETWORK_ROWS = 1000
+_THUMBNAIL = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reference(Record, kind="reference"):
+    """Summaries of a sample of the training rows. It holds none, but may hold their features."""
+
+    profiles: tuple[Profile, ...] = ()
+    detector: OutlierDetector | None = field(default=None, metadata=stored_as("familiar"))
+    """For plain columns or pixels."""
+    scale: Tensor | None = None
+    """What the detector's features are divided by, so that none outweighs the others."""
+    neighbours: tuple[Neighbours, ...] | None = field(default=None, metadata=OPTIONAL)
+    """For each backbone's features, or for those of a user's module."""
+
+    @classmethod
+    def of(
+        cls, source: InMemory | Stream, inputs: Inputs, network: Layers | None = None
+    ) -> Reference | None:
+        """None if the rows are too few, or if there is nothing to compare them on."""
+        if source.rows is not None and source.rows < FEWEST_ROWS:
+            return None
+        spec = network.data.inputs if network and network.data else inputs.spec
+        if not inputs.shape:
+            spec = inputs.spec_of(inputs.encode(next(source.chunks())[0][:1]))
+        found, neighbours = cls(), list[Neighbours]()
+        plain = spec.is_table or (spec.is_image and spec.is_continuous)
+        if plain and source.rows and not isinstance(inputs, Preprocessed):
+            found = _of_inputs(source, inputs, spec)
+        if isinstance(inputs, EmbeddedFrame):
+            neighbours += _of_backbones(source, inputs)
+        elif network and not (spec.is_table and found.detector):
+            neighbours += _of_network(source, inputs, spec, network)
+        profiles = (Profile.of(each.name, pd.Series(each.scores.numpy())) for each in neighbours)
+        found = replace(
+            found, profiles=(*found.profiles, *profiles), neighbours=(*neighbours,) or None
+        )
+        return found if found.profiles else None
+
+
+def _sample(source: InMemory | Stream, most: int, step: int) -> Iterator[Any]:
+    """Some rows at random, `step` at a time; or the first of those that cannot be indexed."""
+    if source.rows is None:
+        return (x for x, _ in itertools.islice(source.chunks(), math.ceil(most / 256)))
+    rows = np.random.default_rng(0).permutation(source.rows)[:most]
+    groups = np.split(rows, range(step, len(rows), step))
+    if isinstance(source, InMemory):
+        return (getattr(source.x, "iloc", source.x)[group] for group in groups)
+    return (x for x, _ in source.fetch((0, group.tolist()) for group in groups))
+
+
+def _of_inputs(source: InMemory | Stream, inputs: Inputs, spec: InputSpec) -> Reference:
+    size = math.prod(spec.shape)
+    if size == spec.embedded:
+        return Reference()
+    most = _IMAGES if spec.is_image else min(max(_VALUES // (size - spec.embedded), 200), _ROWS)
+    chunks = _sample(source, most, max(_VALUES // size, 1))
+    frames, features = zip(*(view(inputs, chunk) for chunk in chunks), strict=True)
+    values, x = pd.concat(frames), np.concatenate(features)
+    scale = np.ones(x.shape[1]) if isinstance(inputs, Frame) else x.std(0)
+    if spec.is_image:
+        # A corner that is always dark should not become all-important.
+        scale = np.maximum(scale, np.median(scale))
+    scale[scale == 0] = 1
+    names = [name for name in values if name not in inputs.backbones]
+    profiles = tuple(Profile.of(name, values[name]) for name in names)
+    return Reference(profiles, OutlierDetector.of(x / scale), torch.tensor(scale))
+
+
+def _of_backbones(source: InMemory | Stream, inputs: EmbeddedFrame) -> Iterator[Neighbours]:
+    most = min(max(_VALUES // inputs.spec.embedded, _IMAGES), _ROWS)
+    (table,) = _sample(source, most, most)
+    x = inputs.encode(table)
+    for column, span in inputs.spans().items():
+        directions = Directions(*span)
+        points = directions(x[torch.tensor(table[column.name].notna().tolist())])
+        if len(points) >= FEWEST_ROWS:
+            yield Neighbours.of(f"{column.name} (distance from training)", directions, points)
+
+
+def _of_network(
+    source: InMemory | Stream, inputs: Inputs, spec: InputSpec, network: Layers
+) -> Iterator[Neighbours]:
+    def encoded(rows: Rows) -> Iterator[InputBatch]:
+        return (x for x, _ in rows.thinned(_NETWORK_ROWS).chunks(64))
+
+    def parts(chunks: Iterator[InputBatch]) -> list[Tensor]:
+        assert activations is not None
+        each = [activations.parts(x, network.device) for x in chunks]
+        return [torch.cat(layer) for layer in zip(*each, strict=True)]
+
+    data = network.data
+    known = encoded(data.train) if data else map(inputs.encode, _sample(source, _NETWORK_ROWS, 64))
+    first = next(known)
+    if (activations := Activations.of(network, spec, first)) is None:
+        return
+    try:
+        features = parts(itertools.chain([first], known))
+        unseen = parts(encoded(data.validation)) if data and data.validation else None
+    except (RuntimeError, KeyError, ValueError):  # Its layers or their sizes vary with the rows.
+        return
+    if len(features[0]) >= FEWEST_ROWS:
+        activations = activations.scaled_to(features)
+        points = activations.points(features), activations.points(unseen) if unseen else None
+        yield Neighbours.of("features (distance from training)", activations, *points)
+
+
+def view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    """Plain rows as columns that a person can name, and as features to measure distance in."""
+    if isinstance(inputs, Frame):
+        return _view_frame(inputs, inputs.read(chunk, start))
+    x = inputs.encode(chunk, start).double()
+    if inputs.spec_of(x).is_image:
+        return _view_images(x)
+    values = x.numpy()
+    if isinstance(inputs, Table) and inputs.mean is not None and inputs.scale is not None:
+        values = (x * inputs.scale + inputs.mean).numpy()
+    names = getattr(inputs, "columns", None) or [*map(str, range(x.shape[1]))]
+    return pd.DataFrame(values, columns=names), x.numpy()
+
+
+def _view_frame(frame: Frame, values: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    x = frame.encode(values)[:, : frame.plain_width].double().numpy()
+    # A new date is expected, and says nothing about the row.
+    x[:, np.repeat([isinstance(c, Date) for c in frame.used], [c.width for c in frame.used])] = 0
+    for column in frame.used:
+        if isinstance(column, Category):
+            values[column.name] = column.as_trained(values[column.name])
+    return values, x
+
+
+def _view_images(x: Tensor) -> tuple[pd.DataFrame, np.ndarray]:
+    steps = [x.diff(dim=axis).abs().sum((1, 2, 3)) / x[0].numel() for axis in (2, 3)]
+    measures = {
+        "brightness": x.mean((1, 2, 3)),
+        "contrast": x.std((1, 2, 3), correction=0),
+        "sharpness": steps[0] + steps[1],
+    }
+    thumbnails = F.adaptive_avg_pool2d(x, _THUMBNAIL).flatten(1)
+    # Blur and noise hardly show in a thumbnail.
+    textures = (torch.stack([measures["contrast"], *steps], 1) + 1e-3).log()
+    values = pd.DataFrame({name: each.numpy() for name, each in measures.items()})
+    return values, torch.cat([thumbnails, textures], 1).numpy()
