@@ -1,5 +1,8 @@
+from unittest import mock
+
 import numpy as np
 import pytest
+import tiny_backbones
 
 import dubito
 
@@ -27,3 +30,21 @@ def line():
 def _no_real_data(tmp_path, monkeypatch):
     monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("dubito.datasets.locate._SYSTEM", tmp_path / "system")
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """The folders of two tiny models, by what they take."""
+    return tiny_backbones.write(tmp_path_factory.mktemp("backbones"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_downloads(request):
+    """`auto` gets the tiny backbones, which are built only when a test first asks for one."""
+
+    class Tiny(dict):
+        def __missing__(self, takes):
+            return str(request.getfixturevalue("backbones")[takes])
+
+    with mock.patch("dubito.api.backbones.DEFAULTS", Tiny()):
+        yield

@@ -33,7 +33,7 @@ OBSERVED = json.loads((STORED / "observed.json").read_text())
 
 
 def assert_same(found, expected, tolerance):
-    assert found.keys() == expected.keys()
+    assert found.keys() - {"unfamiliar"} <= expected.keys()  # A fit now gives it for any module.
     for name, values in expected.items():
         if np.array(values).dtype.kind == "f":
             # Less the offset of the targets, which would hide a difference.

@@ -196,7 +196,7 @@ def test_a_frozen_backbone_on_shared_batches():
         False
     )
     net = nn.Sequential(backbone, nn.Conv2d(3, 2, 2), nn.Tanh(), nn.Flatten(), nn.Linear(18, 3))
-    assert both_ways(IMAGE, net, penalty=spread_penalty).execution == "stacked"
+    assert both_ways(IMAGE, net, penalty=spread_penalty, execution="stacked").execution == "stacked"
 
 
 @pytest.mark.parametrize("name", LOOPS)

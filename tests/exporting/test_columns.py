@@ -56,7 +56,8 @@ def test_dates_keep_the_smallest_digits_that_a_tree_may_split_on():
     seconds = 1.6e9 // 86400 * 86400 + 3600 * np.arange(0.0, 9000, 3)[:, None]
     dates = pd.DataFrame({"when": pd.to_datetime(seconds[:, 0], unit="s")})
     frame, sample = Frame.of(dates), {"dates": torch.from_numpy(seconds[:3])}
-    graph = trace(lambda given: {"x": frame.features(given)}, sample).proto.SerializeToString()
+    traced = trace(lambda given: {"x": frame.features(given)}, sample, {"dates": {0: "rows"}})
+    graph = traced.proto.SerializeToString()
     (found,) = onnxruntime.InferenceSession(graph).run(None, {"dates": seconds})
     assert 0 < abs(found[found != 0]).min() < 1e-15
     np.testing.assert_allclose(found, frame.encode(dates), rtol=2e-7)

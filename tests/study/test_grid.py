@@ -138,6 +138,9 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("name", presets())
-def test_presets_are_valid(name):
-    spec = read_study(name)
+def test_presets_are_valid(name, tmp_path):
+    for file in ["photos/shop/mug/1.png", "text/reviews/films_labelled.txt"]:
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    spec = read_study(name, data_dir=tmp_path)
     assert len(getattr(spec, "studies", [spec])[0].entries) > 1

@@ -92,4 +92,4 @@ def _try_out(model: Model) -> None:
         if len(model.conformal.scores):
             model.conformal.threshold(0.5)
         if model.reference is not None:
-            model.monitor().add(row)
+            replace(model, device="cpu").monitor().add(row)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import nn
@@ -48,6 +49,9 @@ class Wrapper(Architecture):
     """An architecture that edits the modules of another."""
 
     base: Architecture
+
+    names_weights: ClassVar[bool] = False
+    """Whether its method finds weights by their names, so that nothing may wrap it in turn."""
 
     @property
     def prediction_dtype(self) -> torch.dtype | None:

@@ -1,4 +1,7 @@
-"""Single rows that are far from the training rows in a network's features (Sun et al. 2022)."""
+"""Single rows that are far from the training rows in a network's features.
+
+Sources: Sun et al. 2022 for nearest neighbours; Breunig et al. 2000 for allowing for their density.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,9 @@ from dubito.nets.anatomy import WEIGHTED
 from dubito.storage.records import Record, walk
 
 _NEIGHBOURS, _MOST_FEATURES, _ROWS_AT_ONCE = 2, 512, 64
+# Where the training rows are sparse, an ordinary row is far from them too. So this share of the
+# spacing among so many of the nearest is forgiven. Chosen on held-out classes and two domains.
+_FORGIVEN, _SURROUNDING = 0.7, 20
 _CPU = torch.device("cpu")
 
 
@@ -121,19 +127,24 @@ class Activations(View, kind="activations"):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Neighbours(Record, kind="neighbours"):
-    """The mean distance to the nearest of some training rows."""
+    """The distance to the nearest of some training rows, less part of their own spacing."""
 
     name: str
     view: View
     points: Tensor
     """In half precision."""
+    spacing: Tensor
+    """Each point's distance to the nearest of the others."""
     scores: Tensor
     """The distances of rows that were new to it, in rising order."""
 
     @classmethod
     def of(cls, name: str, view: View, points: Tensor, unseen: Tensor | None = None) -> Neighbours:
         """`unseen` are points that the view's network did not train on, as it did on the others."""
-        found = cls(name, view, points.half(), torch.zeros(0))
+        found = cls(name, view, points.half(), torch.zeros(len(points)), torch.zeros(0))
+        spacing = found.distances_of(points, own=True).float()
+        # Near copies would make their surroundings look far denser than they are.
+        found = replace(found, spacing=spacing.clamp(min=spacing.quantile(0.25)))
         scores = found.distances_of(points, own=True).sort().values
         if unseen is not None:
             # Training draws a network's own rows together, which would raise false alarms.
@@ -148,14 +159,15 @@ class Neighbours(Record, kind="neighbours"):
         return self.distances_of(self.view(x, device)).numpy()
 
     def distances_of(self, points: Tensor, own: bool = False) -> Tensor:
-        """Its `own` points each leave themselves out."""
-        bank, found = self.points.float(), []
-        count = min(_NEIGHBOURS + own, len(bank))
+        """Never below zero. Its `own` points each leave themselves out."""
+        bank, crowding, found = self.points.float(), self.spacing.max() - self.spacing, []
+        count = min(_SURROUNDING + own, len(bank))
         for part in points.split(512):
             squares = torch.addmm(bank.square().sum(1), part, bank.T, alpha=-2)
-            nearest = bank[squares.topk(count, largest=False).indices[:, int(own) :]]
+            nearest = squares.topk(count, largest=False).indices[:, int(own) :]
             # Measured anew, since those sums cancel badly for a row that is in the bank.
-            found.append((part[:, None] - nearest).norm(dim=2).mean(1))
+            gaps = (part[:, None] - bank[nearest[:, :_NEIGHBOURS]]).norm(dim=2)
+            found.append(gaps.mean(1) + _FORGIVEN * crowding[nearest].mean(1))
         return torch.cat(found).double()
 
 
@@ -167,13 +179,15 @@ def _choose_layers(member: Networks, sample: InputBatch, flat_only: bool) -> tup
     for rows in (3, 5):
         x = member.widened(sample[torch.arange(rows) % len(sample)])
         calls = frozen.watch(names, x)[1]
-        names = [name for name, each in calls.items() if len(each[0][0]) == rows]
+        names = [name for name, each in calls.items() if each[0][0].size(0) == rows]
         names = [name for name in names if not flat_only or calls[name][0][1].ndim == 2]
     places = [math.ceil(third * (len(names) - 1) / 3) for third in range(4)] if names else []
     return tuple(dict.fromkeys(names[place] for place in places))
 
 
 def _pooled(values: Tensor, channels: int) -> Tensor:
+    if values.is_nested:  # As torch's transformer layers make of padded rows.
+        return torch.cat([_pooled(row[None], channels) for row in values.unbind()])
     values = values.float()
     if values.ndim > 2:
         values = values.movedim(channels, 1).flatten(2)

@@ -46,6 +46,10 @@ class Reference(Record, kind="reference"):
     neighbours: tuple[Neighbours, ...] | None = field(default=None, metadata=OPTIONAL)
     """For each backbone's features, or for those of a user's module."""
 
+    def __post_init__(self) -> None:
+        if self.scale is not None and self.scale.ndim != 1:
+            raise ValueError("its scale is no vector")
+
     @classmethod
     def of(
         cls, source: InMemory | Stream, inputs: Inputs, network: Layers | None = None
@@ -125,9 +129,9 @@ def _of_network(
     data = network.data
     known = encoded(data.train) if data else map(inputs.encode, _sample(source, _NETWORK_ROWS, 64))
     first = next(known)
-    if (activations := Activations.of(network, spec, first)) is None:
-        return
     try:
+        if (activations := Activations.of(network, spec, first)) is None:
+            return
         features = parts(itertools.chain([first], known))
         unseen = parts(encoded(data.validation)) if data and data.validation else None
     except (RuntimeError, KeyError, ValueError):  # Its layers or their sizes vary with the rows.

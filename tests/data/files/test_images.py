@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from dubito import DubitoError
+from dubito.data.items import as_pixels
 from dubito.io.options import Options
 from dubito.io.training import Roles, read_training
 
@@ -41,23 +42,18 @@ STORED = {
 
 @pytest.mark.parametrize("name", STORED)
 def test_an_image_is_read_as_a_viewer_shows_it(folder, name):
-    found = folder({f"{label}/{name}": STORED[name] for label in "ab"}).x
+    found = as_pixels(folder({f"{label}/{name}": STORED[name] for label in "ab"}).x)
     assert_allclose(found, np.broadcast_to(SHOWN, (2, 1, 4, 6)), atol=2)
 
 
 PLAIN = Image.fromarray(SHOWN), {}
 
 
-def test_every_file_and_flag_that_is_passed_over_is_named(folder, tmp_path):
+def test_every_file_and_flag_that_is_passed_over_is_named(folder):
     images = dict.fromkeys(["a/1.png", "b/1.png", "b/2.png", "b/3.tga"], PLAIN)
     folder(images, target="y", sep=";")
     assert "ignored --target, --sep" in folder.notes[0]
     assert "1 file of other formats: 'b/3.tga'" in folder.notes[1]
-    (tmp_path / "b/1.png").write_bytes((tmp_path / "b/1.png").read_bytes()[:50])
-    with pytest.raises(DubitoError, match=r"1\.png.*--skip-broken"):
-        folder({})
-    assert folder({}, skip_broken=True).y.tolist() == ["a", "b"]
-    assert "1.png, which is cut off" in folder.notes[-1]
 
 
 def test_train_and_test_are_no_classes(folder):

@@ -103,6 +103,8 @@ class Concrete(Wrapper, kind="concrete"):
     rate: float
     layers: tuple[str, ...]
 
+    names_weights = True
+
     def create(self, seed: int) -> nn.Module:
         module = self.base.build(seed)
         for layer in map(module.get_submodule, self.layers):

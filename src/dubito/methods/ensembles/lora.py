@@ -32,6 +32,7 @@ from dubito.methods.single import Single
 from dubito.nets.anatomy import WEIGHTED, final_layers, trial_module
 from dubito.nets.pretrained import BackboneWithHead, Pretrained
 from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import walk
 
 _QUERY_OR_VALUE = re.compile(r"\.(query|value|qkv|[qv]|[qv]_proj|[qv]_lin)$")
 _STEPS, _EPOCHS = 150, (3, 10)
@@ -62,9 +63,14 @@ class LoRA(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         net, sample = plan.architecture, data.train.head(2)
+        if isinstance(net, Wrapper) and net.names_weights:
+            raise DubitoError(
+                "A method that makes weights random goes inside lora, where it can reach the "
+                "adapters. Write it as in lora(dropconnect)."
+            )
         heads = final_layers(net, plan.likelihood.read, sample)
         layers = _adaptable(net, heads, sample)
-        if isinstance(net, Pretrained):
+        if any(walk(net, Pretrained)):
             plan = _for_fine_tuning(plan, len(data.train))
         network = Adapted(net, layers, tuple(heads), self.rank, plan.seeds[0])
         return self.base.fit(replace(plan.spawn(self.members), architecture=network), data)

@@ -10,7 +10,7 @@ Sources: MacKay 1992; Daxberger et al. 2021.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -90,7 +90,10 @@ class Laplace(Refinement):
 
     def posterior(self, network: Networks, plan: Plan, data: Data) -> Posterior:
         """The approximation for one trained network."""
-        linearisation, structure = self._choose(plan, data)
+        # The base may have wrapped the network, which renames its layers.
+        linearisation, structure = self._choose(
+            replace(plan, architecture=network.architecture), data
+        )
         device, likelihood = plan.runtime.device, cast(CurvedLikelihood, network.likelihood)
         (member,) = network.frozen(device)
         batches = (

@@ -82,6 +82,8 @@ class _DropConnectNet(Wrapper):
     names: tuple[str, ...]
     rate: float
 
+    names_weights = True
+
     def create(self, seed: int) -> nn.Module:
         return _DropConnectModule(self.base.build(seed), self.names, self.rate)
 

@@ -100,6 +100,8 @@ class _MeanField(Wrapper):
     names: tuple[str, ...]
     starts: tuple[float, ...]
 
+    names_weights = True
+
     def create(self, seed: int) -> nn.Module:
         return _MeanFieldModule(self.base.build(seed), self.names, self.starts)
 
