@@ -94,7 +94,12 @@ FRAME = pd.DataFrame(
 LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
 NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
 
+TEXTS = [
+    " ".join(np.array("rain goal soup we saw".split())[(row * 2).astype(int) % 5]) for row in TABLE
+]
+
 TINY = "mlp(hidden=[3])"
+BERT = Path(__file__).parent / "stored" / "tiny-bert"
 
 
 def case(method, x=TABLE, y=LABELS, net=TINY, **settings):
@@ -107,6 +112,18 @@ def case(method, x=TABLE, y=LABELS, net=TINY, **settings):
 def fitted(*arguments, **settings):
     estimator, x, y = case(*arguments, **settings)
     return estimator.fit(x, y)
+
+
+def on_bert(method, **settings):
+    """Fitted as if the backbone came from the Hub, so that the file holds no path."""
+    with patch("huggingface_hub.snapshot_download", return_value=BERT):
+        return Classifier(method=method, backbone="tiny/bert", **settings).fit(TEXTS, LABELS)
+
+
+def projection():
+    module = nn.Linear(4, 3, bias=False)
+    module.weight.data = torch.tensor(TABLE[:3] - 1, dtype=torch.float32)
+    return module
 
 
 def wrapped(module, task, x, y, **settings):
@@ -141,7 +158,12 @@ MODELS = {
     "plug-in": (lambda: fitted("temperature(sharp)"), TABLE, None),
     "laplace-numbers": (lambda: fitted("temperature(laplace)", y=NUMBERS), TABLE, None),
     "views": (lambda: fitted("test-time-augmentation(views=3)", IMAGES), IMAGES, None),
+    "hub-heads": (lambda: on_bert("heads(folds=2)"), TEXTS, None),
+    "hub-lora": (lambda: on_bert("lora(members=2)", lr=0.03, validation=0.25), TEXTS, None),
+    "module-backbone": (lambda: fitted("single", y=NUMBERS, backbone=projection()), TABLE, None),
+    "n-grams": (lambda: fitted("single", TEXTS[:12], LABELS[:12], backbone=None), TEXTS, None),
 }
+BACKBONES = {"hub-heads": BERT, "hub-lora": BERT, "module-backbone": projection()}
 
 # The first fixtures of format 1, which were made by hand on rows of their own.
 _ROWS = np.arange(96).reshape(24, 4) * 7 % 11 / 4
@@ -208,7 +230,8 @@ def observe(model, x):
 
 def observe_file(folder, name):
     _, x, net = MODELS[name]
-    return observe(dubito.load(folder / f"{name}.dubito", net, device="cpu"), x)
+    given = {"backbone": BACKBONES[name]} if name in BACKBONES else {}
+    return observe(dubito.load(folder / f"{name}.dubito", net, device="cpu", **given), x)
 
 
 def interrupt(estimator, x, y, folder, run=0):

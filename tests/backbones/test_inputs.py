@@ -193,7 +193,7 @@ def test_any_module_serves_and_is_needed_to_load(photos, tmp_path):
     model = clone(Classifier(backbone=module)).fit(paths, y)
     assert model.score(*pictures(30, seed=1)) == 1
     model.save(tmp_path / "m")
-    with pytest.raises(DubitoError, match="backbone=..."):
+    with pytest.raises(DubitoError, match=r"load\(path, backbone="):
         dubito.load(tmp_path / "m")
     with pytest.raises(DubitoError, match="other weights"):
         dubito.load(tmp_path / "m", backbone=nn.Conv2d(3, 8, 1))

@@ -36,7 +36,8 @@ def with_head(frozen):
 
 def members_of(estimator):
     (networks,) = walk(estimator.dubito_model_.fitted, Networks)
-    return networks.weights
+    first = networks.weights[0]
+    return {name: torch.stack([each[name] for each in networks.weights]) for name in first}
 
 
 def rows_seen_by(work):
@@ -68,8 +69,8 @@ def test_sharing_it_equals_running_it_for_each(blobs):
 
 
 def test_a_graph_holds_it_once(blobs, tmp_path):
-    model = Classifier(with_head(trunk()), "ensemble", **QUICK).fit(*blobs)
-    assert dubito.export(model, tmp_path / "m.onnx", level=None) < 1e-4
+    model = Classifier(with_head(trunk()), "ensemble", **QUICK | {"validation": 0.2}).fit(*blobs)
+    assert dubito.export(model, tmp_path / "m.onnx") < 1e-4
     graph = onnx.load(tmp_path / "m.onnx").graph
     (weight,) = [each.name for each in graph.initializer if sorted(each.dims) == [4, 37]]
     assert sum(weight in node.input for node in graph.node) == 1

@@ -58,6 +58,5 @@ def test_a_class_with_one_row_is_predicted(blobs):
 def test_what_it_cannot_use_is_refused_or_named(blobs):
     with pytest.raises(DubitoError, match="Wrap 'ensemble'"):
         Classifier(method="bagging(heads)").fit(*blobs)
-    with pytest.warns(UserWarning) as said:
+    with pytest.warns(UserWarning, match="ignores 'epochs'"):
         Classifier(epochs=5).fit(*sentences(30))
-    assert "ignores 'epochs'" in str(said[-1].message)

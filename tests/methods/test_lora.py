@@ -68,7 +68,7 @@ def test_it_nests_and_stores_no_weight_of_the_backbone(method, members, tmp_path
     assert model.score(texts, y) > 0.8
     assert len(model.predict_dist(texts).member_log_probs) == members
     for networks in walk(model.dubito_model_.fitted, Networks):
-        assert all("adapters" in name or "head" in name for name in networks.weights)
+        assert all("adapters" in name or "head" in name for name in networks.weights[0])
     model.save(tmp_path / "m")
     assert_allclose(dubito.load(tmp_path / "m").predict_proba(texts), model.predict_proba(texts))
 

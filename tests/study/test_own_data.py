@@ -28,7 +28,7 @@ def test_each_photograph_is_read_once_and_the_other_folders_are_shifts(tmp_path,
     spec = study(tmp_path, 'data = "photos/*"\ntrain_on = "shop"' + METHODS)
     table = run_study(spec, tmp_path / "out").to_frame()
     accuracy = table.groupby("shift").accuracy.mean()
-    assert (accuracy["clean"], accuracy["street"]) == (1, pytest.approx(1 / 3))
+    assert (accuracy["none"], accuracy["street"]) == (1, pytest.approx(1 / 3))
     assert sum(rows for rows in seen if rows > 1) in range(85, 91)
     assert "On other domains" in (tmp_path / "out" / "report.html").read_text()
 
@@ -47,16 +47,16 @@ def test_a_column_names_a_tables_domains(sales, tmp_path):
     text = 'data = "sales.csv"\ntarget = "price"\ndomain = "town"\ntrain_on = "Bern"' + METHODS
     table = run_study(study(tmp_path, text), tmp_path / "out").to_frame()
     rmse = table.groupby("shift").rmse.mean()
-    assert rmse["clean"] < 0.15
+    assert rmse["none"] < 0.15
     assert rmse["São-Paulo"] == pytest.approx(5, abs=0.1)
 
 
 def test_results_from_other_rows_are_never_reused(sales, tmp_path):
     text = 'data = "sales.csv"\ntarget = "price"\nignore = "town"' + METHODS
-    run_study(study(tmp_path, text), tmp_path / "out")
-    sales.assign(price=-sales.price).to_csv(tmp_path / "sales.csv", index=False)
-    with pytest.raises(DubitoError, match="data"):
-        run_study(study(tmp_path, text), tmp_path / "out")
+    before = run_study(study(tmp_path, text), tmp_path / "out").to_frame().rmse
+    sales.assign(price=2 * sales.price).to_csv(tmp_path / "sales.csv", index=False)
+    after = run_study(study(tmp_path, text), tmp_path / "out").to_frame().rmse
+    np.testing.assert_allclose(after, 2 * before, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
