@@ -78,7 +78,9 @@ def intents(data: Path, seeds: int) -> Iterator[Case]:
     )
     for seed in range(seeds):
         some = train.groupby("intent").sample(30, random_state=seed)
-        yield Case("clinc", seed, rows(some), {"clinc": rows(test), "out-of-scope": rows(beyond)})
+        # Its test rows lie a little further from the training rows than the unused ones do.
+        tests = {"clinc": test, "unused": train.drop(some.index)[::3], "out-of-scope": beyond}
+        yield Case("clinc", seed, rows(some), {name: rows(each) for name, each in tests.items()})
 
 
 def features(X: np.ndarray) -> np.ndarray:
@@ -109,11 +111,12 @@ def results(method: str, case: Case) -> Iterator[dict[str, Any]]:
 
 def summary(table: pd.DataFrame) -> pd.DataFrame:
     developed = table.home.isin(DEVELOPED) & table.test.isin(DEVELOPED)
-    shifted = table.home != table.test
+    shifted = (table.home != table.test) & (table.data != "intents")
     part = np.where(shifted, np.where(developed, "shifted, developed on", "shifted, new"), "home")
+    part = np.where(table.data == "intents", table.test, part)
     parts = [table.assign(part=part), table[shifted].assign(part="shifted, all")]
     means = pd.concat(parts).groupby(["data", "part", "method"]).mean(numeric_only=True)
-    return means.drop(columns="seed")
+    return means.drop(columns=["seed"])
 
 
 DATA: dict[str, Callable[[Path, int], Iterator[Case]]] = {

@@ -97,6 +97,7 @@ NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
 TEXTS = [
     " ".join(np.array("rain goal soup we saw".split())[(row * 2).astype(int) % 5]) for row in TABLE
 ]
+NOTES = pd.DataFrame({"size": TABLE[:, 1], "note": [f"{t} {i}" for i, t in enumerate(TEXTS)]})
 
 TINY = "mlp(hidden=[3])"
 BERT = Path(__file__).parent / "stored" / "tiny-bert"
@@ -114,10 +115,10 @@ def fitted(*arguments, **settings):
     return estimator.fit(x, y)
 
 
-def on_bert(method, **settings):
+def on_bert(method, x=TEXTS, **settings):
     """Fitted as if the backbone came from the Hub, so that the file holds no path."""
     with patch("huggingface_hub.snapshot_download", return_value=BERT):
-        return Classifier(method=method, backbone="tiny/bert", **settings).fit(TEXTS, LABELS)
+        return Classifier(method=method, backbone="tiny/bert", **settings).fit(x, LABELS)
 
 
 def projection():
@@ -160,10 +161,16 @@ MODELS = {
     "views": (lambda: fitted("test-time-augmentation(views=3)", IMAGES), IMAGES, None),
     "hub-heads": (lambda: on_bert("heads(folds=2)"), TEXTS, None),
     "hub-lora": (lambda: on_bert("lora(members=2)", lr=0.03, validation=0.25), TEXTS, None),
+    "hub-table": (
+        lambda: on_bert("blend(folds=2, repeats=1, others=[])", NOTES, net=TINY),
+        NOTES,
+        None,
+    ),
     "module-backbone": (lambda: fitted("single", y=NUMBERS, backbone=projection()), TABLE, None),
     "n-grams": (lambda: fitted("single", TEXTS[:12], LABELS[:12], backbone=None), TEXTS, None),
 }
-BACKBONES = {"hub-heads": BERT, "hub-lora": BERT, "module-backbone": projection()}
+BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
+BACKBONES |= {"module-backbone": projection()}
 
 # The first fixtures of format 1, which were made by hand on rows of their own.
 _ROWS = np.arange(96).reshape(24, 4) * 7 % 11 / 4

@@ -87,6 +87,15 @@ def test_the_backbone_sees_each_row_once(method, photos, passes):
         assert sum(passes) == len(paths)
 
 
+def test_a_text_that_repeats_is_read_once(passes):
+    texts, y = sentences(30)
+    model = Classifier().fit(texts, y)
+    expected = model.predict_proba(texts[:2])
+    passes.clear()
+    assert_allclose(model.predict_proba(texts[:2] * 3), np.tile(expected, (3, 1)))
+    assert passes == [2]
+
+
 def test_pixels_get_a_backbone_only_by_name(backbones, offline):
     images, y = pictures(60)
     images = [image.resize((72, 72)) for image in images]
@@ -153,6 +162,24 @@ def test_a_table_mixes_numbers_texts_and_images(mixed, tmp_path):
         assert_allclose(twin.predict(X[X.columns[::-1]]), model.predict(X))
 
 
+def test_a_text_that_tells_nothing_costs_nothing(mixed):
+    X, method = mixed[0][["size", "note"]], "blend(folds=3, repeats=1, others=[linear])"
+    y = np.sin(2 * X["size"]) + np.random.default_rng(1).normal(size=len(X)) / 10
+    with_it, without = (
+        Regressor(method=method, epochs=40).fit(rows[:200], y[:200]).predict(rows[200:])
+        for rows in (X, X[["size"]])
+    )
+    assert_allclose(with_it, without, atol=0.03)
+
+
+def test_a_feature_too_small_to_square_leaves_the_variance_finite(line):
+    X, y = line
+    flat = nn.Linear(4, 5, bias=False)
+    flat.weight.data = torch.cat([torch.eye(4), torch.full((1, 4), 1e-33)])
+    model = Regressor(method="blend(folds=2, repeats=1, others=[])", backbone=flat, **QUICK)
+    assert np.isfinite(model.fit(X, y).predict_dist(X).std).all()
+
+
 def test_a_column_that_auto_took_may_be_blank_or_absent(mixed):
     X, _, model = mixed
     blank = model.predict(X.assign(note=None))
@@ -215,7 +242,7 @@ def test_it_works_inside_scikit_learn_and_goes_on_from_a_fitted_model(passes):
     first = Classifier(method="ensemble(members=2)", **QUICK).fit(texts, y)
     passes.clear()
     second = Classifier(first, "laplace", epochs=0).fit(texts, y)
-    assert sum(passes) == len(texts)
+    assert sum(passes) == len(set(texts))
     assert np.mean(second.predict(texts) == first.predict(texts)) > 0.8
 
 

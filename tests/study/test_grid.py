@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
         real = getattr(kind, name)
         monkeypatch.setattr(kind, name, lambda *a, f=real, n=name: calls.append(n) or f(*a))
     monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
-    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job: None)
+    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job, bars: None)
 
     def run(text):
         calls.clear()

@@ -35,7 +35,7 @@ def read(text):
 
 def test_a_sweep_selects_on_the_rows_that_the_fit_held_out(tmp_path, digits, monkeypatch):
     epochs, real = [], MemberGroup.train
-    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job: None)
+    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job, bars: None)
     monkeypatch.setattr(
         MemberGroup, "train", lambda *arguments: epochs.append(1) or real(*arguments)
     )

@@ -41,25 +41,27 @@ class Embedder:
 
     def __call__(self, backbone: Backbone, cells: np.ndarray) -> np.ndarray:
         """An `Embedding` for each cell, or None where it is blank."""
-        memory = _MEMORY.get()
+        memory, items = _MEMORY.get(), [item_of(cell) for cell in cells]
         found = objects(_known(cell, backbone, memory) for cell in cells)
-        items = [item_of(cell) for cell in cells]
-        todo = [p for p, item in enumerate(items) if found[p] is None and not is_blank(item)]
-        if backbone.takes == TEXTS:
-            items = [text_of(item) for item in items]
-        self.advance(len(cells) - len(todo))
-        for batch in backbone.batches([items[place] for place in todo], self.device):
-            opened = {todo[i]: self._opened(items[todo[i]], backbone.takes) for i in batch}
-            if opened := {place: item for place, item in opened.items() if item is not None}:
+        # The places of each path or text, or the one place of anything else.
+        wanted: dict[str | int, list[int]] = {}
+        for place, item in enumerate(items):
+            if found[place] is None and not is_blank(item):
+                wanted.setdefault(_key(item, backbone) or place, []).append(place)
+        self.advance(len(cells) - len(wanted))
+        keys = list(wanted)
+        todo = [items[wanted[key][0]] for key in keys]
+        todo = [*map(text_of, todo)] if backbone.takes == TEXTS else todo
+        for batch in backbone.batches(todo, self.device):
+            opened = {keys[i]: self._opened(todo[i], backbone.takes) for i in batch}
+            if opened := {key: item for key, item in opened.items() if item is not None}:
                 # Copied, since many small tensors would pin the freed activations between them.
                 rows = backbone.features(list(opened.values()), self.device).numpy().copy()
-                for place, row in zip(opened, rows, strict=True):
-                    item = items[place]
-                    found[place] = Embedding(
-                        item if self.keep_items else None, row, backbone.digest
-                    )
-                    if memory is not None and isinstance(item, str | os.PathLike):
-                        memory[backbone.digest, os.fspath(item)] = row
+                for key, row in zip(opened, rows, strict=True):
+                    item = items[wanted[key][0]] if self.keep_items else None
+                    found[wanted[key]] = Embedding(item, row, backbone.digest)
+                    if memory is not None and isinstance(key, str):
+                        memory[backbone.digest, key] = row
             self.advance(len(batch))
         return found
 
@@ -111,7 +113,13 @@ def _known(cell: Any, backbone: Backbone, memory: Any) -> Embedding | None:
     if isinstance(cell, Embedding) and cell.digest == backbone.digest:
         return cell
     item = item_of(cell)
-    if memory and isinstance(item, str | os.PathLike):
-        key = backbone.digest, text_of(item) if backbone.takes == TEXTS else os.fspath(item)
-        return Embedding(item, memory[key], backbone.digest) if key in memory else None
+    if memory and (key := (backbone.digest, _key(item, backbone))) in memory:
+        return Embedding(item, memory[key], backbone.digest)
     return None
+
+
+def _key(item: Any, backbone: Backbone) -> str | None:
+    """What tells a path or a text from others."""
+    if not isinstance(item, str | os.PathLike):
+        return None
+    return text_of(item) if backbone.takes == TEXTS else os.fspath(item)

@@ -77,6 +77,7 @@ KINDS = {
     "relaxed": "dubito.methods.moe.tempered_gate",
     "run": "dubito.core.fitted",
     "started": "dubito.nets.warm_start",
+    "summarised": "dubito.methods.blend.summaries",
     "table": "dubito.data.inputs",
     "tempered": "dubito.core.fitted",
     "transform": "dubito.transforms.named",

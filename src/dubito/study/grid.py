@@ -65,7 +65,7 @@ def _complete(jobs: Sequence[Job], say: Callable[[str], None], bars: bool) -> di
     if len(todo) < len(jobs):
         say(f"{len(jobs) - len(todo)} of {len(jobs)} runs are already done.")
     for job in todo[:1]:
-        job.warm_up()
+        job.warm_up(bars)
     start, lost = time.monotonic(), dict[str, str]()
     for number, job in enumerate(todo):
         if (label := job.entry.label) in lost:

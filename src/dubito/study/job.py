@@ -71,16 +71,15 @@ class Job:
         row = {"method": self.entry.label, "seed": self.seed, "train_seconds": record["seconds"]}
         return row | record.get("costs", {})
 
-    def warm_up(self) -> None:
-        """Take one step, so that loading libraries is not charged to a study's first model."""
+    def warm_up(self, bars: bool) -> None:
+        """So that neither loading libraries nor a backbone's pass is charged to the first model."""
         settings = {
             k: v for k, v in self.entry.settings.items() if k in ("net", "device", "backbone")
         }
         X, y = self.data.X[:64], self.data.y[:64]
         with suppress(DubitoError), ignoring_warnings():  # The real fit reports it.
-            prepare(
-                Settings(method="single", epochs=1, **settings), self.data.likelihood, X, y
-            ).run()
+            one_step = Settings(method="single", epochs=1, **settings)
+            prepare(one_step, self.data.likelihood, X, y).run().embedded(self.data.X, verbose=bars)
 
     def complete(self, bars: bool) -> None:
         """Train the model unless it is stored, and score the cells that are missing."""

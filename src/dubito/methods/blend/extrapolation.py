@@ -43,6 +43,9 @@ def with_extrapolation_variance(
     """The model, with doubt beyond the range of these rows."""
     (low, high), spreads = rows.x.aminmax(dim=0), rows.x.var(0).double()
     variance = float(rows.y.var(correction=0)) * likelihood.scale**2
+    # A backbone's features are bounded, and `unfamiliar` watches them.
+    plain = len(spreads) - rows.spec.embedded
     # A column that never varied has no scale to measure by.
-    slopes = (variance / len(spreads) / spreads).where(low < high, 0)
+    slopes = (variance / max(plain, 1) / spreads).where((low < high) & (spreads > 0), 0)
+    slopes[plain:] = 0
     return ExtrapolationVariance(model, low.double(), high.double(), slopes)

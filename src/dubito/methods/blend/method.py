@@ -7,7 +7,7 @@ it, and then give the conformal scores: p(y | x) = Σ_f share_f · p_f(y | x).
 Sources: Wolpert 1992 for stacking; Krogh and Vedelsby 1995 for folds within an ensemble.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,9 @@ from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.out_of_fold import every_row
 from dubito.methods.blend.recipes import RECIPES, Recipe
+from dubito.methods.blend.summaries import Summary
+from dubito.methods.heads import fit_heads
+from dubito.nets.built_in import BuiltIn
 from dubito.storage.records import UNSTORED
 
 _NEGLIGIBLE = 0.02
@@ -43,7 +46,8 @@ class Blend(Method):
     """For tables: networks, trees and a linear model, mixed and calibrated out of fold.
 
     There is a network for each of the `folds` in each of `repeats` divisions of the rows, and one
-    of each of the `others` for each fold of the first.
+    of each of the `others` for each fold of the first. They see a backbone's features as a few
+    scores, while `heads` and a second forest see them all.
 
     >>> print(Blend(repeats=1, others=("linear",)))
     blend(repeats=1, others=[linear])
@@ -76,11 +80,23 @@ class Blend(Method):
             )
         seeds = plan.spawn(self.repeats).seeds
         divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in seeds]
-        networks = train(plan_for_folds(plan, rows, divisions, recipe), Data(rows))
-        models: dict[str, Fitted] = {"networks": networks}
-        for name in self.others:
+        summary, net = Summary(rows), plan.architecture
+        # A user's module expects every feature.
+        if isinstance(net, BuiltIn) and net.mean is None and 0 < rows.spec.embedded < net.shape[0]:
+            summary = Summary.of(rows, recipe.targets(rows, plan.likelihood), divisions[0])
+            plan = replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
+        networks = train(plan_for_folds(plan, summary.rows, divisions, recipe), Data(summary.rows))
+        models: dict[str, tuple[Fitted, Summary]] = {"networks": (networks, summary)}
+        whole, on_features = Summary(rows), summary.rows is not rows
+        learners = {name: (name, summary) for name in self.others}
+        if on_features and "forest" in self.others:
+            learners["forest on features"] = "forest", whole
+        for name, (learner, seen) in learners.items():
             with stage(plan.runtime.callbacks, f"fitting {name}"):
-                models[name] = fit_learner(name, rows, divisions[0], plan, recipe)
+                models[name] = fit_learner(learner, seen.rows, divisions[0], plan, recipe), seen
+        if on_features:
+            with stage(plan.runtime.callbacks, "fitting heads"):
+                models["heads"] = fit_heads(rows, divisions[:1], plan), whole
         return recipe.finish(_mixed(models, rows, divisions, plan, recipe), rows, plan.likelihood)
 
     def _check(self, plan: Plan, data: Data) -> None:
@@ -117,17 +133,23 @@ class Blended(Fitted, kind="blended"):
 
 
 def _mixed(
-    models: dict[str, Fitted], rows: TensorRows, divisions: list[Folds], plan: Plan, recipe: Recipe
+    models: dict[str, tuple[Fitted, Summary]],
+    rows: TensorRows,
+    divisions: list[Folds],
+    plan: Plan,
+    recipe: Recipe,
 ) -> Blended:
     """The best mix of these models, by their out-of-fold predictions for a sample of the rows."""
-    likelihood, networks = plan.likelihood, models["networks"]
+    likelihood, networks = plan.likelihood, models["networks"][0]
     order = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0]
     tested = order[: networks.affordable_rows(plan)]
-    x, y = rows.x[tested].to(plan.runtime.device), likelihood.decode(rows.y[tested])
+    device, y = plan.runtime.device, likelihood.decode(rows.y[tested])
     folds = [division.fold_of(tested) for division in divisions]
     unseen = {
-        name: recipe.unseen(model(x), folds if model is networks else folds[:1])
-        for name, model in models.items()
+        name: recipe.unseen(
+            model(seen.rows.x[tested].to(device)), folds if model is networks else folds[:1]
+        )
+        for name, (model, seen) in models.items()
     }
     fit = partial(recipe.mix, y=unseen["networks"].targets(y), rows=rows, likelihood=likelihood)
     mix = fit(list(unseen.values()))
@@ -136,4 +158,5 @@ def _mixed(
     parts = [unseen[name] for name in names]
     if len(names) < len(models):
         mix = fit(parts)
-    return Blended(names, tuple(models[name] for name in names), mix, Scored(mix(parts), y))
+    kept = tuple(seen.around(model) for model, seen in map(models.__getitem__, names))
+    return Blended(names, kept, mix, Scored(mix(parts), y))

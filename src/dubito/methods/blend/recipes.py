@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 
 from sklearn import ensemble, linear_model
 from torch import Tensor
+from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted
@@ -43,6 +44,10 @@ class Recipe(ABC):
         """For the networks, in place of the plain negative log likelihood."""
         return likelihood_loss
 
+    def targets(self, rows: TensorRows, likelihood: Likelihood) -> Tensor:
+        """As columns of numbers, for least squares."""
+        return rows.y[:, None]
+
     def network(self, mlp: BuiltIn, rows: Rows) -> Architecture:
         """The network, where the user chose none."""
         return mlp
@@ -71,6 +76,10 @@ class _ForClasses(Recipe):
     )
     boosting = ensemble.HistGradientBoostingClassifier
     linear = staticmethod(partial(linear_model.LogisticRegression, C=0.5))
+
+    def targets(self, rows: TensorRows, likelihood: Likelihood) -> Tensor:
+        # Of two classes, one tells all.
+        return F.one_hot(rows.y, likelihood.width)[:, int(likelihood.width == 2) :]
 
     def member(self, name: str, function: Function, likelihood: Likelihood) -> Fitted:
         classes = likelihood.width
