@@ -16,6 +16,7 @@ import torch
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,7 +38,7 @@ from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.out_of_fold import every_row, out_of_fold
-from dubito.process import ignoring_warnings
+from dubito.process import ignoring_warnings, taking_turns
 from dubito.storage.records import UNSTORED
 
 # The inverse penalty of the logistic regression, for rows whose variances sum to 1.
@@ -141,7 +142,9 @@ def fit_heads(rows: TensorRows, divisions: list[Folds], plan: Plan) -> LinearHea
 
 def _class_maps(x: Tensor, y: Tensor, origin: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """Weights (2, features, classes) and biases (2, classes), for rows centred on `origin`."""
-    logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy())
+    # NumPy's threads and SciPy's would wait for each other, which doubles the time.
+    with taking_turns(), threadpool_limits(1, "blas"):
+        logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy())
     weight, bias = torch.from_numpy(logistic.coef_.T), torch.from_numpy(logistic.intercept_)
     if classes == 2:
         weight, bias = (torch.cat([-part, part], -1) / 2 for part in (weight, bias))
