@@ -17,6 +17,7 @@ _END = "\0"
 _SEP_LINE = re.compile(r"\"?sep=(.)\"?[,;\t]*\s*", re.IGNORECASE)
 # What a cell looks like when the line was split at the wrong character.
 _MISSPLIT = re.compile(r"[\t;|\"]|\D,|,\D|,$|,.*,|\d\.\d+[ ,]+-?\d|^-?\d+ +-?\d\d?(?!\d)")
+_QUOTED = re.compile(r'"(?:[^"]++|"")*"')
 _SAMPLE_LINES, _SAMPLE_SIZE = 300, 2**20
 
 
@@ -25,14 +26,34 @@ def declared_separator(line: str) -> str | None:
     return found[1] if (found := _SEP_LINE.fullmatch(line)) else None
 
 
-def split(name: str, lines: Iterable[str], separator: str, skip: int = 0) -> Iterator[Row]:
+def quotes_are_text(lines: Iterable[str]) -> bool:
+    """Whether tab-separated lines are a table as they stand, and would not be with quoting."""
+    widths, stray = set(), False
+    for line in filter(str.strip, lines):
+        widths.add(line.count("\t"))
+        if len(widths) > 1:
+            return False
+        if '"' in line and not stray:
+            cells = map(str.strip, line.split("\t"))
+            stray = any(cell[:1] == '"' and not _QUOTED.fullmatch(cell) for cell in cells)
+    return stray and widths != {0}
+
+
+def split(
+    name: str, lines: Iterable[str], separator: str, skip: int = 0, quoted: bool = True
+) -> Iterator[Row]:
     """The rows after the first `skip` lines. A space stands for any run of white space."""
     lines = itertools.islice(lines, skip, None)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     csv.field_size_limit(LONGEST_CELL)
     # An open quote would swallow the rest of the file in silence, and this last line with it.
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        itertools.chain(lines, [_END]),
+        delimiter=separator,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     line = skip + 1
     try:
         for cells in reader:

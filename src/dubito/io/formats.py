@@ -75,8 +75,9 @@ def open_table(
             encoding = options.encoding or opening.encoding_of(file, usual.encoding)
             if not options.encoding and not encoding.startswith("utf"):
                 say(f"Read as {encoding} text. If letters look wrong, give --encoding.")
-            separator, skip = _dialect(name, file, encoding, options, expected, usual)
-            rows = delimited.split(name, opening.lines_of(name, file, encoding), separator, skip)
+            separator, skip, quoted = _dialect(name, file, encoding, options, expected, usual)
+            lines = opening.lines_of(name, file, encoding)
+            rows = delimited.split(name, lines, separator, skip, quoted)
             table.separator, table.encoding = separator, encoding
         Body(table, say, every_row).begin(rows, options, expected, usual)
         yield table
@@ -89,15 +90,18 @@ def _dialect(
     options: Options,
     expected: Collection[str],
     usual: Layout,
-) -> tuple[str, int]:
-    """The separator, and how many lines to pass over."""
+) -> tuple[str, int, bool]:
+    """The separator, how many lines to pass over, and whether quotes enclose cells."""
     with closing(opening.lines_of(name, file, encoding)) as lines:
         first = next(lines, "")
         declared = delimited.declared_separator(first)
         skip = max(options.skip or 0, declared is not None)
         sample = delimited.sample_of(itertools.islice(itertools.chain([first], lines), skip, None))
     given = options.separator or declared
-    return given or delimited.find_separator(sample, expected, usual.separator), skip
+    separator = given or delimited.find_separator(sample, expected, usual.separator)
+    with closing(opening.lines_of(name, file, encoding)) as lines:
+        plain = separator == "\t" and delimited.quotes_are_text(itertools.islice(lines, skip, None))
+    return separator, skip, not plain
 
 
 def _typed_table(name: str, file: IO[bytes], start: bytes) -> TableFile | None:

@@ -122,6 +122,19 @@ def test_rows_that_are_not_data_are_left_out_with_a_note(read, text):
     assert "Left out" in read.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("written", "texts"),
+    [
+        (['"So good', 'a 12" disc', '"Fine" he said'], None),
+        (['"a ""b"""', '"two\nlines"', "c"], ['a "b"', "two\nlines", "c"]),
+    ],
+)
+def test_quotes_between_tabs_are_text_unless_they_enclose_cells(written, texts, read):
+    plain = [f"row {number}" for number in range(400)]
+    lines = (f"{text}\t{number % 2}\n" for number, text in enumerate([*plain, *written]))
+    assert read("x\ty\n" + "".join(lines))["x"] == [*plain, *(texts or written)]
+
+
 def test_rows_that_a_quote_swallows_are_named(read):
     read(f'x,y\n{ROWS}"nail,1\n{ROWS}12",2\n{ROWS}')
     assert "one row of lines 10 to 19" in read.notes[0]
