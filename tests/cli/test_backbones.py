@@ -35,7 +35,7 @@ def test_the_report_shows_the_image_with_the_wrong_label(photos, dubito, tmp_pat
     page = (tmp_path / "r.html").read_text()
     wrong, unfamiliar = page.split("Most confidently wrong")[1].split("Most unfamiliar")
     assert (wrong.count("<img"), unfamiliar.count("<img")) == (1, 12)
-    assert "truth: blue" in wrong
+    assert "truth: blue<br>blue/002.png" in wrong
 
 
 @pytest.mark.parametrize("backbone", ["auto", "none"])

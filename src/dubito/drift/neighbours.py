@@ -29,6 +29,8 @@ _NEIGHBOURS, _MOST_FEATURES, _ROWS_AT_ONCE = 2, 512, 64
 # Where the training rows are sparse, an ordinary row is far from them too. So this share of the
 # spacing among so many of the nearest is forgiven. Chosen on held-out classes and two domains.
 _FORGIVEN, _SURROUNDING = 0.7, 20
+# Chosen on held-out digits and intents. The last layer knows most about what a row shows.
+_SOFTENING, _LENGTH_WEIGHT, _LAST_WEIGHT = 0.1, 1.5, 2
 _CPU = torch.device("cpu")
 
 
@@ -97,12 +99,18 @@ class Activations(View, kind="activations"):
         return replace(self, centres=tuple(part.mean(0) for part in parts), scales=scales)
 
     def points(self, parts: list[Tensor]) -> Tensor:
-        """Every layer counts the same."""
+        """Each layer's direction from its centre, and the logarithm of its distance from there.
+
+        Plain distances would mostly measure how strong a row's activations are.
+        """
         if [part.shape[1:] for part in parts] != [centre.shape for centre in self.centres]:
             raise DubitoError("These rows have another shape than the training rows. Resize them.")
-        each = zip(parts, self.centres, self.scales, strict=True)
-        scaled = [((part - c) / s).clamp(-1e4, 1e4) / math.sqrt(len(c)) for part, c, s in each]
-        return torch.cat(scaled, 1)
+        found = []
+        for part, centre, scale in zip(parts, self.centres, self.scales, strict=True):
+            z = ((part - centre) / scale).clamp(-1e4, 1e4) / math.sqrt(len(centre))
+            length = z.norm(dim=1, keepdim=True) + _SOFTENING
+            found.append(torch.cat([z / length, _LENGTH_WEIGHT * length.log()], 1))
+        return torch.cat([*found[:-1], _LAST_WEIGHT * found[-1]], 1)
 
     def __call__(self, x: InputBatch, device: torch.device = _CPU) -> Tensor:
         return self.points(self.parts(x, device))

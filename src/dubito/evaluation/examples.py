@@ -3,6 +3,7 @@
 import base64
 import io
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,9 @@ def notable(X: Any, columns: list[str], scored: Scored, ratios: Any) -> dict[str
         answer = f"{as_text(p.point[row])} ({sureness})"
         flagged = ratios is not None and bool(ratios[row] > 1)
         parts = [shown(cell, _SIDE, _CHARACTERS) for cell in cells]
-        return Example(int(row), parts, answer, str(as_text(y[row])), bool(mistaken), flagged)
+        paths = (Path(c) for c in map(item_of, cells) if isinstance(c, str | Path) and is_image(c))
+        file = next(("/".join(path.parts[-2:]) for path in paths), "")
+        return Example(int(row), parts, answer, str(as_text(y[row])), bool(mistaken), flagged, file)
 
     return {name: [*map(example, rows[:_EXAMPLES])] for name, rows in chosen.items()}
 

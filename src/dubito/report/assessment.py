@@ -21,6 +21,8 @@ class Example(NamedTuple):
     truth: str
     wrong: bool
     flagged: bool
+    file: str = ""
+    """An image's, with the folder that it is in."""
 
 
 @dataclass(frozen=True, eq=False)
