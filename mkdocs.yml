@@ -30,6 +30,7 @@ nav:
   - Use:
       - uncertainty.md
       - tables.md
+      - backbones.md
       - estimators.md
       - studies.md
       - large-runs.md
@@ -45,6 +46,7 @@ nav:
       - shift-aware.md
   - Measurements:
       - speed.md
+      - natural-shift.md
       - reproduction.md
       - limits.md
   - Reference:

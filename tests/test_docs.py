@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from support import Small
+from tiny_backbones import sentences
 
 import dubito
 from dubito import Classifier, Prediction, Regressor, cli, methods, metrics
@@ -94,6 +95,7 @@ def taken_for_granted(digits):
     table |= {"reg": Regressor(**quick).fit(X, y), "clf": Classifier(**quick).fit(X, y)}
     table |= {"MyNet": Small, "trained": Small(), "model": Small(), "model_a": Small(2)}
     table |= {"model_b": Small(2), "ModelB": lambda: Small(2), "y_cal": ["cat", "dog"] * 120}
+    table |= dict(zip(["texts", "labels"], sentences(60), strict=True), new_texts=["more rain"])
     table |= {"logits": X, "probs": np.full((2, 240, 2), 0.5), "means": y, "variances": 1}
     tools = (dubito, methods, metrics, Prediction, RandomForestClassifier)
     table |= {tool.__name__.split(".")[-1]: tool for tool in tools}

@@ -78,8 +78,8 @@ def evaluate(
     inputs = rows.model.inputs
     if chosen and not inputs.reads_images_alone:
         raise DubitoError(
-            "--shift alters images, and this model reads a table. Leave it out: evaluate on rows "
-            "from another time or place instead, and the columns that drifted are named."
+            "--shift alters images, and this model reads a table or texts. Leave it out: evaluate "
+            "on rows from another time or place instead, and the columns that drifted are named."
         )
     if report:
         check_output(report, rows.path, rows.model_path)

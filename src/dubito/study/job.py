@@ -79,7 +79,10 @@ class Job:
         X, y = self.data.X[:64], self.data.y[:64]
         with suppress(DubitoError), ignoring_warnings():  # The real fit reports it.
             one_step = Settings(method="single", epochs=1, **settings)
-            prepare(one_step, self.data.likelihood, X, y).run().embedded(self.data.X, verbose=bars)
+            fit = prepare(one_step, self.data.likelihood, X, y)
+            for note in fit.notes if bars else ():
+                say(note)
+            fit.run().embedded(self.data.X, verbose=bars)
 
     def complete(self, bars: bool) -> None:
         """Train the model unless it is stored, and score the cells that are missing."""
@@ -89,10 +92,7 @@ class Job:
             nonlocal seconds
             start, data = time.monotonic(), self.data
             given = Settings(**settings, random_state=self.seed, checkpoint=folder, verbose=bars)
-            fit = prepare(given, data.likelihood, data.X, data.y)
-            for note in fit.notes if bars else ():
-                say(note)
-            model = fit.run()
+            model = prepare(given, data.likelihood, data.X, data.y).run()
             resumed = sum({run.earlier_seconds for run in model.fitted.runs()})
             seconds = time.monotonic() - start + resumed
             return model
