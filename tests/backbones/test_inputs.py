@@ -53,7 +53,12 @@ def test_every_form_of_texts_gives_one_model():
     expected = Classifier().fit(texts, y).predict_proba(texts)
     assert np.mean(np.unique(y)[expected.argmax(1)] == y) > 0.9
     forms = [np.array(texts), pd.Series(texts), pl.Series(texts), pa.array(texts)]
-    forms += [pd.DataFrame({"note": texts}), datasets.Dataset.from_dict({"text": texts})]
+    assert_allclose(Classifier().fit(map(str, texts), y).predict_proba(texts), expected)
+    forms += [
+        np.array(texts, object)[:, None],
+        pd.DataFrame({"note": texts}),
+        datasets.Dataset.from_dict({"text": texts}),
+    ]
     for X in forms:
         model = Classifier().fit(X, y)
         assert_allclose(model.predict_proba(X), expected, atol=1e-6)
@@ -114,7 +119,7 @@ def test_small_files_and_none_train_from_nothing(photos, tmp_path, passes):
     small = [tmp_path / path.name for path in paths]
     for path, place in zip(paths, small, strict=True):
         Image.open(path).resize((16, 16)).save(place)
-    for X, backbone in [(small, "auto"), (paths, None)]:
+    for X, backbone in [(small, "auto"), (paths, None), (paths, "none")]:
         model = Classifier(method="single", backbone=backbone, epochs=1).fit(X, y)
         assert model.predict_proba(paths[:2]).shape == (2, 3)
     assert not passes
@@ -186,8 +191,75 @@ def test_a_column_that_auto_took_may_be_blank_or_absent(mixed):
     with pytest.warns(UserWarning, match="lacks the column 'note'"):
         assert_allclose(model.predict(X.drop(columns="note")), blank)
     assert np.isfinite(model.predict(X.assign(file=""))).all()
+    with pytest.warns(UserWarning, match=r"no image gone\.png"):
+        gone = model.predict(X.assign(file="gone.png"))
+    assert_allclose(gone, model.predict(X.assign(file=None)))
+
+
+def test_a_missing_file_stops_a_tables_fit_only_if_a_backbone_was_named(mixed, backbones):
+    X, y = mixed[0][["size", "file"]][:40].copy(), mixed[1][:40]
+    X.loc[3, "file"] = "gone.png"
+    with pytest.warns(UserWarning, match=r"no image gone\.png"):
+        assert "1 missing" in Regressor(method="heads").fit(X, y).columns_["file"]
     with pytest.raises(DubitoError, match=r"no image gone\.png"):
-        model.predict(X.assign(file="gone.png"))
+        Regressor(backbone=backbones["images"]).fit(X, y)
+
+
+def test_with_no_network_paths_that_repeat_stay_a_category(mixed, offline):
+    X = mixed[0][["size"]].assign(file=np.resize(mixed[0].file[:3], 240))
+    model = Regressor(method="heads").fit(X, mixed[1])
+    assert model.columns_["file"].startswith("category")
+
+
+def test_sentences_that_repeat_are_still_text_and_do_not_flatter_the_model():
+    texts, y = sentences(60)
+    y[::5], new = np.roll(y[::5], 1), sentences(300, seed=1)[0]
+    once = Classifier().fit(texts, y)
+    thrice = Classifier().fit(pd.DataFrame({"note": texts * 3}), np.tile(y, 3))
+    assert_allclose(thrice.predict_proba(new), once.predict_proba(new), atol=0.06)  # Other folds.
+    assert len(thrice.dubito_model_.conformal.scores) == 60
+    assert_array_equal(thrice.unfamiliar(new, 0.1), once.unfamiliar(new, 0.1))
+
+
+def test_one_image_is_one_row(photos):
+    model, (image,) = Classifier().fit(photos[0]), pictures(1, seed=3)[0]
+    assert_array_equal(model.predict(image), ["blue"])
+    with pytest.raises(DubitoError, match="shape of one image"):
+        model.predict(np.asarray(image))
+
+
+@pytest.mark.parametrize("method", ["heads", "lora(members=1)"])
+def test_a_row_with_no_image_is_named_and_left_out(method, photos):
+    _, paths, y = photos
+    model = Classifier(method=method, **QUICK if method != "heads" else {})
+    with pytest.warns(UserWarning, match="no image are left out: 60"):
+        model.fit([*paths, None], [*y, "red"])
+    with pytest.warns(UserWarning, match="no image|missing"):
+        assert np.isfinite(model.predict_proba([None])).all()
+
+
+def test_a_datasets_tags_are_passed_over_and_its_unlabelled_rows_are_no_class():
+    texts, y = sentences(30)
+    columns = {"text": texts, "tags": [["a", "b"]] * 30, "label": np.arange(30) % 3}
+    labels = datasets.ClassLabel(names=sorted(set(y)))
+    model = Classifier().fit(datasets.Dataset.from_dict(columns).cast_column("label", labels))
+    columns["label"][:4] = -1
+    unlabelled = datasets.Dataset.from_dict(columns).cast_column("label", labels)
+    assert_array_equal(model.predict(unlabelled), model.predict(texts))
+    with pytest.raises(DubitoError, match=r"missing|NaN"):
+        Classifier().fit(unlabelled)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"net": lambda: nn.Linear(16, 3)}, "Pass its tokenizer's output"),
+        ({"backbone": nn.Linear(4, 4)}, "fails on a list of texts"),
+    ],
+)
+def test_a_module_that_cannot_read_texts_gets_the_cure(settings, message):
+    with pytest.raises(DubitoError, match=message):
+        Classifier(**settings).fit(*sentences(30))
 
 
 def test_none_sets_a_tables_texts_aside(mixed, passes):

@@ -83,6 +83,17 @@ def test_a_tables_image_paths_start_from_its_own_folder(photos, dubito, tmp_path
     assert np.std(table.prediction - price) < 1.5
 
 
+@pytest.mark.parametrize("method", ["heads", "lora(members=1)"])
+def test_a_tables_broken_image_may_be_skipped_and_keeps_its_row(method, photos, dubito, tmp_path):
+    model, files = tmp_path / "model", [photos[0] / "new/red/002.png", "gone.png"]
+    dubito("fit", photos[0] / "new", "-o", model, "--method", method, "--epochs", 1)
+    pd.DataFrame({"image": files}).to_csv(tmp_path / "new.csv", index=False)
+    assert dubito("predict", model, tmp_path / "new.csv")[0] == 2
+    status, table, notes = dubito("predict", model, tmp_path / "new.csv", "--skip-broken")
+    assert (status, len(table.splitlines())) == (0, 3)
+    assert "gone.png" in notes
+
+
 def test_net_trains_from_nothing(photos, dubito, tmp_path):
     flags = ["--net", "lenet5", "--method", "single", "--epochs", 1]
     status, _, notes = dubito("fit", photos[0] / "train", "-o", tmp_path / "model", *flags)

@@ -10,6 +10,7 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError
+from dubito.core.repeats import distinct
 from dubito.drift.neighbours import Directions, Neighbours
 
 QUICK = {"epochs": 8, "lr": 0.02, "device": "cpu"}
@@ -28,14 +29,24 @@ def test_the_distance_is_the_slow_obvious_one():
     assert_allclose(found.distances_of(torch.from_numpy(new)), expected, rtol=1e-5)
 
 
+def test_copies_are_found_through_rounding_and_kept_apart_by_their_targets():
+    rng = np.random.default_rng(0)
+    kinds, y = rng.integers(0, 40, 200), rng.integers(0, 2, 200)
+    x = rng.normal(size=(40, 8))[kinds] + rng.normal(0, 1e-7, (200, 8))
+    _, first, counts = np.unique(2 * kinds + y, return_index=True, return_counts=True)
+    found = distinct(torch.from_numpy(x), torch.from_numpy(y))
+    assert_array_equal(np.stack(found), [np.sort(first), counts[first.argsort()]])
+
+
 def test_texts_on_another_subject_are_flagged_and_false_alarms_match_the_rate(tmp_path):
     model, ordinary = Classifier().fit(*sentences(900)), sentences(2000, seed=1)[0]
-    for rate in (0.01, 0.05, 0.2):
-        assert 0.5 * rate < model.unfamiliar(ordinary, rate).mean() < 1.5 * rate
+    for rate in (0.01, 0.05, 0.2):  # Within three standard errors, from both samples.
+        assert abs(model.unfamiliar(ordinary, rate).mean() - rate) < 3 * (rate / 620) ** 0.5
     strange = [" ".join(words) for words in np.random.default_rng(0).choice(STRANGE, (50, 6))]
     assert model.unfamiliar(strange).mean() > 0.9
     assert model.drift(strange).drifted.all()
     assert not model.drift(ordinary).drifted.any()
+    assert not model.drift(sentences(900)[0]).drifted.any()
     model.save(tmp_path / "m")
     loaded = dubito.load(tmp_path / "m")
     assert_array_equal(loaded.unfamiliar(ordinary, 0.2), model.unfamiliar(ordinary, 0.2))

@@ -92,11 +92,16 @@ def test_it_adapts_ones_own_trained_module(blobs):
     torch.testing.assert_close(net.state_dict(), before)
 
 
-def test_a_table_with_more_than_a_text_is_refused(backbones):
+def test_random_weights_get_a_warning(blobs):
+    with pytest.warns(UserWarning, match="random weights"):
+        Classifier(method="lora(members=1)", epochs=1).fit(*blobs)
+
+
+def test_a_table_with_more_than_a_text_is_refused():
     texts, y = sentences(48)
     X = pd.DataFrame({"note": texts, "size": np.arange(48) % 7})
     with pytest.raises(DubitoError, match="one column of images or texts"):
-        Classifier(method="lora", backbone=backbones["texts"]).fit(X, y)
+        Classifier(method="lora").fit(X, y)
 
 
 @pytest.mark.parametrize("method", ["dropconnect", "concrete-dropout", "variational"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -33,7 +34,8 @@ from dubito.data.image_files import BrokenImage, survey
 from dubito.data.inputs import Inputs
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream
-from dubito.data.tables.frame import Frame
+from dubito.data.tables.choosing import mean_words
+from dubito.data.tables.frame import Frame, reasons
 from dubito.data.tables.media import find_media
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError, listed
@@ -77,10 +79,17 @@ class _Chooser:
         self.source, self.settings, self.method = source, settings, method
         self.skip_broken, self.notes = skip_broken, list[str]()
         self.auto = "backbone" in settings.unset
-        self.named = not self.auto and settings.backbone is not None
+        spelled = isinstance(settings.backbone, str) and settings.backbone.lower() == "none"
+        self.given: Any = None if spelled else settings.backbone
+        self.named = not self.auto and self.given is not None
         self.own_net, self.adapts = not isinstance(settings.net, str), any(walk(method, LoRA))
 
     def read(self) -> Reading:
+        if (
+            isinstance(self.source, InMemory)
+            and (column := _lone_column(self.source.x)) is not None
+        ):
+            self.source = replace(self.source, x=column)
         if self.source.table is None:
             return self._alone(next(self.source.chunks())[0])
         if self.own_net and not self.named:
@@ -101,12 +110,22 @@ class _Chooser:
             takes = (
                 IMAGES if first.ndim == 4 or (first.ndim, first.dtype) == (3, np.uint8) else ARRAYS
             )
-            if not isinstance(self.settings.backbone, nn.Module) and first.ndim == 3:
+            if not isinstance(self.given, nn.Module) and first.ndim == 3:
                 takes = IMAGES
         held = isinstance(self.source, InMemory) and items.are_items(first)
         sample = cast(InMemory, self.source).x if held else cells_of(first[:200], takes)
         if takes == IMAGES and not self._wants_backbone(sample):
             return self._as_pixels()
+        if takes == TEXTS and self.own_net and self.auto:
+            raise DubitoError(
+                "X holds texts, and your module takes numbers. Pass its tokenizer's output as X, "
+                "or give the module as backbone=, or name a backbone whose features it should get."
+            )
+        if takes == IMAGES and isinstance(self.settings.augment, str) and not self.adapts:
+            raise DubitoError(
+                "A backbone reads each image once, so augment can change nothing. Leave it out, or "
+                "use method='lora'."
+            )
         name = LONE_NAMES[takes]
         if (backbone := self._backbone(sample, takes, alone=True)) is None:
             return self._as_pixels()
@@ -120,6 +139,8 @@ class _Chooser:
                 targets.append(y)
         cells = np.concatenate(parts)
         kept = pd.notna(cells) if takes == IMAGES else np.ones(len(cells), bool)
+        if takes == IMAGES and held:
+            _present(sample)
         column = EmbeddedColumn.of(name, cells[kept], backbone, alone=True)
         table = pd.DataFrame({name: cells[kept]}, dtype=object)
         inputs = EmbeddedFrame.over(Frame((0,)), (name,), [column])
@@ -127,14 +148,16 @@ class _Chooser:
 
     def _in_table(self, table: pd.DataFrame) -> Reading:
         table = table.set_axis([*map(str, table.columns)], axis=1).copy(deep=False)
-        plain, media = find_media(table, eager=self.named)
+        plain, media = find_media(table, eager=self.named or self.adapts)
         if self.named and not media:
+            why = f" Set aside: {reasons(plain.aside)}." if plain.aside else ""
             raise DubitoError(
                 f"The backbone has nothing to read: no column among {listed(table.columns)} holds "
-                "free text, or the paths of images that exist. Leave the backbone out."
+                f"free text, or the paths of images that exist.{why} Check the table, or leave "
+                "the backbone out."
             )
-        if plain.used and not self.named and (self.adapts or not self.auto):
-            media = {}  # They are then set aside.
+        if plain.used and self.given is None:
+            return Reading(self.source)
         alone, backbones = not plain.used and len(media) == 1, {}
         for name, takes in media.items():
             cells = table[name].to_numpy(object)
@@ -146,7 +169,9 @@ class _Chooser:
                     " ".join(self.notes) + " A table's images need a backbone; without one, give "
                     "a folder or a list of them."
                 )
-            return Reading(self.source, plain if plain.used else None, notes=self.notes)
+            return Reading(
+                self.source, plain if plain.used and not media else None, notes=self.notes
+            )
         if self.adapts:
             if not alone:
                 raise DubitoError(
@@ -154,13 +179,14 @@ class _Chooser:
                     "columns out, or use another method."
                 )
             return self._for_adapters(*backbones.popitem())
-        columns = []
+        columns, required = [], self.named or not plain.used
+        self.skip_broken |= not required
         for name, backbone in backbones.items():
             with counting_rows(backbone, len(table), self.settings.verbose) as advance:
                 cells = self._embedder(advance=advance)(backbone, table[name].to_numpy(object))
             table[name] = pd.Series(cells, table.index, object)
             column = EmbeddedColumn.of(name, cells, backbone, alone=not plain.used)
-            columns.append(replace(column, required=self.named or not plain.used))
+            columns.append(replace(column, required=required))
         aside = {name: why for name, why in plain.aside.items() if name not in backbones}
         inputs = EmbeddedFrame.over(replace(plain, aside=aside), plain.names, columns)
         return Reading(replace(self.source, x=table), inputs, notes=self.notes)
@@ -177,7 +203,7 @@ class _Chooser:
         self, cells: np.ndarray, takes: str, alone: bool, wanted: set[str] | None = None
     ) -> Backbone | None:
         """None for images that get none. A named one serves those of the `wanted` that it can."""
-        given, several = self.settings.backbone, len(wanted or ()) > 1
+        given, several = self.given, len(wanted or ()) > 1
         if isinstance(given, nn.Module) and not (several and takes == TEXTS):
             return ModuleBackbone.of(given, takes, _first_readable(cells, takes))
         if self.named and not isinstance(given, nn.Module):
@@ -231,7 +257,8 @@ class _Chooser:
         inputs = Preprocessed.of(backbone, name, _first_readable(cells, backbone.takes))
         if backbone.takes != IMAGES:
             return Reading(InMemory(cells, _joined(targets)), inputs, notes=self.notes)
-        kept = np.array([items.is_readable(cell, self.skip_broken) for cell in cells])
+        kept = _present(cells)
+        kept[kept] = [items.is_readable(cell, self.skip_broken) for cell in cells[kept]]
         # Preprocessed images are large, so they are read again in each epoch.
         rows = Stream(cells[kept], collate=items.objects)
         return Reading(rows, inputs, _joined(targets), kept, self.notes)
@@ -242,6 +269,24 @@ class _Chooser:
     def _note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
+
+
+def _lone_column(x: Any) -> np.ndarray | None:
+    """The images or texts in an array of one column, as scikit-learn's transformers give it."""
+    if not isinstance(x, np.ndarray) or x.shape[1:] != (1,) or x.dtype.kind not in "OU":
+        return None
+    if (column := items.as_items(x[:, 0])) is None or not (some := items.probe(column)):
+        return None
+    return column if items.kind_of(some) == IMAGES or mean_words([*map(str, some)]) > 1 else None
+
+
+def _present(images: np.ndarray) -> np.ndarray:
+    """Which rows have an image. The others are named, since they are left out."""
+    blank = np.array([*map(items.is_blank, images)])
+    if blank.any():
+        rows = listed(np.flatnonzero(blank).tolist())
+        warnings.warn(f"Rows with no image are left out: {rows}, counted from 0.", stacklevel=2)
+    return ~blank
 
 
 def _first_readable(cells: np.ndarray, takes: str) -> Any:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from dubito.backbones.base import BackboneUnavailable
@@ -94,7 +95,9 @@ def _download(name: str, revision: str | None) -> Path:
                 return folder
         cause = "it has no weights for torch"
     except Exception as error:  # Those of the Hub and of its HTTP client have no common base.
-        cause = str(error).strip().partition("\n")[0][:200].rstrip(". ") or type(error).__name__
+        cause = (
+            shorten(str(error).strip().partition("\n")[0], 200).rstrip(". ") or type(error).__name__
+        )
     raise BackboneUnavailable(
         f"Could not download the backbone {name} ({cause}). Check the name and the network, or "
         f"run 'hf download {name} --local-dir FOLDER' elsewhere and give that folder."

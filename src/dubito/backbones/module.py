@@ -93,7 +93,13 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone"):
         encoder = self.encoder(device)
         with encoder.lock, torch.no_grad():
             # sentence-transformers' models take texts in `encode`.
-            found = getattr(encoder.net, "encode", encoder.net)(list(items))
+            try:
+                found = getattr(encoder.net, "encode", encoder.net)(list(items))
+            except (AttributeError, TypeError) as error:
+                raise DubitoError(
+                    f"The backbone {self} fails on a list of texts ({error}). Make it take one, "
+                    "or give a model of transformers by its folder, which has the tokenizer."
+                ) from error
         return pooled_features(torch.as_tensor(found)).float().cpu()
 
     @cached_property

@@ -49,7 +49,7 @@ def fit(
 
     roles = Roles(target, task, ignore or (), category or (), number or ())
     settings: dict[str, Any] = {"method": method, "epochs": "auto" if epochs is None else epochs}
-    settings |= {"net": net, "backbone": None if backbone.lower() == "none" else backbone}
+    settings |= {"net": net, "backbone": backbone}
     run(data, out, roles, options, settings | {"random_state": seed, "device": device}, resume)
 
 

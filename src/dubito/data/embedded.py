@@ -41,7 +41,7 @@ class EmbeddedColumn(Column, kind="embedded-column"):
     """The mean direction in training, which stands in for a missing value."""
     scale: float
     required: bool = True
-    """If not, a table that lacks it gets a warning, as `auto` took it unasked."""
+    """If not, `auto` took it unasked, so its absence or a broken image gets only a warning."""
 
     holds = TEXT
 
@@ -115,7 +115,10 @@ class EmbeddedFrame(Frame, kind="embedded-frame"):
         table = self._as_table(chunk)
         for column in self.embedded:
             cells = select(table, (column.name,))[column.name].to_numpy(object)
-            table[column.name] = pd.Series(how(column.backbone, cells), table.index, object)
+            cells = replace(how, skip_broken=how.skip_broken or not column.required)(
+                column.backbone, cells
+            )
+            table[column.name] = pd.Series(cells, table.index, object)
         return table
 
     def read(self, chunk: Any, start: int = 0, owner: str = "the model") -> pd.DataFrame:
@@ -160,4 +163,6 @@ def cells_of(chunk: np.ndarray, takes: str) -> np.ndarray:
     """An array's rows as items."""
     if are_items(chunk):
         return chunk
+    if takes == IMAGES and chunk.ndim == 3 and chunk.shape[-1] in (3, 4):
+        raise DubitoError(f"X has the shape of one image, {chunk.shape}. Pass X[None].")
     return objects(as_images(chunk) if takes == IMAGES else chunk)

@@ -91,6 +91,8 @@ def survey(images: Iterable[Any]) -> Survey:
 def as_shown(given: Any, keep_alpha: bool = False) -> Image.Image:
     """Decoded, upright, in eight bits and on a ground."""
     with _opened(given) as stored:
+        if 0 in stored.size:
+            raise ValueError("it has no pixels")
         image = ImageOps.exif_transpose(stored)
         if image.mode[0] in "IF":  # Converting would clip these and not scale them.
             return Image.fromarray(_eight_bits(np.asarray(image, float)))

@@ -28,12 +28,15 @@ def objects(values: Iterable[Any]) -> np.ndarray:
 
 def as_items(X: Any) -> np.ndarray | None:
     """The items of a sequence of images or texts, or None for anything else."""
+    if isinstance(X, Image.Image):
+        return objects([X])
     sequence = isinstance(X, Sequence) or getattr(X, "ndim", len(getattr(X, "shape", ()))) == 1
     if isinstance(X, str | bytes) or not (sequence or hasattr(X, "to_pylist")):
         return None
     values = X.to_pylist() if hasattr(X, "to_pylist") else X
     first = next((each for each in values if each is not None and pd.isna(each) is not True), None)
-    return objects(values) if isinstance(first, str) or is_image(first) else None
+    blank = first is None and len(values) > 0
+    return objects(values) if blank or isinstance(first, str) or is_image(first) else None
 
 
 def are_items(chunk: Any) -> bool:
@@ -124,7 +127,10 @@ def is_hugging_face(X: Any) -> bool:
 
 
 def table_of(dataset: Any) -> pd.DataFrame | None:
-    """A Hugging Face dataset's columns, with its images left in it. None if it holds tensors."""
+    """A Hugging Face dataset's columns, with its images left in it. None if it holds tensors.
+
+    Lists of strings, such as tags, are left out.
+    """
     datasets, columns = sys.modules["datasets"], {}
     for name, feature in dataset.features.items():
         alone = dataset.with_format(None).select_columns(name)
@@ -132,7 +138,9 @@ def table_of(dataset: Any) -> pd.DataFrame | None:
             alone = alone.cast_column(name, datasets.Image(decode=False))
             columns[name] = objects(DatasetImage(alone, name, row) for row in range(len(alone)))
         elif isinstance(feature, datasets.Value | datasets.ClassLabel):
-            columns[name] = alone.to_pandas()[name]
-        else:
+            columns[name] = values = alone.to_pandas()[name]
+            if isinstance(feature, datasets.ClassLabel) and (values < 0).any():
+                columns[name] = values.where(values >= 0)  # -1 marks a row with no label.
+        elif "string" not in str(getattr(getattr(feature, "feature", None), "dtype", "")):
             return None
     return pd.DataFrame(columns)

@@ -1,5 +1,6 @@
 """Images and texts as a backbone takes them, for methods that train inside it."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -53,6 +54,19 @@ class Preprocessed(Inputs, kind="preprocessed"):
         if takes == TEXTS:
             x = self.backbone.preprocess([opened("" if is_blank(i) else i, takes) for i in items])
             return F.pad(x, (0, self.shape[0] - x.shape[1]), value=PADDING)
-        if blank := [row for row, item in enumerate(items, start) if is_blank(item)]:
-            raise DubitoError(f"Row {blank[0]} of X has no image. Leave that row out.")
-        return torch.cat([self.backbone.preprocess([opened(item, takes)]) for item in items])
+        x = torch.zeros(len(items), *self.shape, dtype=getattr(torch, self.dtype))
+        for row, item in enumerate(items):
+            if is_blank(item):
+                warnings.warn("A row has no image, so its prediction means nothing.", stacklevel=1)
+            else:
+                x[row] = self._one(item)
+        return x
+
+    def _one(self, item: Any) -> Tensor:
+        (x,) = self.backbone.preprocess([opened(item, self.backbone.takes)])
+        if x.shape != self.shape:
+            raise DubitoError(
+                f"The model takes rows of shape {self.shape}, but one has {tuple(x.shape)}. "
+                "Resize it."
+            )
+        return x

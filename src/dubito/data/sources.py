@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -164,7 +165,7 @@ def open_source(X: Any) -> InMemory | Stream:
             return _checked(Stream(X))
         label = next((key for key in _TARGET_KEYS if key in table), None)
         return _held(table.drop(columns=label or []), table[label].to_numpy() if label else None)
-    X = as_pandas(X)
+    X = list(X) if isinstance(X, GeneratorType | map | filter) else as_pandas(X)
     if (items := as_items(X)) is not None:
         return InMemory(items)
     if isinstance(X, data.DataLoader):

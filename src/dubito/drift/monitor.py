@@ -38,7 +38,7 @@ class DriftMonitor:
         if reference is None:
             raise DubitoError(
                 "This model has no summary of ordinary rows to compare with. Fit it, or call "
-                f"calibrate, on {FEWEST_ROWS} or more rows."
+                f"calibrate, on {FEWEST_ROWS} or more distinct rows."
             )
         self.inputs, self.reference, self.device = inputs, reference, device
         detector, self.neighbours = reference.detector, reference.neighbours or ()
@@ -93,7 +93,10 @@ class DriftMonitor:
         """Each column's largest change so far, with those that drifted first."""
         profiles = self.reference.profiles
         alpha = _ALPHA / (len(profiles) + 1)
-        changes = [each.change(n, alpha) for each, n in zip(profiles, self.counts, strict=True)]
+        # Rows that lie nearer than usual, as the training rows themselves do, are no shift.
+        distances = {each.name for each in self.neighbours}
+        pairs = zip(profiles, self.counts, strict=True)
+        changes = [each.change(n, alpha, rises_only=each.name in distances) for each, n in pairs]
         frame = pd.DataFrame(changes, pd.Index([each.name for each in profiles], name="column"))
         gaps = (frame["now"] - frame["before"]).abs()
         frame.insert(0, "drifted", (frame["p"] < alpha) & (gaps >= _GAP))

@@ -72,9 +72,10 @@ class Profile(Record, kind="profile"):
         counts = np.bincount(bins, minlength=len(self.edges) + len(self.levels) + 1)
         return np.append(counts, len(values) - len(present))
 
-    def change(self, counts: np.ndarray, alpha: float) -> Change:
+    def change(self, counts: np.ndarray, alpha: float, rises_only: bool = False) -> Change:
         """The largest change with a p-value under `alpha`, or else the largest of all."""
-        events = [event for event in self._events(np.array(self.counts), counts) if all(event[3:])]
+        every = self._events(np.array(self.counts), counts, rises_only)
+        events = [event for event in every if all(event[3:])]
         names, *numbers = zip(*events, strict=True)
         before, now, rows_before, rows_now = map(np.array, numbers)
         p = np.minimum(len(events) * _fisher(before, now, rows_before, rows_now), 1)
@@ -82,7 +83,7 @@ class Profile(Record, kind="profile"):
         return max(changes, key=lambda c: (c.p < alpha, round(c.gap, 9), c.now > c.before))
 
     def _events(
-        self, before: np.ndarray, now: np.ndarray
+        self, before: np.ndarray, now: np.ndarray, rises_only: bool
     ) -> Iterator[tuple[str, int, int, int, int]]:
         """Kinds of row, how many there were and are, and out of how many rows in all."""
         totals, present = (before.sum(), now.sum()), (before[:-1].sum(), now[:-1].sum())
@@ -92,7 +93,8 @@ class Profile(Record, kind="profile"):
         for place, edge in enumerate(self.edges, 1):
             below = before[:place].sum(), now[:place].sum()
             if below[1] * present[0] >= below[0] * present[1]:
-                yield f"{'below' if place == 1 else 'at most'} {edge:.4g}", *below, *totals
+                if not rises_only:
+                    yield f"{'below' if place == 1 else 'at most'} {edge:.4g}", *below, *totals
             else:
                 yield f"above {edge:.4g}", present[0] - below[0], present[1] - below[1], *totals
 

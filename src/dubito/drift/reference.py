@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.core.input_spec import InputSpec
+from dubito.core.repeats import distinct
 from dubito.core.rows import Rows
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
@@ -23,7 +24,7 @@ from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream
 from dubito.data.tables.columns import Category, Date
 from dubito.data.tables.frame import Frame
-from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours
+from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours, View
 from dubito.drift.outliers import OutlierDetector
 from dubito.drift.profile import Profile
 from dubito.storage.records import OPTIONAL, Record, stored_as
@@ -111,8 +112,7 @@ def _of_backbones(source: InMemory | Stream, inputs: EmbeddedFrame) -> Iterator[
     for column, span in inputs.spans().items():
         directions = Directions(*span)
         points = directions(x[torch.tensor(table[column.name].notna().tolist())])
-        if len(points) >= FEWEST_ROWS:
-            yield Neighbours.of(f"{column.name} (distance from training)", directions, points)
+        yield from _among(f"{column.name} (distance from training)", directions, points)
 
 
 def _of_network(
@@ -136,10 +136,17 @@ def _of_network(
         unseen = parts(encoded(data.validation)) if data and data.validation else None
     except (RuntimeError, KeyError, ValueError):  # Its layers or their sizes vary with the rows.
         return
-    if len(features[0]) >= FEWEST_ROWS:
-        activations = activations.scaled_to(features)
-        points = activations.points(features), activations.points(unseen) if unseen else None
-        yield Neighbours.of("features (distance from training)", activations, *points)
+    activations = activations.scaled_to(features)
+    points = activations.points(features), activations.points(unseen) if unseen else None
+    yield from _among("features (distance from training)", activations, *points)
+
+
+def _among(
+    name: str, seen: View, points: Tensor, unseen: Tensor | None = None
+) -> Iterator[Neighbours]:
+    """Without copies, which would make ordinary new rows look far away."""
+    if len(points) and len(first := distinct(points)[0]) >= FEWEST_ROWS:
+        yield Neighbours.of(name, seen, points[first], unseen)
 
 
 def view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.ndarray]:

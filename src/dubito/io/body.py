@@ -102,8 +102,10 @@ class Body:
             if total := width > 1 and label not in kept and bool(_TOTAL.fullmatch(label)):
                 # Under a number or a date, the word cannot be a category.
                 sure = any(map(is_value, above[place : place + 1]))
-                total = bool(above) and (sure or not self.every_row)
-                kept |= {} if total else {label: row[0]}
+                # Among texts, a sentence may begin with such a word.
+                prose = all(len(each.split()) > 2 for each in [label, *above[place : place + 1]])
+                total = bool(above) and not prose and (sure or not self.every_row)
+                kept |= {} if total or prose else {label: row[0]}
             if above and (lone or total) and len(waiting) < _FOOTER_ROWS:
                 waiting.append(row)
                 continue

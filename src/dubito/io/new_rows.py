@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from dubito.arrays import to_floats
+from dubito.backbones.base import IMAGES
 from dubito.data.inputs import Inputs
-from dubito.data.items import is_readable, objects, readable_pixels
+from dubito.data.items import is_blank, is_readable, objects, readable_pixels
 from dubito.data.layout import Layout
 from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
@@ -127,6 +128,10 @@ class NewRows:
                 x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
                 for name in self.inputs.backbones.keys() & wanted.keys():
                     x[name] = beside(path, x[name].astype(object))
+                    if self.options.skip_broken and self.inputs.backbones[name].takes == IMAGES:
+                        x[name] = x[name].where(
+                            [is_blank(c) or is_readable(c, True) for c in x[name]], None
+                        )
                 # The type keeps a level such as "NA" from being taken for missing.
                 x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
                 yield Part(x, y, {table.names[place]: columns[place] for place in kept})

@@ -27,6 +27,7 @@ from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
+from dubito.core.repeats import distinct
 from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
@@ -75,14 +76,15 @@ class Heads(Method):
                 "method that resamples, reweights or couples them cannot go round it. Wrap "
                 "'ensemble'."
             )
-        if len(rows := every_row(data)) < 2 * self.folds:
+        rows, counts = _without_copies(every_row(data), 2 * self.folds)
+        if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"heads needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
                 "Use fewer folds, or method='ensemble'."
             )
         divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in plan.seeds]
         with stage(plan.runtime.callbacks, "fitting heads"):
-            return fit_heads(rows, divisions, plan)
+            return fit_heads(rows, divisions, plan, counts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,8 +114,22 @@ class LinearHeads(Fitted, kind="linear-heads"):
         return self.unseen
 
 
-def fit_heads(rows: TensorRows, divisions: list[Folds], plan: Plan) -> LinearHeads:
-    """A head for each fold of each division."""
+def _without_copies(rows: TensorRows, fewest: int) -> tuple[TensorRows, Tensor | None]:
+    """Each image or text once for each of its targets, and how often it came.
+
+    A copy in another fold would flatter the heads. Rows of plain columns may repeat by nature.
+    """
+    if rows.spec.embedded < rows.x.shape[1]:
+        return rows, None
+    first, counts = distinct(rows.x, rows.y)
+    return (rows.take(first), counts) if fewest <= len(first) < len(rows) else (rows, None)
+
+
+def fit_heads(
+    rows: TensorRows, divisions: list[Folds], plan: Plan, counts: Tensor | None = None
+) -> LinearHeads:
+    """A head for each fold of each division. `counts` say how much each row weighs."""
+    shares = torch.ones(len(rows)) if counts is None else counts / counts.float().mean()
     likelihood, centre = plan.likelihood, rows.x.mean(0)
     spread = float(rows.x.var(0, correction=0).sum().sqrt()) or 1.0
     solve, calibrate = _TASKS[likelihood.task]
@@ -124,7 +140,9 @@ def fit_heads(rows: TensorRows, divisions: list[Folds], plan: Plan) -> LinearHea
         kept = torch.cat([kept, held[~torch.isin(strata[held], strata[kept])]])
         x = rows.x[kept].float().sub_(centre).div_(spread)
         with ignoring_warnings(ConvergenceWarning):  # It is then a little more regularised.
-            weight, bias = solve(x, rows.y[kept], centre / spread, likelihood.width)
+            weight, bias = solve(
+                x, rows.y[kept], shares[kept].float(), centre / spread, likelihood.width
+            )
         weight = weight.double() / spread
         maps.append((weight, bias[:, None] - centre.double()[None] @ weight))
     # (kinds of head, members, ...)
@@ -140,11 +158,13 @@ def fit_heads(rows: TensorRows, divisions: list[Folds], plan: Plan) -> LinearHea
     return replace(model, unseen=Scored(out_of_fold(model(x), folds), likelihood.decode(y)))
 
 
-def _class_maps(x: Tensor, y: Tensor, origin: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+def _class_maps(
+    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, classes: int
+) -> tuple[Tensor, Tensor]:
     """Weights (2, features, classes) and biases (2, classes), for rows centred on `origin`."""
     # NumPy's threads and SciPy's would wait for each other, which doubles the time.
     with taking_turns(), threadpool_limits(1, "blas"):
-        logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy())
+        logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy(), shares.numpy())
     weight, bias = torch.from_numpy(logistic.coef_.T), torch.from_numpy(logistic.intercept_)
     if classes == 2:
         weight, bias = (torch.cat([-part, part], -1) / 2 for part in (weight, bias))
@@ -179,8 +199,10 @@ def _weigh_logits(
     return replace(model, weight=weight, bias=bias, floor=floor)
 
 
-def _ridge_map(x: Tensor, y: Tensor, origin: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    ridge = RidgeCV(_RIDGES).fit(x.double().numpy(), y.numpy())
+def _ridge_map(
+    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, width: int
+) -> tuple[Tensor, Tensor]:
+    ridge = RidgeCV(_RIDGES).fit(x.double().numpy(), y.numpy(), shares.double().numpy())
     return torch.from_numpy(ridge.coef_)[None, :, None], doubles([[ridge.intercept_]])
 
 

@@ -135,6 +135,12 @@ def test_quotes_between_tabs_are_text_unless_they_enclose_cells(written, texts, 
     assert read("x\ty\n" + "".join(lines))["x"] == [*plain, *(texts or written)]
 
 
+def test_a_sentence_that_begins_like_a_total_is_a_row(read):
+    texts = ["We ate well here", "Total waste of time", "It was fine", "Overall I like it"]
+    found = read("x,y\n" + "".join(f"{text},{n}\n" for n, text in enumerate(texts)))
+    assert (found["x"], read.notes) == (texts, [])
+
+
 def test_rows_that_a_quote_swallows_are_named(read):
     read(f'x,y\n{ROWS}"nail,1\n{ROWS}12",2\n{ROWS}')
     assert "one row of lines 10 to 19" in read.notes[0]

@@ -8,14 +8,17 @@ from dubito.backbones.base import IMAGES, TEXTS
 from dubito.data import items
 from dubito.data.frames import select
 from dubito.data.tables.choosing import FREE_TEXT, IDENTIFIER, mean_words
+from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
+
+_FEW_LEVELS, _MANY_LEVELS = 16, 100
 
 
 def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]:
     """The plain columns, with the others set aside; and what each of those others holds.
 
-    Short phrases that never repeat may be names, so they count as text only if nothing else is
-    left, or if the caller is `eager`.
+    Short phrases may be names, and sentences that repeat may be a category. They count as text
+    only if nothing else is left, or if the caller is `eager`.
     """
     names = tuple(map(str, table.columns))
     table = select(table, tuple(dict.fromkeys(names)))
@@ -33,9 +36,18 @@ def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]
             aside[name] = f"paths of images that are not there, such as {str(probes[name][0])!r}"
         elif why == FREE_TEXT:
             media[name] = TEXTS
-    for name, why in plain.aside.items():
-        if why == IDENTIFIER and name not in pictured and probes.get(name):
-            lacking = not plain.used and not media
-            if (eager or lacking) and mean_words([*map(str, probes[name])]) >= 1.5:
-                media[name] = TEXTS
+    levels = {c.name: len(c.levels) for c in plain.used if isinstance(c, Category)}
+    words = {n: mean_words([*map(str, some)]) for n, some in probes.items() if some}
+    words = {name: count for name, count in words.items() if name not in pictured}
+    for name, count in words.items():
+        alone = not media and all(column.name == name for column in plain.used)
+        if plain.aside.get(name) == IDENTIFIER:
+            taken = (eager or alone) and count >= 1.5
+        else:
+            many = _FEW_LEVELS if eager or alone else _MANY_LEVELS
+            taken = count >= 4 and levels.get(name, 0) > many
+        if taken or (eager and len(names) == 1):
+            media[name] = TEXTS
+    used = tuple(column for column in plain.used if column.name not in media)
+    plain = replace(plain, shape=(sum(column.width for column in used),), used=used)
     return replace(plain, names=names, aside=aside), {n: media[n] for n in names if n in media}

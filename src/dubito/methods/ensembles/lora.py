@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError, check_count
 from dubito.methods.single import Single
 from dubito.nets.anatomy import WEIGHTED, final_layers, trial_module
+from dubito.nets.built_in import BuiltIn
 from dubito.nets.pretrained import BackboneWithHead, Pretrained
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import walk
@@ -67,6 +69,12 @@ class LoRA(Method):
             raise DubitoError(
                 "A method that makes weights random goes inside lora, where it can reach the "
                 "adapters. Write it as in lora(dropconnect)."
+            )
+        if any(walk(net, BuiltIn)) and not net.is_trained:
+            warnings.warn(
+                "lora is adapting a network of random weights. Give it images or texts with a "
+                "backbone, or a trained net, or use method='ensemble'.",
+                stacklevel=2,
             )
         heads = final_layers(net, plan.likelihood.read, sample)
         layers = _adaptable(net, heads, sample)
