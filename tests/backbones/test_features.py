@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 
 def test_images_get_the_models_own_preprocessing_and_class_token(backbones):
     folder, images = backbones["images"], pictures(5)[0]
-    x = tf.AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")
+    x = tf.BitImageProcessorPil.from_pretrained(folder)(images, return_tensors="pt")
     expected = tf.AutoModel.from_pretrained(folder)(**x).pooler_output.detach()
     assert_allclose(
         HubBackbone.of(str(folder), "images").features(images, CPU), expected, atol=1e-5

@@ -216,7 +216,7 @@ def test_sentences_that_repeat_are_still_text_and_do_not_flatter_the_model():
     y[::5], new = np.roll(y[::5], 1), sentences(300, seed=1)[0]
     once = Classifier().fit(texts, y)
     thrice = Classifier().fit(pd.DataFrame({"note": texts * 3}), np.tile(y, 3))
-    assert_allclose(thrice.predict_proba(new), once.predict_proba(new), atol=0.06)  # Other folds.
+    assert abs(thrice.predict_proba(new) - once.predict_proba(new)).mean() < 0.025  # Other folds.
     assert len(thrice.dubito_model_.conformal.scores) == 60
     assert_array_equal(thrice.unfamiliar(new, 0.1), once.unfamiliar(new, 0.1))
 

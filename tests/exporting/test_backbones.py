@@ -42,7 +42,7 @@ def test_texts(method, settings, backbones, agree):
 def test_images(method, settings, backbones, agree):
     model = Classifier(method=method, backbone=backbones["images"], **settings).fit(*pictures(48))
     new = pictures(7, seed=1)[0]
-    feeds = tf.AutoImageProcessor.from_pretrained(backbones["images"])(new, return_tensors="np")
+    feeds = tf.BitImageProcessorPil.from_pretrained(backbones["images"])(new, return_tensors="np")
     assert copies_of(agree(model, new, dict(feeds)), [16, 3, 8, 8]) == 1
 
 

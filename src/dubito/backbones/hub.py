@@ -92,8 +92,11 @@ def read_processor(folder: Path, takes: str) -> Any:
     """The model's own tokenizer or image processor."""
     with _loading(folder) as transformers:
         if takes == IMAGES:
+            # From its own module, since some releases hide it when there is no torchvision.
+            from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
             # PIL's, so that the features are the same whether torchvision is installed or not.
-            return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_SAFELY)
+            return AutoImageProcessor.from_pretrained(folder, backend="pil", **_SAFELY)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_SAFELY)
     config, own = (_settings(folder, name) for name in ("config.json", "sentence_bert_config.json"))
     limits = [tokenizer.model_max_length, config.get("max_position_embeddings"), _MOST_TOKENS]
