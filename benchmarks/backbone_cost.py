@@ -66,16 +66,16 @@ def times(data: Path, kinds: list[str], count: int) -> None:
 
 
 def memory(data: Path, rows: int, whole: bool) -> None:
-    """`dubito fit` on a folder of links to the photographs, in a process of its own."""
+    """`dubito fit` on a folder of unlike crops of the photographs, in a process of its own."""
     files = sorted(data.resolve().glob("photos/*/*/*"))
     with tempfile.TemporaryDirectory() as name:
         folder, backbone = Path(name), DEFAULTS["images"]
         for row in range(rows):
-            file = files[row % len(files)]
-            (link := folder / "photos" / file.parent.name / f"{row}.jpg").parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            link.symlink_to(file)
+            file, (left, top) = files[row % len(files)], divmod(row // len(files), 7)
+            (place := folder / "photos" / file.parent.name).mkdir(parents=True, exist_ok=True)
+            with Image.open(file) as image:
+                crop = image.crop((4 * left, 4 * top, image.width, image.height))
+            crop.save(place / f"{row}.jpg", quality=50)
         if not whole:
             backbone = str(shutil.copytree(locate(backbone)[0], folder / "backbone"))
             change(

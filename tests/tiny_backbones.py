@@ -1,6 +1,8 @@
 """Backbones that need no download, with images and texts that they can tell apart."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -22,26 +24,18 @@ def write(root):
     import transformers as tf
 
     folders = {"images": root / "images", "texts": root / "texts"}
+    # It knows just the words above. Being stored, it is the same under every transformers.
+    shutil.copytree(Path(__file__).parent / "stored" / "tiny-bert", folders["texts"])
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *FILLERS, *STRANGE]
-    words += [word for topic in TOPICS.values() for word in topic]
     with seeded(0):
         config = tf.Dinov2Config(**sizes, image_size=16, patch_size=8, initializer_range=0.2)
         tf.Dinov2Model(config).save_pretrained(folders["images"])
-        config = tf.BertConfig(
-            **sizes, vocab_size=len(words), intermediate_size=32, max_position_embeddings=24
-        )
-        bert = tf.BertModel(config)
-        bert.embeddings.word_embeddings.weight.data *= 10  # So that words outweigh positions.
-        bert.save_pretrained(folders["texts"])
     processor = {
         "image_processor_type": "BitImageProcessor",
         "size": {"shortest_edge": 20},
         "crop_size": {"height": 16, "width": 16},
     }
     (folders["images"] / "preprocessor_config.json").write_text(json.dumps(processor))
-    vocabulary = {word: place for place, word in enumerate(words)}
-    tf.BertTokenizer(vocab=vocabulary).save_pretrained(folders["texts"])
     return folders
 
 

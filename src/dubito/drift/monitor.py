@@ -38,7 +38,7 @@ class DriftMonitor:
         if reference is None:
             raise DubitoError(
                 "This model has no summary of ordinary rows to compare with. Fit it, or call "
-                f"calibrate, on {FEWEST_ROWS} or more distinct rows."
+                f"calibrate, on {FEWEST_ROWS} or more rows that differ."
             )
         self.inputs, self.reference, self.device = inputs, reference, device
         detector, self.neighbours = reference.detector, reference.neighbours or ()
