@@ -25,7 +25,7 @@ from dubito.process import taking_turns
 from dubito.storage.identity import NOT_HASHED, checkpoint_tag
 
 _MOST_TOKENS = 512
-_SAFELY = {"trust_remote_code": False, "local_files_only": True}
+_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 _CPU = torch.device("cpu")
 
 
