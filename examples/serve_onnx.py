@@ -33,6 +33,11 @@ def predict(graph, csv):
     session = onnxruntime.InferenceSession(graph)
     about = json.loads(session.get_modelmeta().custom_metadata_map["dubito"])
     table = pd.read_csv(csv, dtype=str, keep_default_na=False).rename(columns=str.strip)
+    for name in about.get("preprocessing", ()):
+        print(
+            f"Warning: {name!r} needs its backbone's inputs, and counts as missing.",
+            file=sys.stderr,
+        )
     feeds = {}
     for kind, names in about["columns"].items():
         columns = [read(table[n], kind, about["forms"].get(n), about["missing"]) for n in names]
