@@ -13,6 +13,7 @@ from dubito.backbones.base import IMAGES
 from dubito.data.inputs import Inputs
 from dubito.data.items import is_blank, is_readable, objects, readable_pixels
 from dubito.data.layout import Layout
+from dubito.data.preprocessed import Preprocessed
 from dubito.data.tables import cells
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import NUMBERS, TEXT
@@ -114,6 +115,10 @@ class NewRows:
             reader = Reader(table, self.options, self.layout, getattr(self.inputs, "forms", {}))
             blanks = dict.fromkeys(wanted, cells.MISSING)
             blanks |= {column.name: column.blanks for column in getattr(self.inputs, "used", ())}
+            # The one pass for features skips broken images itself, and lora makes no such pass.
+            lora_images = (
+                isinstance(self.inputs, Preprocessed) and self.inputs.backbone.takes == IMAGES
+            )
             for columns, lines in table.chunks:
                 given = [
                     (reader.cells(n, columns[p], blanks[n]), wanted[n]) for n, p in places.items()
@@ -128,7 +133,7 @@ class NewRows:
                 x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
                 for name in self.inputs.backbones.keys() & wanted.keys():
                     x[name] = beside(path, x[name].astype(object))
-                    if self.options.skip_broken and self.inputs.backbones[name].takes == IMAGES:
+                    if self.options.skip_broken and lora_images:
                         x[name] = x[name].where(
                             [is_blank(c) or is_readable(c, True) for c in x[name]], None
                         )

@@ -13,9 +13,9 @@ from dubito.data.tables.reading import BOOLEANS, DATES, EXACT, NUMBERS, TEXT, Ce
 
 IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
-_MOST_FEATURES = 100
+MOST_FEATURES = 100
 _MOST_LEVELS = 10_000
-_FEW_LEVELS = 16
+FEW_LEVELS = 16
 # Rows times features: 512 MB, which training holds more than once.
 _MOST_VALUES = 2**27
 
@@ -64,7 +64,7 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
             return f"{IDENTIFIER} that lost digits as a float; give it as text or integers"
         values = given.read(TEXT)
         # Tables that were joined repeat their row numbers.
-        if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > _FEW_LEVELS:
+        if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > FEW_LEVELS:
             return IDENTIFIER
     return _category(name, values, given.declared)
 
@@ -80,7 +80,7 @@ def unread_amount(texts: Sequence[str]) -> str | None:
 
 def within_memory(columns: list[Column], rows: int) -> list[Column]:
     """The same columns, with more levels pooled if the encoded table would be too large."""
-    for most in range(_MOST_FEATURES, 3, -1):
+    for most in range(MOST_FEATURES, 3, -1):
         columns = [
             replace(each, common=most)
             if isinstance(each, Category) and each.common > most
@@ -126,9 +126,9 @@ def _category(name: str, values: pd.Series, declared: bool) -> Category | str:
     if not declared:
         if mean_words(counts.index[:1000]) >= 4 and levels > 5 and once >= levels / 2:
             return _unread(name, list(counts.index)) or FREE_TEXT
-        if once == rows >= 5 or (levels > _FEW_LEVELS and levels > 0.4 * rows):
+        if once == rows >= 5 or (levels > FEW_LEVELS and levels > 0.4 * rows):
             return _unread(name, list(counts.index)) or IDENTIFIER
-    common = levels if levels <= _FEW_LEVELS else max(int((counts >= 3).sum()), 1)
+    common = levels if levels <= FEW_LEVELS else max(int((counts >= 3).sum()), 1)
     closed = once <= rows / 2000 and levels <= _MOST_LEVELS
     known = tuple(counts.index[:_MOST_LEVELS])
-    return Category(name, len(values) - rows, known, min(common, _MOST_FEATURES), closed)
+    return Category(name, len(values) - rows, known, min(common, MOST_FEATURES), closed)

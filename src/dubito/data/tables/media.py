@@ -7,11 +7,9 @@ import pandas as pd
 from dubito.backbones.base import IMAGES, TEXTS
 from dubito.data import items
 from dubito.data.frames import select
-from dubito.data.tables.choosing import FREE_TEXT, IDENTIFIER, mean_words
+from dubito.data.tables.choosing import FEW_LEVELS, FREE_TEXT, IDENTIFIER, MOST_FEATURES, mean_words
 from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
-
-_FEW_LEVELS, _MANY_LEVELS = 16, 100
 
 
 def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]:
@@ -44,7 +42,7 @@ def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]
         if plain.aside.get(name) == IDENTIFIER:
             taken = (eager or alone) and count >= 1.5
         else:
-            many = _FEW_LEVELS if eager or alone else _MANY_LEVELS
+            many = FEW_LEVELS if eager or alone else MOST_FEATURES
             taken = count >= 4 and levels.get(name, 0) > many
         if taken or (eager and len(names) == 1):
             media[name] = TEXTS
