@@ -5,6 +5,7 @@ import pytest
 import tiny_backbones
 
 import dubito
+from dubito.backbones.base import Encoder
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +49,11 @@ def _no_downloads(request):
 
     with mock.patch("dubito.api.backbones.DEFAULTS", Tiny()):
         yield
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of rows in each call of a backbone."""
+    seen, real = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
+    return seen

@@ -33,7 +33,7 @@ OBSERVED = json.loads((STORED / "observed.json").read_text())
 
 
 def assert_same(found, expected, tolerance):
-    assert found.keys() - {"unfamiliar"} <= expected.keys()  # A fit now gives it for any module.
+    assert found.keys() == expected.keys()
     for name, values in expected.items():
         if np.array(values).dtype.kind == "f":
             # Less the offset of the targets, which would hide a difference.
@@ -71,7 +71,10 @@ def test_an_interrupted_run_ends_as_it_would_have(name, tmp_path):
     assert stored[-1]["seconds"] in {
         run.earlier_seconds for run in estimator.dubito_model_.fitted.runs()
     }
-    assert_same(stored_cases.observe(estimator, x), OBSERVED[f"checkpoints/{name}"], 1e-2)
+    found = stored_cases.observe(estimator, x)
+    if name == "dictionary":
+        del found["unfamiliar"]  # The release that wrote it had none for dictionaries.
+    assert_same(found, OBSERVED[f"checkpoints/{name}"], 1e-2)
 
 
 def test_a_checkpoint_keeps_its_curves(tmp_path):

@@ -1,22 +1,12 @@
 import pytest
 import tiny_backbones
 
-from dubito.backbones.base import Encoder
-
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """A folder of classes, its files and their labels."""
     folder = tmp_path_factory.mktemp("photos")
     return folder, *tiny_backbones.picture_files(folder, 60)
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """The number of rows in each call of a backbone."""
-    seen, real = [], Encoder.forward
-    monkeypatch.setattr(Encoder, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
-    return seen
 
 
 @pytest.fixture

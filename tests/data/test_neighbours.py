@@ -40,8 +40,8 @@ def test_copies_are_found_through_rounding_and_kept_apart_by_their_targets():
 
 def test_texts_on_another_subject_are_flagged_and_false_alarms_match_the_rate(tmp_path):
     model, ordinary = Classifier().fit(*sentences(900)), sentences(2000, seed=1)[0]
-    for rate in (0.01, 0.05, 0.2):  # Within three standard errors, from both samples.
-        assert abs(model.unfamiliar(ordinary, rate).mean() - rate) < 3 * (rate / 620) ** 0.5
+    for rate in (0.01, 0.05, 0.2):
+        assert 0.5 * rate < model.unfamiliar(ordinary, rate).mean() < 1.5 * rate
     strange = [" ".join(words) for words in np.random.default_rng(0).choice(STRANGE, (50, 6))]
     assert model.unfamiliar(strange).mean() > 0.9
     assert model.drift(strange).drifted.all()

@@ -6,7 +6,6 @@ import pytest
 from tiny_backbones import picture_files
 
 from dubito import DubitoError
-from dubito.backbones.base import Encoder
 from dubito.study.grid import run_study
 from dubito.study.spec import read_study
 
@@ -18,18 +17,16 @@ def study(folder, text):
     return read_study(str(folder / "s.toml"))
 
 
-def test_each_photograph_is_read_once_and_the_other_folders_are_shifts(tmp_path, monkeypatch):
+def test_each_photograph_is_read_once_and_the_other_folders_are_shifts(tmp_path, passes):
     picture_files(tmp_path / "photos" / "shop", 60)
     picture_files(other := tmp_path / "photos" / "street", 30, seed=1)
     for name, to in [("red", "x"), ("blue", "red"), ("x", "blue")]:
         (other / name).rename(other / to)
-    seen, real = [], Encoder.forward
-    monkeypatch.setattr(Encoder, "forward", lambda self, x: seen.append(len(x)) or real(self, x))
     spec = study(tmp_path, 'data = "photos/*"\ntrain_on = "shop"' + METHODS)
     table = run_study(spec, tmp_path / "out").to_frame()
     accuracy = table.groupby("shift").accuracy.mean()
     assert (accuracy["none"], accuracy["street"]) == (1, pytest.approx(1 / 3))
-    assert sum(seen) <= 90 + 3  # Each fit finds the width on a made-up image.
+    assert sum(passes) <= 90 + 3  # Each fit finds the width on a made-up image.
     assert "On other domains" in (tmp_path / "out" / "report.html").read_text()
 
 
