@@ -93,6 +93,9 @@ FRAME = pd.DataFrame(
 # The first label to appear is not the first in order, and the numbers are far from 0.
 LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
 NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
+AMOUNTS = pd.DataFrame({"paid": 3 ** TABLE[:, 0] - 1, "visits": (4 * TABLE[:, 1]).astype(int)})
+SHOPS = pd.DataFrame({"shop": [f"s{i % 32}" for i in range(128)], "size": np.tile(TABLE[:, 1], 2)})
+TAKINGS = np.arange(128) * 5 % 16 + SHOPS["size"]
 
 TEXTS = [
     " ".join(np.array("rain goal soup we saw".split())[(row * 2).astype(int) % 5]) for row in TABLE
@@ -113,6 +116,11 @@ def case(method, x=TABLE, y=LABELS, net=TINY, **settings):
 def fitted(*arguments, **settings):
     estimator, x, y = case(*arguments, **settings)
     return estimator.fit(x, y)
+
+
+def regressed(likelihood, method, x, y, **known):
+    settings = {"likelihood": likelihood, "epochs": 4, "lr": 0.05, "device": "cpu"}
+    return Regressor(TINY, method, **settings).fit(x, y, **known)
 
 
 def on_bert(method, x=TEXTS, **settings):
@@ -168,6 +176,31 @@ MODELS = {
     ),
     "module-backbone": (lambda: fitted("single", y=NUMBERS, backbone=projection()), TABLE, None),
     "n-grams": (lambda: fitted("single", TEXTS[:12], LABELS[:12], backbone=None), TEXTS, None),
+    "amounts": (
+        lambda: regressed("positive", "blend(folds=2, repeats=1, others=[linear])", TABLE, AMOUNTS),
+        TABLE,
+        None,
+    ),
+    "counts-updated": (
+        lambda: regressed("count", "single", TABLE, AMOUNTS["visits"], time=np.arange(64)).update(
+            TABLE, AMOUNTS["visits"] + 1
+        ),
+        TABLE,
+        None,
+    ),
+    "levels": (
+        lambda: regressed(
+            "bounded(0, 20)",
+            "blend(folds=2, repeats=1, others=[])",
+            SHOPS,
+            TAKINGS,
+            groups=np.arange(128) // 2,
+            sample_weight=1 + SHOPS["size"],
+        ),
+        SHOPS.replace("s1", "new"),
+        None,
+    ),
+    "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
 BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
 BACKBONES |= {"module-backbone": projection()}

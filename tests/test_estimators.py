@@ -23,7 +23,17 @@ QUICK = {"net": "mlp(hidden=[32])", "epochs": 8, "lr": 0.02, "device": "cpu"}
 DEFAULT = {"epochs": 3, "validation": 0.5, "device": "cpu"}
 
 
-@parametrize_with_checks([kind(**s) for s in (QUICK, DEFAULT) for kind in (Classifier, Regressor)])
+# As for scikit-learn's own stochastic estimators. test_weights.py checks the closed-form parts.
+NOT_EXACT = dict.fromkeys(
+    [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
+    "A repeated row changes the batches and the folds.",
+)
+
+
+@parametrize_with_checks(
+    [kind(**s) for s in (QUICK, DEFAULT) for kind in (Classifier, Regressor)],
+    expected_failed_checks=lambda _: NOT_EXACT,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -128,7 +138,7 @@ def test_saving_before_fitting(tmp_path):
         ([[0], [1]], [1, 1], "only one class"),
         ([[0], [1]], [0.5, 1], "Regressor"),
         ([[0], [1]], np.array([0.5, 1], object), "Regressor"),
-        ([[0], [1]], [[0, 1], [1, 0]], "argmax"),
+        ([[0], [1], [2]], [[0, 1], [1, 0], [2, 0]], "must be yes or no"),
         ([0, 1], [0, 1], "Reshape your data"),
         ([[0], [1, 2]], [0, 1], "differ in length"),
         ([["a"], ["b"]], [0, 1], "must hold numbers"),

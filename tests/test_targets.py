@@ -114,5 +114,5 @@ def test_times_keep_the_unit_that_they_had_in_training(line, tmp_path):
 
 def test_the_baseline_has_not_seen_the_rows_that_it_is_scored_on(line):
     model = Regressor(validation=0, **QUICK).fit(*line).dubito_model_
-    found = assess(model, line[0][:1], np.array([50.0]))
+    (found,) = assess(model, line[0][:1], np.array([50.0]))
     assert found.baseline["rmse"] == pytest.approx(50 - line[1].mean())

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from dubito.errors import DubitoError, listed
 
+_SIDES: tuple[Any, Any] = ("left", "right")
+
 
 def to_numpy(values: Any, name: str) -> np.ndarray:
     """An array from a list, array, tensor or pandas object, without a copy where possible."""
@@ -81,7 +83,7 @@ def to_column(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
     if array.ndim != 1:
         raise DubitoError(
             f"y should be a 1d array with one target a row; got shape {array.shape}. "
-            "For one-hot labels pass y.argmax(1); for several targets fit one model each."
+            "For one-hot labels pass y.argmax(1). Several targets need a model of several."
         )
     return array
 
@@ -115,3 +117,46 @@ def as_doubles(array: Any) -> Tensor:
 def doubles(values: Any) -> Tensor:
     """Some constants as a float64 tensor."""
     return torch.tensor(values, dtype=torch.float64)
+
+
+def to_targets(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
+    """As `to_column`, or (rows, targets) for several."""
+    array = to_numpy(y, "y")
+    return array if array.ndim == 2 and array.shape[1] > 1 else to_column(y, warning)
+
+
+def to_weights(values: Any, rows: int | None) -> np.ndarray:
+    """A `sample_weight` in float64, checked.
+
+    Whole numbers count rows. Any others are scaled, so that those above 0 average 1.
+    """
+    weights = to_floats(values, "sample_weight")
+    weights = np.full(rows, weights) if weights.ndim == 0 and rows else weights
+    if weights.ndim != 1 or rows not in (None, len(weights)):
+        raise DubitoError(
+            f"sample_weight has shape {weights.shape}, for {rows} rows. Give one weight a row."
+        )
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = valid.argmin()
+        raise DubitoError(
+            f"sample_weight is {weights[row]} in row {row}, counting from 0. Weights must be "
+            "finite and not negative; 0 leaves a row out."
+        )
+    if not weights.any():
+        raise DubitoError("Every sample_weight is zero. Give some rows a weight above zero.")
+    return weights / weights[weights > 0].mean() if (weights % 1).any() else weights.copy()
+
+
+def moments(values: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, float]:
+    """The mean and the variance."""
+    mean = np.average(values, weights=weight)
+    return float(mean), float(np.average((values - mean) ** 2, weights=weight))
+
+
+def median_of(values: np.ndarray, weight: np.ndarray | None = None) -> float:
+    """As if each value were repeated by its weight."""
+    if weight is None:
+        return float(np.median(values))
+    order = values.argsort()
+    sums = weight[order].cumsum()
+    return float(values[order[[sums.searchsorted(sums[-1] / 2, side) for side in _SIDES]]].mean())

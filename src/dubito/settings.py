@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ import torch
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.data import Data
+from dubito.core.expression import construct, parse
 from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Augment, Optimizer, Plan, Runtime
 from dubito.core.schedules import SCHEDULES, Schedule, constant
@@ -25,6 +26,10 @@ from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.distributed.ranks import launched
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
 from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.bounded import Bounded
+from dubito.likelihoods.count import Count
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.positive import Positive
 from dubito.nets.built_in import check_name
 from dubito.storage.files import PathLike
 from dubito.transforms.augment import augmentation
@@ -36,6 +41,16 @@ TRAINING_SETTINGS = (
 MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose")
 """Those that belong to the machine and not to the model."""
 
+MakeLikelihood = Callable[[np.ndarray, np.ndarray | None], Likelihood]
+"""From training targets and their weights."""
+
+_LIKELIHOODS: dict[str, Callable[..., MakeLikelihood]] = {
+    "gaussian": lambda: Gaussian.of,
+    "positive": lambda: Positive.of,
+    "count": lambda: Count.of,
+    "bounded": lambda low, high: Bounded.between(low, high).fitted_to,
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Settings:
@@ -44,6 +59,7 @@ class Settings:
     net: Any = "auto"
     method: Any = "auto"
     backbone: Any = "auto"
+    likelihood: Any = "auto"
     epochs: Any = "auto"
     batch_size: Any = "auto"
     optimizer: str = "auto"
@@ -69,6 +85,8 @@ class Settings:
         self.runtime()
         check_number("validation", self.validation, 0, 1)
         check_flag("pretrained", self.pretrained)
+        if "likelihood" not in self.unset:
+            likelihood_named(self.likelihood)
         if not isinstance(self.backbone, str | os.PathLike | torch.nn.Module | None):
             raise DubitoError(
                 "backbone must be 'auto', None, a name on the Hugging Face Hub, a folder or a "
@@ -178,6 +196,17 @@ def for_plan(
     if "augment" in settings:
         settings["augment"] = augmentation(settings["augment"], spec)
     return settings
+
+
+def likelihood_named(text: Any) -> MakeLikelihood:
+    """What fits the likelihood that a string such as "bounded(0, 5)" names."""
+    if not isinstance(text, str):
+        raise DubitoError(f"likelihood must be a string such as 'count'; got {text!r}.")
+    call = parse(text)
+    check_choice("likelihood", call.name, ["auto", *_LIKELIHOODS])
+    if call.name == "bounded" and len(call.args) + len(call.options) != 2:
+        raise DubitoError("bounded needs both of its limits. Write it as in 'bounded(0, 5)'.")
+    return construct(call, "likelihood", _LIKELIHOODS)
 
 
 def is_estimator(value: Any) -> bool:

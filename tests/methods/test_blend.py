@@ -12,10 +12,11 @@ from torch.utils.data import ConcatDataset, TensorDataset
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
 from dubito.core.schedules import one_cycle
-from dubito.core.splits import Splitter
+from dubito.core.splits import Folds, Splitter
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.prediction import distribution_of
-from dubito.methods.blend import method as blend
+from dubito.likelihoods.scored import Scored
+from dubito.methods.blend import families
 from dubito.methods.blend import mix as mixing
 from dubito.methods.blend.forest import Forest
 from dubito.methods.blend.out_of_fold import out_of_fold, widened
@@ -42,8 +43,10 @@ def regressor():
 @pytest.fixture
 def plans(monkeypatch):
     """Collects the plan of each blend's networks."""
-    found, real = [], blend.train
-    monkeypatch.setattr(blend, "train", lambda plan, data: found.append(plan) or real(plan, data))
+    found, real = [], families.train
+    monkeypatch.setattr(
+        families, "train", lambda plan, data: found.append(plan) or real(plan, data)
+    )
     return found
 
 
@@ -84,7 +87,7 @@ def test_no_held_out_prediction_has_seen_its_row():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 20)), rng.integers(2, size=200)
     model = Classifier(method="blend(folds=3, repeats=2)", epochs=10, patience=None).fit(X, y)
-    held_out = model.dubito_model_.held_out
+    (held_out,) = model.dubito_model_.held_out
     assert model.score(X, y) > 0.8
     assert len(held_out.y) == 200
     assert metrics.nll(held_out.prediction, held_out.y) > math.log(2) - 0.03
@@ -123,9 +126,10 @@ def test_folds_are_even_and_cover_every_row(rows):
         Splitter(lambda y: y).folds(rows_of(strata, strata), 5, seed=0),
         torch.arange(rows),
     )
-    assert (torch.cat([folds.held, folds.kept], 1).sort().values == everything).all()
-    assert (strata[folds.held].sum(1) == 2).all()
-    assert (folds.held[folds.fold_of(everything)] == everything[:, None]).any(1).all()
+    held, kept = torch.stack(folds.held), torch.stack(folds.kept)
+    assert (torch.cat([held, kept], 1).sort().values == everything).all()
+    assert (strata[held].sum(1) == 2).all()
+    assert (held[folds.fold_of(everything)] == everything[:, None]).any(1).all()
 
 
 def test_a_few_members_stand_for_all_of_them():
@@ -133,10 +137,9 @@ def test_a_few_members_stand_for_all_of_them():
     rng = np.random.default_rng(0)
     p = Prediction.from_gaussians(rng.normal(size=(10, 20_000)), 1.0)
     homes = [torch.tensor(rng.integers(5, size=20_000)) for _ in range(2)]
-    few, rows = (
-        widened(out_of_fold(distribution_of(p), homes), 10).to_prediction(),
-        np.arange(20_000),
-    )
+    rows = torch.arange(20_000)
+    divisions = [Folds(tuple(rows[home == k] for k in range(5)), (), 20_000) for home in homes]
+    few = widened(out_of_fold(distribution_of(p), divisions, rows), 10).to_prediction()
     picked = p.member_means[homes[0], rows] + p.member_means[homes[1] + 5, rows]
     assert_allclose(few.mean, picked / 2, atol=1e-12)
     unexplained = [(each.mean**2 - each.epistemic).mean() for each in (few, p)]
@@ -148,7 +151,7 @@ def test_the_mix_of_numbers_recovers_a_known_variance():
     claimed = rng.uniform(0.1, 2, 4000)
     y = np.sqrt(9 * claimed + 1) * rng.normal(size=4000)
     parts = [distribution_of(Prediction.from_gaussians(np.full(4000, m), claimed)) for m in (0, 30)]
-    mix = mixing.fit_numbers(parts, torch.tensor(y), floor=1e-6)
+    mix = mixing.fit_numbers(parts, Scored(parts[0], y), floor=1e-6)
     assert mix.shares[0] > 0.99
     assert_allclose(mix(parts).to_prediction().aleatoric, 9 * claimed + 1, rtol=0.25)
 
@@ -159,7 +162,9 @@ def test_a_model_that_remembers_half_the_rows_gets_no_spike():
     memory = Prediction.from_gaussians(np.where(known, y, 0), np.where(known, 1e-9, 1))
     parts = [distribution_of(p) for p in (Prediction.from_gaussians(np.zeros(1000), 1.0), memory)]
     densest = np.exp(
-        mixing.fit_numbers(parts, torch.tensor(y), floor=1e-9)(parts).to_prediction().log_prob(y)
+        mixing.fit_numbers(parts, Scored(parts[0], y), floor=1e-9)(parts)
+        .to_prediction()
+        .log_prob(y)
     ).max()
     assert 1 < densest < 3 / math.sqrt(math.tau * np.mean((memory.mean - y) ** 2))
 
@@ -172,7 +177,7 @@ def test_the_mix_of_classes_recovers_known_odds_and_keeps_the_networks():
         distribution_of(Prediction.from_logits(z))
         for z in (rng.normal(size=(2, 4000, 3)), 3 * logits)
     ]
-    mix = mixing.fit_classes(parts, torch.tensor(y), len(y))
+    mix = mixing.fit_classes(parts, Scored(parts[0], y), len(y))
     assert mixing.LEAST_SHARE <= mix.shares[0] < 0.4
     assert metrics.nll(mix(parts).to_prediction(), y) < metrics.nll(truth, y) + 0.02
     assert_allclose(mix(parts).probs.sum(1), 1)

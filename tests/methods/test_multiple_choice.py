@@ -27,6 +27,6 @@ def test_a_step_moves_each_rows_best_members_alone(blobs, k, warmup, learners):
 def test_members_are_validated_on_the_rows_that_they_win(blobs):
     method = "multiple-choice(k=1, warmup=0)"
     model = Classifier(method=method, epochs=3, patience=None).fit(*blobs)
-    p, y = model.dubito_model_.held_out.prediction, model.dubito_model_.held_out.y
+    p, y = model.dubito_model_.held_out[0].prediction, model.dubito_model_.held_out[0].y
     best = -p.member_log_prob(y).max(0).mean()
     np.testing.assert_allclose(model.history_["validation_loss"][:, -1].sum(), best, rtol=1e-4)

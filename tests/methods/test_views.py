@@ -17,7 +17,7 @@ def test_the_members_are_one_networks_answers_for_the_views(digits):
     flipped = [not np.allclose(member, plain) for member in members]
     assert (flipped[0], any(flipped)) == (False, True)
     assert_allclose(members, [mirrored if each else plain for each in flipped], atol=1e-6)
-    assert viewed.dubito_model_.held_out.prediction.members == 16
+    assert viewed.dubito_model_.held_out[0].prediction.members == 16
 
 
 def test_no_view_depends_on_the_batch(digits):

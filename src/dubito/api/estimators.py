@@ -24,15 +24,17 @@ from dubito.core.input_spec import InputKind
 from dubito.core.method import Method
 from dubito.core.plan import Augment
 from dubito.core.schedules import Schedule
+from dubito.data.sampling import Sampling
 from dubito.data.tables.frame import Frame, reasons
 from dubito.drift.outliers import FALSE_ALARMS
 from dubito.errors import ColumnWarning
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical, ClassMixture, ClassPrediction
-from dubito.likelihoods.gaussian import Gaussian, GaussianPrediction
+from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.regression import RegressionPrediction
 from dubito.settings import DEFAULTS, Settings
-from dubito.storage.files import PathLike
+from dubito.storage.files import PathLike, say
 
 P = TypeVar("P", bound=Prediction)
 
@@ -47,6 +49,9 @@ class Estimator(BaseEstimator, Generic[P]):
     method : a string such as "ensemble(members=10)", or an object from `dubito.methods`.
     backbone : the pretrained network for images and texts: a name on the Hugging Face Hub, a
         folder, a module or None. "auto" takes one for texts, and for image files over 64 pixels.
+    likelihood : for a Regressor, "gaussian", "positive" for skewed amounts, "count", or limits such
+        as "bounded(0, 5)". "auto" chooses for the default `net` and `method`, and is otherwise
+        Gaussian.
     epochs, batch_size : "auto" sizes them to the data. With epochs=0, a trained `net` keeps its
         weights, and the method only builds on them.
     optimizer : "adam", "adamw" or "sgd", with `lr`, `weight_decay` and, for SGD, `momentum`.
@@ -75,6 +80,7 @@ class Estimator(BaseEstimator, Generic[P]):
     history_ : training curves by name, each (members, epochs).
     columns_ : how each column of a DataFrame is read, or why it was set aside.
     details_ : what the method learned, by name, such as a temperature or its members' weights.
+    held_out_ : a Series of scores on rows that were not trained on, as `dubito fit` prints them.
     """
 
     _likelihood: ClassVar[type[Likelihood]]
@@ -85,6 +91,7 @@ class Estimator(BaseEstimator, Generic[P]):
         method: str | Method = "auto",
         *,
         backbone: Any = "auto",
+        likelihood: str = "auto",
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
         optimizer: str = "auto",
@@ -108,6 +115,7 @@ class Estimator(BaseEstimator, Generic[P]):
         self.net = net
         self.method = method
         self.backbone = backbone
+        self.likelihood = likelihood
         self.epochs = epochs
         self.batch_size = batch_size
         self.optimizer = optimizer
@@ -129,35 +137,76 @@ class Estimator(BaseEstimator, Generic[P]):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any = None, *, unlabelled: Any = None, skip_broken: bool = False
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        unlabelled: Any = None,
+        skip_broken: bool = False,
     ) -> Self:
         """Train on an array, DataFrame, dict, images or texts with targets `y`; or on a Dataset or
         a folder of classes.
 
-        `unlabelled` rows from where the model will be used steer a method's stand-in shifts. With
-        `skip_broken`, an image that cannot be read is named and passed over.
         If it fails, the estimator keeps the model that it had.
+
+        Parameters
+        ----------
+        y : (rows,), or (rows, targets) for several numbers or several yes/no labels.
+        sample_weight : how many rows each counts for; 0 leaves it out. Like the next two, it is a
+            value for each row, or the name of a column of X.
+        groups : which rows come from one subject. Scores and intervals are then for new subjects.
+        time : dates or numbers. Scores and intervals are then for later rows.
+        X_val, y_val : rows to stop and calibrate on, in place of any that would be held out of X.
+        unlabelled : rows from where the model will be used, to steer a method's stand-in shifts.
+        skip_broken : name an image that cannot be read, and pass over it.
         """
         params = self.get_params(deep=False)
         # A subclass's own __init__ may know nothing of the newer settings.
         settings = Settings(**{k: params.get(k, getattr(self, k, v)) for k, v in DEFAULTS.items()})
         start = model_of(self.net) if isinstance(self.net, Estimator) else None
-        prepared = prepare(settings, self._likelihood, X, y, start=start, skip_broken=skip_broken)
+        sampling = Sampling(sample_weight, groups, time)
+        prepared = prepare(
+            settings,
+            self._likelihood,
+            X,
+            y,
+            sampling=sampling,
+            validation=(X_val, y_val),
+            start=start,
+            skip_broken=skip_broken,
+        )
         for note in prepared.notes:
             warnings.warn(note, ColumnWarning, stacklevel=2)
-        if isinstance(inputs := prepared.inputs, Frame) and inputs.aside:
-            warnings.warn(f"Set aside: {reasons(inputs.aside)}.", ColumnWarning, stacklevel=2)
-        for leak in prepared.leaks:
-            warnings.warn(leak, stacklevel=2)
+        aside = prepared.inputs.aside if isinstance(prepared.inputs, Frame) else {}
+        if aside := {name: why for name, why in aside.items() if name not in sampling.columns}:
+            warnings.warn(f"Set aside: {reasons(aside)}.", ColumnWarning, stacklevel=2)
+        for warning in (*prepared.leaks, *prepared.dependence):
+            warnings.warn(warning, stacklevel=2)
+        if settings.verbose and prepared.likelihood_choice:
+            say(f"Likelihood: {prepared.likelihood_choice}.")
         self.dubito_model_ = prepared.run(unlabelled)
         return self
 
-    def calibrate(self, X: Any, y: Any = None) -> Self:
+    def calibrate(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit the temperature and the conformal thresholds to labelled rows, with no training.
 
         The model must not have trained on these rows. They replace any earlier calibration.
         """
-        self.dubito_model_ = model_of(self).calibrated(X, y)
+        self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight)
+        return self
+
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Adapt intervals and sets to labels as they arrive, so that coverage holds under drift.
+
+        Give each row once, in order of time, after it was predicted. Nothing is trained, so the
+        predictions themselves stay as they were.
+        """
+        self.dubito_model_ = model_of(self).updated(X, y)
         return self
 
     def predict_dist(self, X: Any) -> P:
@@ -212,7 +261,17 @@ class Estimator(BaseEstimator, Generic[P]):
 
     @property
     def details_(self) -> dict[str, Any]:
-        return deepcopy(model_of(self).fitted.details())
+        model = model_of(self)
+        choice = {"likelihood": model.likelihood_choice} if model.likelihood_choice else {}
+        return deepcopy(model.fitted.details()) | choice
+
+    @property
+    def held_out_(self) -> pd.Series:
+        if (scores := model_of(self).held_out_scores()) is None:
+            raise AttributeError(
+                "This model has no held-out scores. Fit with validation above 0, or calibrate it."
+            )
+        return pd.Series(scores, name="held_out")
 
     @property
     def columns_(self) -> dict[str, str]:
@@ -259,6 +318,7 @@ class Estimator(BaseEstimator, Generic[P]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
         return tags
 
 
@@ -266,8 +326,16 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
     __doc__ = Estimator.__doc__
     _likelihood = Categorical
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes), in the order of `classes_`."""
+        """(rows, classes), in the order of `classes_`.
+
+        For several labels, (rows, labels): the probability of each one's second class, such as 1.
+        """
         parts = cast(Iterator[ClassMixture], model_of(self).distributions(X))
         return np.concatenate([part.probs.numpy() for part in parts])
 
@@ -275,7 +343,7 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         """Boolean (rows, classes): sets that hold the true class for `level` of the rows or more.
 
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
-        `calibrate`.
+        `calibrate`. For several labels, (rows, labels, 2), and the level holds for each.
         """
         return model_of(self).regions(X, level)["set"]
 
@@ -284,7 +352,7 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         return model_of(self).likelihood.labels
 
 
-class Regressor(RegressorMixin, Estimator[GaussianPrediction]):
+class Regressor(RegressorMixin, Estimator[RegressionPrediction]):
     __doc__ = Estimator.__doc__
     _likelihood = Gaussian
 

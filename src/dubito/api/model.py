@@ -12,7 +12,9 @@ import pandas as pd
 import torch
 
 from dubito.api.progress import counting_rows
-from dubito.calibration.conformal import Conformal
+from dubito.arrays import to_weights
+from dubito.calibration.adaptive import updated
+from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
 from dubito.core.fitted import Fitted
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
@@ -29,14 +31,21 @@ from dubito.engine.devices import resolve_device
 from dubito.errors import ColumnWarning, DubitoError
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.distribution import Distribution, join_rows
+from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.prediction import Prediction
 from dubito.likelihoods.scored import Scored
+from dubito.likelihoods.several_mixtures import as_targets_of
 from dubito.likelihoods.wild import warn_of_wild
+from dubito.methods.each_target import OneTarget
 from dubito.methods.plugins import RequiredPlugins
+from dubito.metrics.table import score
 from dubito.storage.records import OPTIONAL, UNSTORED, Record
 
 # With more members, fewer rows are predicted at a time, so working memory stays the same.
 _CHUNK_VALUES = 2**21
+
+# The CRPS takes time in the square of the members.
+_MOST_FOR_CRPS = 200
 
 MOST_MEMBERS = 10**6
 WRAPPED = "wrapped"
@@ -52,13 +61,17 @@ class Model(Record, kind="model"):
     method: str
     """With every automatic choice made."""
     fitted: Fitted
-    conformal: Conformal = field(default_factory=Conformal)
-    held_out: Scored | None = field(default=None, metadata=UNSTORED)
-    """The predictions that `conformal` was made from, until the model is saved."""
+    conformal: Calibration = field(default_factory=Conformal)
+    held_out: tuple[Scored, ...] = field(default=(), metadata=UNSTORED)
+    """For each target, the predictions that `conformal` was made from, until the model is saved."""
     reference: Reference | None = None
     layout: Layout = field(default_factory=Layout)
-    target_summary: tuple[float, ...] | None = field(default=None, metadata=OPTIONAL)
+    target_summary: tuple[Any, ...] | None = field(default=None, metadata=OPTIONAL)
     """Of the training rows, for a baseline. Wrapped modules and older files have none."""
+    likelihood_choice: str | None = field(default=None, metadata=OPTIONAL)
+    """What "auto" took, and why."""
+    scores: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
+    """The `held_out_scores`, once the predictions behind them are gone."""
     params: Mapping[str, Any] = field(default_factory=dict, metadata=UNSTORED)
     """The settings that it was fitted with. A file holds these and `plugins` beside the model."""
     plugins: RequiredPlugins | None = field(default=None, metadata=UNSTORED)
@@ -84,16 +97,7 @@ class Model(Record, kind="model"):
         self, X: Any, skip_broken: bool = False, verbose: bool = False
     ) -> InMemory | Stream:
         """X with any backbone's one pass made, so that it can be used again and again."""
-        source = open_source(X)
-        if not isinstance(self.inputs, EmbeddedFrame):
-            return source
-        total = source.rows and source.rows * len(self.inputs.backbones)
-        with counting_rows(self._backbone_names(), total, verbose) as advance:
-            how = Embedder(resolve_device(self.device), skip_broken, advance)
-            tables, ys = zip(
-                *((self.inputs.embed(x, how), y) for x, y in source.chunks()), strict=True
-            )
-        return InMemory(pd.concat(tables), None if ys[0] is None else np.concatenate(ys))
+        return embedded(self.inputs, X, self.device, skip_broken, verbose)
 
     def chunks(self, X: Any) -> Iterator[Any]:
         """Some rows of X at a time, with any backbone's work done."""
@@ -110,31 +114,80 @@ class Model(Record, kind="model"):
         parts = [part.region(threshold) for part in self.distributions(X)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
-    def calibrated(self, X: Any, y: Any = None) -> Model:
+    def calibrated(self, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
         """The model with its temperature and conformal scores fitted to these rows instead."""
         source = self.embedded(X)
         model = replace(self, inputs=self.inputs.named_after(source.table))
-        targets = self.likelihood.as_trained(targets_of(source, y))
+        targets = self.targets(source, y)
+        weight = None if sample_weight is None else to_weights(sample_weight, len(targets))
         wild = self.likelihood.wild(targets)
         warn_of_wild(targets, wild, "the calibration")
+        kept = ~wild if weight is None else ~wild & (weight > 0)
 
-        def score(fitted: Fitted) -> Scored:
-            predicted = replace(model, fitted=fitted).distribution(source)
-            if not wild.any():
-                return Scored(predicted, targets)
-            return Scored(predicted[torch.from_numpy(~wild)], targets[~wild])
+        def scored(fitted: Fitted) -> Scored:
+            found = Scored(replace(model, fitted=fitted).distribution(source), targets, weight)
+            return found if kept.all() else found.take(kept)
 
-        fitted = self.fitted.calibrated(score)
-        seen = score(fitted)
+        fitted = self.fitted.calibrated(scored)
+        seen = scored(fitted).each_target()
         if self.reference is None or self.method == WRAPPED:
             # Its training rows are unknown, so these stand for what is ordinary.
             network = Layers(self.fitted, resolve_device(self.device))
             model = replace(model, reference=Reference.of(source, model.inputs, network))
-        return replace(model, fitted=fitted, conformal=Conformal.of(seen), held_out=seen)
+        conformal = calibration_of(seen, len(self.likelihood.each_target))
+        return replace(model, fitted=fitted, conformal=conformal, held_out=seen)
 
-    def baseline(self, y: np.ndarray) -> Distribution:
+    def updated(self, X: Any, y: Any = None) -> Model:
+        """The model with its thresholds adapted to these rows, which are in order of time."""
+        source = self.embedded(X)
+        targets = self.targets(source, y)
+        arrived = Scored(self.distribution(source), targets).each_target()
+        each = tuple(map(updated, self.conformal.each_target(), arrived))
+        conformal = EachCalibrated(each) if self.likelihood.each_target else each[0]
+        return replace(self, conformal=conformal, held_out=(), scores=self.held_out_scores())
+
+    def targets(self, source: InMemory | Stream, y: Any) -> np.ndarray:
+        """New rows' targets, in the order and the units of the model's."""
+        found = as_targets_of(list(self.likelihood.each_target), targets_of(source, y), y)
+        return self.likelihood.as_trained(found)
+
+    def each_target(self) -> dict[str, Model]:
+        """By name, a view of each of several targets, to score it by. A single one has none."""
+        views, calibrations = {}, self.conformal.each_target()
+        for place, (name, likelihood) in enumerate(self.likelihood.each_target.items()):
+            views[name] = replace(
+                self,
+                likelihood=likelihood,
+                fitted=OneTarget(self.fitted, place),
+                conformal=calibrations[place],
+                held_out=self.held_out[place : place + 1],
+                layout=replace(self.layout, target=name, more_targets=None),
+                target_summary=self.target_summary and self.target_summary[place],
+            )
+        return views
+
+    def held_out_scores(self) -> dict[str, float] | None:
+        """Of several targets, their means and then each one's own."""
+        if not self.held_out:
+            return self.scores
+        if views := self.each_target():
+            each = pd.DataFrame({name: view.held_out_scores() for name, view in views.items()})
+            own = {f"{name}_{key}": value for (name, key), value in each.T.stack().items()}
+            return {key: float(value) for key, value in (dict(each.mean(axis=1)) | own).items()}
+        (scored,) = self.held_out
+        predicted = scored.distribution
+        names = [
+            n for n in predicted.main_scores if n != "crps" or predicted.members <= _MOST_FOR_CRPS
+        ]
+        # These rows set the thresholds, so their coverage would say nothing.
+        _, (name, sizes) = predicted.coverage(self.conformal.threshold(0.9), scored.targets).items()
+        size = float(np.average(sizes.numpy(), weights=scored.weight))
+        return score(scored.prediction, scored.y, names, scored.weight) | {name: size}
+
+    def baseline(self, y: np.ndarray, weight: np.ndarray | None = None) -> Distribution:
         """One answer for every row: the best for the training rows, or failing those, for y."""
-        return self.likelihood.baseline(self.target_summary or self.likelihood.summary(y), len(y))
+        summary = self.target_summary or self.likelihood.summary(y, weight)
+        return self.likelihood.baseline(summary, len(y))
 
     def monitor(self, rate: float = FALSE_ALARMS) -> DriftMonitor:
         """A new monitor, which compares rows with the training rows."""
@@ -157,10 +210,9 @@ class Model(Record, kind="model"):
     def facts(self) -> dict[str, str]:
         """How it was trained, for a report."""
         facts = {"Method": self.method, "Execution": self.execution()}
-        return facts | {"Backbone": names} if (names := self._backbone_names()) else facts
-
-    def _backbone_names(self) -> str:
-        return ", ".join(dict.fromkeys(map(str, self.inputs.backbones.values())))
+        if isinstance(self.likelihood, LimitedLikelihood):
+            facts["Likelihood"] = str(self.likelihood)
+        return facts | {"Backbone": names} if (names := _backbone_names(self.inputs)) else facts
 
     def _distributions(self, source: InMemory | Stream) -> Iterator[Distribution]:
         device, start = resolve_device(self.device), 0
@@ -178,3 +230,21 @@ class Model(Record, kind="model"):
             start += len(x)
         for note in unseen.notes() if unseen else ():
             warnings.warn(note, ColumnWarning, stacklevel=3)
+
+
+def embedded(
+    inputs: Inputs, X: Any, device: Any, skip_broken: bool = False, verbose: bool = False
+) -> InMemory | Stream:
+    """As `Model.embedded`, before there is a model."""
+    source = open_source(X)
+    if not isinstance(inputs, EmbeddedFrame):
+        return source
+    total = source.rows and source.rows * len(inputs.backbones)
+    with counting_rows(_backbone_names(inputs), total, verbose) as advance:
+        how = Embedder(resolve_device(device), skip_broken, advance)
+        tables, ys = zip(*((inputs.embed(x, how), y) for x, y in source.chunks()), strict=True)
+    return InMemory(pd.concat(tables), None if ys[0] is None else np.concatenate(ys))
+
+
+def _backbone_names(inputs: Inputs) -> str:
+    return ", ".join(dict.fromkeys(map(str, inputs.backbones.values())))

@@ -33,6 +33,7 @@ def write_model(path: PathLike, model: Model) -> None:
     """Store a model with its settings, atomically."""
     # Plug-ins come first, so that a missing one is named before any of its records is met.
     content = {"dubito": dubito.__version__, "plug-ins": model.plugins}
+    model = replace(model, scores=model.held_out_scores())
     archive.write(path, "model", content | {"params": model.params, "model": model})
 
 
@@ -89,7 +90,7 @@ def _try_out(model: Model) -> None:
         if model.target_summary is not None:
             baseline = model.likelihood.baseline(model.target_summary, len(predicted))
             baseline.log_prob(predicted.targets(p.point))
-        if len(model.conformal.scores):
+        if model.conformal.rows:
             model.conformal.threshold(0.5)
         if model.reference is not None:
             replace(model, device="cpu").monitor().add(row)

@@ -97,7 +97,8 @@ class WithSharedNoise(FittedWrapper, kind="noisy"):
         return replace(predicted, variances=variances)
 
     def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
-        noise = float(score(self).errors().mean())
+        seen = score(self)
+        noise = float(np.average(seen.errors(), weights=seen.weight))
         return Fitted.calibrated(replace(self, noise=noise or VARIANCE_FLOOR), score)
 
 

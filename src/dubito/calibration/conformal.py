@@ -3,58 +3,216 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 from torch import Tensor
 
 from dubito.errors import check_number
-from dubito.likelihoods.distribution import ROUNDING
+from dubito.likelihoods.distribution import ROUNDING, Threshold
 from dubito.likelihoods.prediction import in_parts
 from dubito.likelihoods.scored import Scored
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Conformal(Record, kind="conformal"):
-    """How surprising the targets of rows that were not trained on turned out, in rising order.
+class Calibration(Record, ABC):
+    """From a level to a threshold. The distribution says which set or interval that stands for."""
 
-    The distribution says what a score is, and which set or interval a threshold stands for.
-    """
+    @property
+    @abstractmethod
+    def rows(self) -> int:
+        """How many it rests on."""
 
-    scores: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
-
-    @classmethod
-    def of(cls, held_out: Scored) -> Conformal:
-        scores = in_parts(
-            held_out.distribution, lambda part, y: part.conformal_score(y), held_out.y
-        )
-        return cls(torch.from_numpy(np.sort(scores)))
-
-    def threshold(self, level: float) -> float:
-        """The ⌈(n + 1)·level⌉-th smallest score; infinite if there are not that many."""
-        check_number("level", level, 0, 1, "()")
-        rank = self._rank(level)
-        if rank > len(self.scores):
-            return math.inf
-        score = float(self.scores[rank - 1])
-        # Repeated rows tie, and rounding must not put all of them beyond the threshold at once.
-        near = (self.scores[max(rank - 2, 0) : rank + 1] - score).abs() < ROUNDING / 100
-        return score + ROUNDING if near.sum() > 1 else score
+    @abstractmethod
+    def threshold(self, level: float) -> Threshold:
+        """Infinite if there is a `shortfall`."""
 
     def shortfall(self, level: float) -> str | None:
         """Why there are too few calibration rows for this level, if there are."""
         check_number("level", level, 0, 1, "()")
-        if self._rank(level) <= (rows := len(self.scores)):
+        if _needed(self._count + 1, level) <= self._count:
             return None
         needed = max(math.ceil(round(level / (1 - level), 6)), 1)
         return (
             f"A level of {level:g} needs at least {needed} calibration rows, and this model "
-            f"has {rows}. Calibrate it on more labelled rows that it did not train on"
-            + (", or lower the level." if rows else ".")
+            f"has {self.rows}. Calibrate it on more labelled rows that it did not train on"
+            + (", or lower the level." if self.rows else ".")
         )
 
-    def _rank(self, level: float) -> int:
-        # Rounded, because a product such as 100 × 0.07 lands just above a whole number.
-        return max(math.ceil(round((len(self.scores) + 1) * level, 9)), 1)
+    def each_target(self) -> tuple[Calibration, ...]:
+        """Itself, or one for each of several targets."""
+        return (self,)
+
+    @property
+    def evidence(self) -> int:
+        """How many independent rows or groups it rests on."""
+        return self.rows
+
+    @property
+    def _count(self) -> float:
+        return self.rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Conformal(Calibration, kind="conformal"):
+    """How surprising the targets of rows that were not trained on turned out, in rising order."""
+
+    scores: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
+    weights: Tensor | None = field(default=None, metadata=OPTIONAL)
+    """How many rows each counts for."""
+    groups: int | None = field(default=None, metadata=OPTIONAL)
+    """How many the rows come from. A new group then weighs as much as one of them does (Lee,
+    Barber and Willett 2023), so few groups widen the regions however many rows they have.
+    """
+
+    @staticmethod
+    def of(held_out: Scored) -> Conformal:
+        predicted, group = held_out.distribution, held_out.group
+        scores = in_parts(predicted, lambda part, y: part.conformal_score(y), held_out.y)
+        found = Conformal() if scores.ndim == 1 else TwoTailed()
+        found = replace(found, groups=None if group is None else len(np.unique(group)))
+        return found.holding(found.completed(scores), held_out.weight)
+
+    def completed(self, scores: np.ndarray, start: int = 0) -> np.ndarray:
+        """A distribution's scores as this holds them, for the rows after `start` others."""
+        return scores
+
+    def holding(self, scores: np.ndarray, weights: np.ndarray | None) -> Self:
+        """With these `completed` scores instead."""
+        order = (scores if scores.ndim == 1 else scores[:, -1]).argsort(kind="stable")
+        counts = None if weights is None else torch.from_numpy(weights[order])
+        return replace(self, scores=torch.from_numpy(scores[order]), weights=counts)
+
+    @property
+    def rows(self) -> int:
+        return len(self.scores)
+
+    @property
+    def evidence(self) -> int:
+        return self.groups or self.rows
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.ones(self.rows) if self.weights is None else self.weights.numpy()
+
+    @property
+    def _count(self) -> float:
+        return round(float(self.counts.sum()), 6)
+
+    def threshold(self, level: float) -> Threshold:
+        if self.shortfall(level):
+            return math.inf
+        lower, upper = self.bounds(np.array([level]))[:, 0].tolist()
+        return self.as_threshold(lower, upper)
+
+    def as_threshold(self, lower: float, upper: float) -> Threshold:
+        # Repeated rows tie, and rounding must not put all of them beyond the threshold at once.
+        tied = self.counts[(self.scores - upper).abs().numpy() < ROUNDING / 100].sum() > 1
+        return upper + ROUNDING if tied else upper
+
+    def bounds(self, levels: np.ndarray) -> np.ndarray:
+        """(2, levels): the least and greatest score to admit, as far as the scores reach.
+
+        The greatest is the ⌈(n + 1)·level⌉-th smallest.
+        """
+        places = _reaching(self.counts, self._needed(levels))
+        return np.stack([np.full(len(levels), -math.inf), self.scores.numpy()[places]])
+
+    @staticmethod
+    def admits(bounds: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """(rows, levels)."""
+        return scores[:, None] <= bounds[1] + ROUNDING / 100
+
+    def _needed(self, levels: np.ndarray) -> np.ndarray:
+        """How much of the rows' weight must be covered."""
+        new = self._count / self.groups if self.groups else 1
+        return np.round((self._count + new) * levels, 9)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TwoTailed(Conformal, kind="two-tailed"):
+    """A threshold for each tail, so that as many targets fall below an interval as above it.
+
+    A row has three scores: the log odds of a value below its target, of one up to it, and a point
+    between those, spread evenly over rows. They differ where the target itself has probability, as
+    a count does. The third, by which they are in order, shows the shape of the tails.
+    """
+
+    def completed(self, scores: np.ndarray, start: int = 0) -> np.ndarray:
+        below, up_to = scores.T
+        turns = scores.sum(1).argsort(kind="stable").argsort() + start
+        share = (0.5 + _GOLDEN * turns) % 1
+        between = logit((1 - share) * expit(below) + share * expit(up_to)).clip(below, up_to)
+        return np.stack([below, up_to, between], 1)
+
+    def as_threshold(self, lower: float, upper: float) -> Threshold:
+        return lower - ROUNDING, upper + ROUNDING
+
+    def bounds(self, levels: np.ndarray) -> np.ndarray:
+        (below, up_to, between), counts, total = self.scores.numpy().T, self.counts, self._count
+        sums = np.append(0, counts.cumsum())
+        # How much weight could be cut from each tail before the row would be lost.
+        depths = np.minimum(
+            sums[between.searchsorted(up_to, "right")], total - sums[between.searchsorted(below)]
+        )
+        order = (-depths).argsort(kind="stable")
+        # The second threshold costs one more row.
+        needed = self._needed(levels) + 1
+        cuts = depths[order][_reaching(counts[order], needed)]
+        # Where lumps cover more than is needed, still no tail may lose more than both should.
+        cuts = np.minimum(cuts, np.maximum(total - needed + 1, 0))
+        found = np.stack(
+            [between[_reaching(counts, cuts)], between[::-1][_reaching(counts[::-1], cuts)]]
+        )
+        # With too few rows for two thresholds, one serves both tails.
+        sizes = np.maximum(below, -up_to).clip(0)
+        order = sizes.argsort(kind="stable")
+        either = sizes[order][_reaching(counts[order], needed - 1)]
+        return np.where(needed > total, np.stack([-either, either]), np.sort(found, 0))
+
+    @staticmethod
+    def admits(bounds: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return (scores[:, 1:2] >= bounds[0] - ROUNDING) & (scores[:, :1] <= bounds[1] + ROUNDING)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EachCalibrated(Calibration, kind="each-calibrated"):
+    """One for each of several targets."""
+
+    parts: tuple[Calibration, ...]
+
+    @property
+    def rows(self) -> int:
+        return min(part.rows for part in self.parts)
+
+    def each_target(self) -> tuple[Calibration, ...]:
+        return self.parts
+
+    def threshold(self, level: float) -> Threshold:
+        return tuple(part.threshold(level) for part in self.parts)
+
+    def shortfall(self, level: float) -> str | None:
+        return next(filter(None, (part.shortfall(level) for part in self.parts)), None)
+
+
+def _needed(count: float, level: float) -> float:
+    # Rounded, because a product such as 100 × 0.07 lands just above a whole number.
+    return max(round(count * level, 9), 1e-9)
+
+
+def _reaching(counts: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    """The first place by which the counts add up to what is needed, or else the last."""
+    return np.round(counts.cumsum(), 9).searchsorted(needed).clip(max=len(counts) - 1)
+
+
+def calibration_of(held_out: Sequence[Scored], targets: int) -> Calibration:
+    """From each target's held-out rows, if there are any. `targets` is 0 for a single one."""
+    each = tuple(map(Conformal.of, held_out)) or (Conformal(),) * max(targets, 1)
+    return EachCalibrated(each) if targets else each[0]

@@ -1,20 +1,25 @@
 """Fitting one temperature to held-out rows."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from dubito.arrays import doubles
+from dubito.arrays import as_doubles, doubles
 from dubito.likelihoods.scored import Scored
 
 _LOG_RANGE = (-7.0, 14.0)
 
 
-def best_temperature(held_out: Scored) -> float:
-    """The temperature with the lowest loss on these rows."""
-    losses = held_out.distribution.temperature_loss(held_out.targets)
+def best_temperature(held_out: Scored) -> Any:
+    """The temperature with the lowest loss on these rows, or one for each of several targets."""
+    if held_out.distribution.marginals:
+        return tuple(map(best_temperature, held_out.each_target()))
+    weights = as_doubles(held_out.weights)
+    losses = held_out.distribution.temperature_loss(held_out.targets, float(weights.sum()))
 
     def loss(log_t: float) -> float:
-        return float(losses(doubles(log_t)).sum())
+        return float((losses(doubles(log_t)) * weights).sum())
 
     # A mixture's loss may have several dips, so a coarse grid finds the deepest first.
     start = min(np.arange(*_LOG_RANGE), key=loss)

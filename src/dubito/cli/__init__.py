@@ -3,6 +3,7 @@
 import sys
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -54,7 +55,7 @@ def main() -> None:
     """Run a command. A user's mistake gives one message and exit status 2."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             app(prog_name="dubito")
     except DubitoError as error:
         say(f"dubito: {error}")
@@ -76,8 +77,9 @@ def _cause(error: OSError) -> str:
 
 
 def _show_warning(
-    message: Warning | str, category: type[Warning], *place: Any, **more: Any
+    shown: set[str], message: Warning | str, category: type[Warning], *place: Any, **more: Any
 ) -> None:
     # The commands report on columns themselves, once for a whole file.
-    if not issubclass(category, ColumnWarning):
+    if not issubclass(category, ColumnWarning) and str(message) not in shown:
+        shown.add(str(message))
         say(f"Warning: {message}")

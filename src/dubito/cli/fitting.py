@@ -35,6 +35,7 @@ def run(
         data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]
     file: dict[str, Any] = {"layout": data.layout, "forms": data.forms, "lines": data.lines}
+    file["sampling"] = data.sampling
     skip_broken = bool(options.skip_broken)
     fit = prepare(settings, likelihood, data.x, data.y, skip_broken=skip_broken, **file)
     for note in fit.notes:
@@ -45,9 +46,11 @@ def run(
     for leak in fit.leaks:
         flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
         say(f"Warning: {leak} For that, add {flags}")
+    for warning in fit.dependence:
+        say(f"Warning: {warning}")
     model = fit_and_save(fit, out, resume)
     say(f"Saved {out}, fitted by {model.method}.")
-    _show_scores(model)
+    _show_scores(model, roles)
 
 
 def _reading(data: Training, fit: PreparedFit) -> str:
@@ -61,7 +64,7 @@ def _reading(data: Training, fit: PreparedFit) -> str:
         read = inputs.describe()
         if not data.layout.header:
             lines[0] += " There is no header, so columns are named by position."
-        names = [name for name in data.layout.names if name != data.layout.target]
+        names = [name for name in data.layout.names if name not in data.layout.targets]
         width = min(max(map(len, names)), 32)
         shown = [f"  {name[:60]:{width}}  {read.get(name, 'ignored')}" for name in names]
         lines += shown[:_MOST_LISTED]
@@ -72,30 +75,44 @@ def _reading(data: Training, fit: PreparedFit) -> str:
                 lines[-1] += f"; set aside: {listed(aside)}"
     elif inputs.spec.is_image:
         lines = ["Read {:,} images of {}×{}×{}.".format(rows, *inputs.shape)]
-    target = f" of {data.layout.target!r}" if data.layout.target else ""
-    if len(likelihood.labels):
-        other, found = REGRESSION, f"into {listed(likelihood.labels)}"
+    target = f" of {listed(data.layout.targets)}" if data.layout.target else ""
+    other = REGRESSION if len(likelihood.labels) else CLASSIFICATION
+    if likelihood.each_target:
+        found = "each a yes/no label" if len(likelihood.labels) else "each a number"
+    elif len(likelihood.labels):
+        found = f"into {listed(likelihood.labels)}"
     else:
-        other, found = CLASSIFICATION, f"from {data.y.min():.6g} to {data.y.max():.6g}"
+        found = f"from {data.y.min():.6g} to {data.y.max():.6g}"
     lines.append(f"Task: {data.task}{target}, {found}.")
     if data.reason:
         lines[-1] += f" Inferred since {data.reason}; if that is wrong, give --task {other}."
+    if fit.likelihood_choice:
+        lines.append(f"Likelihood: {fit.likelihood_choice}. For another, give --likelihood.")
     return "\n".join(lines)
 
 
-def _show_scores(model: Model) -> None:
-    if model.held_out is None:
+def _show_scores(model: Model, roles: Roles) -> None:
+    if not model.held_out:
         say("Warning: too few rows to hold any out, so there are no scores. Add rows.")
         return
-    found = assess_predictions(model, model.held_out)
-    # These rows set the thresholds, so their coverage is right by construction.
-    scores = {name: value for name, value in found.scores.items() if name != "coverage"}
-    table = replace(found, scores=scores).against_baseline()
-    table[0][-1] = f"90% {table[0][-1]}"
-    show(f"Held-out scores on {counted(found.rows, 'row')}, by members that never trained on them:")
-    show(aligned(table))
-    for warning in found.warnings:
-        say(f"Warning: {warning}")
-    if found.scores["nll"] >= found.baseline["nll"]:
-        say("Warning: the model is no better than the baseline. Add rows, or telling columns.")
+    unseen = "them" if roles.group is None else "their group"
+    members = f"members that never trained on {unseen}" + (" or later rows" if roles.time else "")
+    for name, view in (model.each_target() or {"": model}).items():
+        found = assess_predictions(view, view.held_out[0])
+        # These rows set the thresholds, so their coverage is right by construction.
+        scores = {key: value for key, value in found.scores.items() if key != "coverage"}
+        table = replace(found, scores=scores).against_baseline()
+        table[0][-1] = f"90% {table[0][-1]}"
+        target = f" for {name!r}" if name else ""
+        show(f"Held-out scores{target} on {counted(found.rows, 'row')}, by {members}:")
+        show(aligned(table))
+        for warning in found.warnings:
+            say(f"Warning: {warning}")
+        if found.scores["nll"] >= found.baseline["nll"]:
+            say(
+                f"Warning: the model is no better than the baseline{target}. Add "
+                f"{'rows' if roles.group is None else 'groups'}, or telling columns."
+            )
     say(GUARANTEE)
+    if roles.time:
+        say("As later labels arrive, dubito calibrate --update keeps it under drift.")

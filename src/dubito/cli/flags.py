@@ -22,7 +22,13 @@ Level = Annotated[
     float, Option(metavar="P", help="The share of rows that sets or intervals should cover.")
 ]
 Target = Annotated[
-    str | None, Option(metavar="COL", help="The target, if its name is not the one in training.")
+    list[str] | None,
+    Option(
+        metavar="COL", help="The target, if its name is not the one in training; once for each."
+    ),
+]
+Weight = Annotated[
+    str | None, Option(metavar="COL", help="The column that says how many rows each counts for.")
 ]
 
 _READING: dict[str, Any] = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dubito.cli.flags import Data, Level, ModelOut, ModelPath, Target, reads_tables
+from dubito.cli.flags import Data, Level, ModelOut, ModelPath, Target, Weight, reads_tables
 
 Device = Annotated[str, Option(metavar="D", help="Where to run: auto, cpu, cuda, cuda:1 or mps.")]
 
@@ -19,8 +19,19 @@ def fit(
     data: Data,
     out: ModelOut,
     target: Annotated[
-        str | None, Option(metavar="COL", help="The column to predict: a name, a position or last.")
+        list[str] | None, _columns("The column to predict: a name, a position or last")
     ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="The subject of each row, to predict new subjects.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COL", help="The date or time of each row, to predict later ones."),
+    ] = None,
+    weight: Weight = None,
+    likelihood: Annotated[
+        str, Option(metavar="L", help="For a number: gaussian, positive, count or 'bounded(0, 5)'.")
+    ] = "auto",
     method: Annotated[str, Option(metavar="M", help="See dubito methods.")] = "auto",
     task: Annotated[
         str | None, Option(metavar="T", help="classification or regression; inferred if left out.")
@@ -47,9 +58,12 @@ def fit(
     from dubito.cli.fitting import run
     from dubito.io.training import Roles
 
-    roles = Roles(target, task, ignore or (), category or (), number or ())
+    first, more = (target[0], target[1:]) if target else (None, [])
+    roles = Roles(
+        first, task, ignore or (), category or (), number or (), more, weight, group, time
+    )
     settings: dict[str, Any] = {"method": method, "epochs": "auto" if epochs is None else epochs}
-    settings |= {"net": net, "backbone": backbone}
+    settings |= {"net": net, "backbone": backbone, "likelihood": likelihood}
     run(data, out, roles, options, settings | {"random_state": seed, "device": device}, resume)
 
 
@@ -76,6 +90,7 @@ def evaluate(
     model: ModelPath,
     data: Data,
     target: Target = None,
+    weight: Weight = None,
     level: Level = 0.9,
     shift: Annotated[
         list[str] | None, Option(metavar="S", help="Score images under a shift, such as rotation.")
@@ -89,7 +104,7 @@ def evaluate(
     """Score a model on labelled rows."""
     from dubito.cli.scoring import Labelled, evaluate
 
-    rows = Labelled(model, data, options, device, target, by)
+    rows = Labelled(model, data, options, device, target or (), weight, by)
     evaluate(rows, level, shift or (), report, json)
 
 
@@ -99,10 +114,16 @@ def calibrate(
     data: Data,
     out: ModelOut,
     target: Target = None,
+    weight: Weight = None,
+    update: Annotated[
+        bool,
+        Option("--update", help="Add to the calibration, from the newest rows in order of time."),
+    ] = False,
     device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Refresh sets and intervals from new labelled rows."""
-    from dubito.cli.scoring import Labelled, calibrate
+    from dubito.cli.scoring import Labelled, calibrate, update_with
 
-    calibrate(Labelled(model, data, options, device, target), out)
+    work = update_with if update else calibrate
+    work(Labelled(model, data, options, device, target or (), weight), out)

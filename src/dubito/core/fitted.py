@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -103,11 +104,15 @@ class Fitted(Record, ABC):
     def scored(self, rows: Rows, plan: Plan) -> Scored:
         """Its predictions for all of these rows."""
         parts = (part.distribution for part in self.scored_chunks(rows, plan))
-        return Scored(join_rows(parts, len(rows)), plan.likelihood.decode(rows.y))
+        return rows.scored_by(join_rows(parts, len(rows)), plan.likelihood)
 
     def log_probs(self, rows: Rows, plan: Plan) -> np.ndarray:
         """(rows,): the log probability that it gives each target."""
         return np.concatenate([part.log_prob() for part in self.scored_chunks(rows, plan)])
+
+    def log_likelihood(self, rows: Rows, plan: Plan) -> float:
+        """Their sum, with each row counted by its weight."""
+        return float((self.log_probs(rows, plan) * rows.weights.numpy()).sum())
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         """Predictions for some rows that it did not train on, straight after `fit`."""
@@ -131,6 +136,12 @@ class Fitted(Record, ABC):
     def runs(self) -> Iterator[Run]:
         """The training runs behind this model."""
         return walk(self, Run)
+
+    def best_epochs(self) -> int | None:
+        """After how many epochs its members did best on their held-out rows, on average."""
+        curves = [run.curves.get("validation_loss") for run in self.runs()]
+        best = [curve.nan_to_num(math.inf).argmin(1) + 1 for curve in curves if curve is not None]
+        return math.ceil(torch.cat(best).double().mean()) if best else None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy leaves out cached properties, which may hold modules and locks."""
@@ -211,14 +222,15 @@ class WithDetails(FittedWrapper, kind="noted"):
 class Tempered(FittedWrapper, kind="tempered"):
     """A model at another temperature."""
 
-    temperature: float
+    temperature: Any
+    """A number, or one for each of several targets."""
 
     def forward(self, x: InputBatch) -> Distribution:
         return self.base(x).tempered(self.temperature)
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         found = self.base.held_out(plan, data)
-        return found and Scored(found.distribution.tempered(self.temperature), found.y)
+        return found and found._replace(distribution=found.distribution.tempered(self.temperature))
 
     def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
         return self.base.calibrated(score)

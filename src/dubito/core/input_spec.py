@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 import torch
@@ -41,6 +41,8 @@ class InputSpec:
     """Whether batches differ in shape, as texts do that are padded as they come."""
     embedded: int = 0
     """How many of a table's last features come from backbones."""
+    unseen_levels: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), compare=False)
+    """For each category that tells a new level apart: where its features start, and that one's."""
 
     @classmethod
     def of(cls, sample: InputBatch) -> InputSpec:

@@ -17,6 +17,7 @@ from dubito.core.input_spec import ANY_INPUTS, InputKind, check_inputs
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
+from dubito.storage.records import walk
 
 
 class Trait(Flag):
@@ -25,6 +26,8 @@ class Trait(Flag):
     GIVES_NETWORKS = auto()
     CROSS_FITS = auto()
     POST_HOC = auto()
+    CHOOSES = auto()
+    """It decides more on the validation rows than when to stop."""
 
 
 class Method(Named, ABC):
@@ -52,6 +55,23 @@ class Method(Named, ABC):
     @abstractmethod
     def fit(self, plan: Plan, data: Data) -> Fitted:
         """Train."""
+
+    def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
+        """For rows in time order: train again with the newest too, which `first` was scored on.
+
+        It runs for as long as the first fit found best. A method that has more to choose than
+        that holds out other rows instead.
+        """
+        assert data.whole is not None
+        if any(Trait.CHOOSES in each.traits or _is_plugin(each) for each in walk(self, Method)):
+            return self.fit(plan, data.with_the_newest(plan.seeds[0]))
+        if plan.patience is not None and (epochs := first.best_epochs()):
+            plan = plan.using(epochs=epochs)
+        alike = (each for each in walk(first, Likelihood) if type(each) is type(plan.likelihood))
+        plan = replace(plan, likelihood=next(alike, plan.likelihood))
+        return self.fit(
+            plan, replace(data, train=data.whole, validation=None, whole=None, refitting=True)
+        )
 
     @classmethod
     def supports_likelihood(cls, likelihood: Likelihood) -> bool:
@@ -110,7 +130,7 @@ def check_supported(method: Method, plan: Plan, data: Data) -> None:
             f"{method.task_advice}"
         )
     check_inputs(name, method.supported_inputs, data.inputs)
-    if not type(method).__module__.startswith("dubito."):
+    if _is_plugin(method):
         return  # A plug-in may hold methods that it only chooses among.
     for inner in _held_by(method):
         check_supported(inner, plan, data)
@@ -118,7 +138,7 @@ def check_supported(method: Method, plan: Plan, data: Data) -> None:
 
 def ignored_settings(method: Method, plan: Plan, data: Data) -> Iterator[str]:
     """A note on each option that was changed from its default and can have no effect."""
-    if not type(method).__module__.startswith("dubito."):
+    if _is_plugin(method):
         return
     for path, reason in method.ignored_options(plan, data).items():
         *parents, option = path.split(".")
@@ -127,6 +147,10 @@ def ignored_settings(method: Method, plan: Plan, data: Data) -> Iterator[str]:
             yield f"{method.name} ignores {path}, since {reason}. Leave it out."
     for inner in method.inner_methods():
         yield from ignored_settings(inner, plan, data)
+
+
+def _is_plugin(method: Method) -> bool:
+    return not type(method).__module__.startswith("dubito.")
 
 
 def _held_by(method: Method) -> list[Method]:

@@ -55,6 +55,8 @@ class Step(NamedTuple):
     """Runs these members on other inputs; with `training=False`, as they would predict."""
     everyone: Callable[[Tensor], Tensor]
     """Under a penalty: extends a tensor over these members to all members of the plan."""
+    weight: Tensor | None = None
+    """The rows' own weights, which average 1. The loop weighs a loss, but no penalty."""
 
 
 @checkpoint_tag("likelihood_loss")

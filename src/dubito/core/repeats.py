@@ -9,10 +9,12 @@ from dubito.core.seeds import generator
 _TOLERANCE = 1e-4
 
 
-def distinct(x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def distinct(
+    x: Tensor, y: Tensor | None = None, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The first position of each distinct row of (rows, features), and how often it occurs.
 
-    Rows with unlike targets `y` are distinct.
+    Rows with unlike targets `y` are distinct. With `weights`, those are added up instead.
     """
     y = torch.zeros(len(x)) if y is None else y
     # Copies lie side by side along any direction.
@@ -25,7 +27,7 @@ def distinct(x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         for a, b in pairs
     ]
     group = torch.cat([torch.zeros(1, dtype=torch.bool), *new]).cumsum(0)
-    counts = group.bincount()
-    first = torch.full_like(counts, len(x)).scatter_reduce(0, group, order, "amin")
+    counts = group.bincount(None if weights is None else weights[order])
+    first = torch.full(counts.shape, len(x)).scatter_reduce(0, group, order, "amin")
     first, places = first.sort()
     return first, counts[places]

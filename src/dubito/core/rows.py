@@ -14,6 +14,9 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.seeds import generator
 from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.scored import Scored
 
 
 class Batch(NamedTuple):
@@ -26,11 +29,19 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RowInfo:
-    """What else may be known of each row, (rows,). It stays with the row through every split."""
+    """What else may be known of each row, (rows,). It stays with the row, and on the CPU."""
 
     weight: Tensor | None = None
+    """How many rows it counts for, in float64 and above 0."""
     group: Tensor | None = None
+    """A whole number that the rows of one subject share."""
     time: Tensor | None = None
+    """In float64; only the order matters."""
+
+    @property
+    def independent(self) -> bool:
+        """Whether rows may be split at random."""
+        return self.group is None and self.time is None
 
     def map(self, edit: Callable[[Tensor], Tensor]) -> RowInfo:
         """With everything that is known edited alike."""
@@ -57,6 +68,23 @@ class Rows(ABC):
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def weights(self) -> Tensor:
+        """(rows,): how many rows each counts for."""
+        weight = self.info.weight
+        return torch.ones(len(self), dtype=torch.float64) if weight is None else weight
+
+    @property
+    def total_weight(self) -> float:
+        """How many rows they count for together."""
+        return len(self) if self.info.weight is None else float(self.info.weight.sum())
+
+    def scored_by(self, predicted: Distribution, likelihood: Likelihood) -> Scored:
+        """Predictions for these rows, with their targets, weights and groups."""
+        known = (self.info.weight, self.info.group)
+        weight, group = (None if each is None else each.numpy() for each in known)
+        return Scored(predicted, likelihood.decode(self.y), weight, group)
 
     @abstractmethod
     def take(self, index: Tensor) -> Rows:
@@ -134,5 +162,4 @@ class TensorRows(Rows):
     def to(self, device: torch.device) -> TensorRows:
         if device.type == "cuda" and self.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:
             return self
-        info = self.info.map(lambda known: known.to(device))
-        return TensorRows(self.x.to(device), self.y.to(device), self.spec, info)
+        return TensorRows(self.x.to(device), self.y.to(device), self.spec, self.info)

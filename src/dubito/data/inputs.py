@@ -56,7 +56,7 @@ class Inputs(Record):
         """The same, given some rows that `encode` returned."""
         return self.spec
 
-    def learn(self, chunks: Iterable[Any]) -> Self:
+    def learn(self, chunks: Iterable[Any], weight: np.ndarray | None = None) -> Self:
         """Check every training row, and take any statistics from them."""
         start = 0
         for chunk in chunks:
@@ -104,10 +104,13 @@ class Table(Inputs, kind="table"):
         spec = super().spec
         return spec if spec.dtype.is_floating_point else replace(spec, kind=InputKind.TOKENS)
 
-    def learn(self, chunks: Iterable[Any]) -> Self:
+    def learn(self, chunks: Iterable[Any], weight: np.ndarray | None = None) -> Self:
         scaler, start = StandardScaler(), 0
         for chunk in chunks:
-            scaler.partial_fit(self._numbers(chunk, start, "the model"))
+            numbers = self._numbers(chunk, start, "the model")
+            own = None if weight is None else weight[start : start + len(chunk)]
+            if own is None or own.any():
+                scaler.partial_fit(numbers, sample_weight=own)
             start += len(chunk)
         if self.mean is not None:
             return self
@@ -151,13 +154,15 @@ class Images(Inputs, kind="images"):
     def spec(self) -> InputSpec:
         return InputSpec(InputKind.IMAGE, self.shape)
 
-    def learn(self, chunks: Iterable[Any]) -> Self:
+    def learn(self, chunks: Iterable[Any], weight: np.ndarray | None = None) -> Self:
         sums, rows, peak = torch.zeros(2, self.shape[0], dtype=torch.float64), 0, 0.0
         for chunk in chunks:
             x = self.encode(chunk, rows).double()
-            sums += torch.stack([x.mean((2, 3)).sum(0), x.square().mean((2, 3)).sum(0)])
+            each = torch.stack([x.mean((2, 3)), x.square().mean((2, 3))])
+            own = 1 if weight is None else torch.tensor(weight[rows : rows + len(x), None])
+            sums += (each * own).sum(1)
             rows, peak = rows + len(x), max(peak, float(x.max()))
-        mean, square = sums / rows
+        mean, square = sums / (rows if weight is None else weight.sum())
         scale = (square - mean**2).clamp(min=0).sqrt()
         return replace(self, mean=mean, scale=scale.where(scale > 1e-6, 1), unit=peak < _BRIGHTEST)
 

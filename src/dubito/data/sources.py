@@ -18,7 +18,7 @@ import torch
 from scipy import sparse
 from torch.utils import data
 
-from dubito.arrays import to_column, to_numpy
+from dubito.arrays import to_numpy, to_targets
 from dubito.core.dictionary import as_records, keys_of
 from dubito.core.seeds import derive, seeded
 from dubito.data.folders import folder_labels, list_images
@@ -49,6 +49,11 @@ class InMemory:
     @property
     def table(self) -> pd.DataFrame | None:
         return self.x if isinstance(self.x, pd.DataFrame) else None
+
+    def take(self, rows: np.ndarray) -> InMemory:
+        """Those that an index or a mask picks."""
+        x = getattr(self.x, "iloc", self.x)[rows]
+        return InMemory(x, None if self.y is None else self.y[rows])
 
     def chunks(self, encoded: tuple[int, ...] = ()) -> Iterator[Chunk]:
         """Every row once, in order. `encoded` is the shape that a row will grow to."""
@@ -251,7 +256,7 @@ def _split(batch: Any) -> Chunk:
     if isinstance(x, Mapping):
         targets += [x[key] for key in _TARGET_KEYS if key in x]
         x = as_records({key: value for key, value in x.items() if key not in _TARGET_KEYS})
-    return to_numpy(x, "X"), to_column(targets[0]) if targets else None
+    return to_numpy(x, "X"), to_targets(targets[0]) if targets else None
 
 
 @dataclass(frozen=True, eq=False)

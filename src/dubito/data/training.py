@@ -10,8 +10,8 @@ import torch
 from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
-from dubito.arrays import to_column
-from dubito.core.rows import Rows, TensorRows
+from dubito.arrays import to_targets
+from dubito.core.rows import RowInfo, Rows, TensorRows
 from dubito.core.tensor_batch import layout_of, tensors_in
 from dubito.data.inputs import Inputs, recognise
 from dubito.data.sources import InMemory, Stream
@@ -27,6 +27,7 @@ def scan(
     module_dtype: Callable[[Tensor], torch.dtype] | None,
     pretrained: bool,
     known: Inputs | None = None,
+    weight: np.ndarray | None = None,
 ) -> tuple[Inputs, np.ndarray]:
     """One pass over the training data: how to read its inputs, if not `known`, and its targets."""
     chunks = source.chunks()
@@ -51,8 +52,8 @@ def scan(
         inputs, rows = Frame.of(source.table), len(source.table)
         targets = [source.y]  # type: ignore[union-attr]
     else:
-        inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only())
-    column = to_column(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
+        inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only(), weight)
+    column = to_targets(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
     return inputs, _one_a_row(column, rows)
 
 
@@ -72,26 +73,31 @@ def _no_targets() -> DubitoError:
 
 
 def targets_of(source: InMemory | Stream, y: Any) -> np.ndarray:
-    """`y` as one column, or else the targets that a dataset holds."""
+    """`y` as a column for each target, or else the targets that a dataset holds."""
     found = [targets for _, targets in source.chunks() if targets is not None] if y is None else []
     if y is None and not found:
         raise DubitoError("The targets are missing. Give y, or a dataset of (x, y) pairs.")
-    return _one_a_row(np.concatenate(found) if found else to_column(y), source.rows)
+    return _one_a_row(np.concatenate(found) if found else to_targets(y), source.rows)
 
 
 def encode(
-    source: InMemory | Stream, inputs: Inputs, likelihood: Likelihood, y: np.ndarray
+    source: InMemory | Stream,
+    inputs: Inputs,
+    likelihood: Likelihood,
+    y: np.ndarray,
+    info: RowInfo | None = None,
 ) -> Rows:
     """The rows as the loop reads them."""
     targets, chunk = likelihood.encode(y), next(source.chunks(inputs.shape))[0]
+    info = info or RowInfo()
     inputs.check_kind(chunk)
     first = inputs.encode(chunk[:1])
     spec = inputs.spec_of(first)
     if isinstance(source, Stream):
         if not source.indexed:
             everything = torch.ones(len(y), dtype=torch.bool)
-            return IteratedRows(source, inputs, likelihood, everything, targets, spec)
-        rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec)
+            return IteratedRows(source, inputs, likelihood, everything, targets, spec, info)
+        rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec, info)
         # Row by row, since batches of several may all be padded to the same limit.
         layouts = {layout_of(x, 1) for x, _ in rows.thinned(64).chunks(1)}
         return replace(rows, spec=replace(spec, ragged=len(layouts | {layout_of(first, 1)}) > 1))
@@ -101,7 +107,7 @@ def encode(
         for whole, part in zip(tensors_in(x), tensors_in(inputs.encode(chunk, start)), strict=True):
             whole[start : start + len(chunk)] = part
         start += len(chunk)
-    return TensorRows(x, targets, spec)
+    return TensorRows(x, targets, spec, info)
 
 
 def _one_a_row(targets: np.ndarray, rows: int | None) -> np.ndarray:

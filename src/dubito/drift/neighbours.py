@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
+from dubito.drift.outliers import Pairs
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
 from dubito.nets.anatomy import WEIGHTED
@@ -147,13 +148,19 @@ class Neighbours(Record, kind="neighbours"):
     """The distances of rows that were new to it, in rising order."""
 
     @classmethod
-    def of(cls, name: str, view: View, points: Tensor, unseen: Tensor | None = None) -> Neighbours:
-        """`unseen` are points that the view's network did not train on, as it did on the others."""
+    def of(
+        cls, name: str, view: View, points: Tensor, unseen: Tensor | None = None, folds: Pairs = ()
+    ) -> Neighbours:
+        """`unseen` are points that the view's network did not train on, as it did on the others.
+
+        With `folds`, a point's distance is to those that its fold keeps, and not to all others.
+        """
         found = cls(name, view, points.half(), torch.zeros(len(points)), torch.zeros(0))
         spacing = found.distances_of(points, own=True).float()
         # Near copies would make their surroundings look far denser than they are.
         found = replace(found, spacing=spacing.clamp(min=spacing.quantile(0.25)))
-        scores = found.distances_of(points, own=True).sort().values
+        each = [found.distances_of(points[held], among=kept) for kept, held in folds]
+        scores = torch.cat(each or [found.distances_of(points, own=True)]).sort().values
         if unseen is not None:
             # Training draws a network's own rows together, which would raise false alarms.
             places = (torch.arange(len(scores)) + 1) * (len(unseen) + 1) // (len(scores) + 1)
@@ -166,9 +173,10 @@ class Neighbours(Record, kind="neighbours"):
     def distances(self, x: InputBatch, device: torch.device) -> np.ndarray:
         return self.distances_of(self.view(x, device)).numpy()
 
-    def distances_of(self, points: Tensor, own: bool = False) -> Tensor:
+    def distances_of(self, points: Tensor, own: bool = False, among: Any = slice(None)) -> Tensor:
         """Never below zero. Its `own` points each leave themselves out."""
-        bank, crowding, found = self.points.float(), self.spacing.max() - self.spacing, []
+        bank, crowding = self.points[among].float(), (self.spacing.max() - self.spacing)[among]
+        found = []
         count = min(_SURROUNDING + own, len(bank))
         for part in points.split(512):
             squares = torch.addmm(bank.square().sum(1), part, bank.T, alpha=-2)

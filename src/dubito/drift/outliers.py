@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +17,9 @@ from dubito.process import ignoring_warnings
 from dubito.storage.records import OPTIONAL, Record
 
 FALSE_ALARMS = 0.01
+
+Pairs = Sequence[tuple[np.ndarray, np.ndarray]]
+"""For each fold, the positions that it keeps and those that it holds out."""
 
 _AXES, _CENTRES, _FOLDS = 128, 32, 5
 # Added to each variance, so that a direction with almost none does not decide alone.
@@ -47,9 +51,12 @@ class OutlierDetector(Record, kind="familiar"):
     """Their distances, in rising order. Older files have only the limit."""
 
     @classmethod
-    def of(cls, x: np.ndarray) -> OutlierDetector:
+    def of(cls, x: np.ndarray, folds: Pairs = ()) -> OutlierDetector:
         """Learn from rows in random order. Each row that sets the limit is new to its measure."""
-        if len(x) >= _ENOUGH_TO_HALVE:
+        if folds:
+            measure = cls._measure(x)
+            distances = np.concatenate([cls._measure(x[k]).distances(x[h]) for k, h in folds])
+        elif len(x) >= _ENOUGH_TO_HALVE:
             measure = cls._measure(x[::2])
             distances = measure.distances(x[1::2])
         else:

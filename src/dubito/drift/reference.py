@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,8 @@ from torch.nn import functional as F
 
 from dubito.core.input_spec import InputSpec
 from dubito.core.repeats import distinct
-from dubito.core.rows import Rows
+from dubito.core.rows import RowInfo, Rows
+from dubito.core.splits import folds_of
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.inputs import Inputs, Table
@@ -25,14 +27,15 @@ from dubito.data.sources import InMemory, Stream
 from dubito.data.tables.columns import Category, Date
 from dubito.data.tables.frame import Frame
 from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours, View
-from dubito.drift.outliers import OutlierDetector
+from dubito.drift.outliers import OutlierDetector, Pairs
 from dubito.drift.profile import Profile
+from dubito.errors import DubitoError
 from dubito.storage.records import OPTIONAL, Record, stored_as
 
 FEWEST_ROWS = 10
 _ROWS, _IMAGES, _VALUES = 10_000, 2000, 2**21
 _NETWORK_ROWS = 1000
-_THUMBNAIL = 8
+_THUMBNAIL, _FOLDS = 8, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,9 +56,17 @@ class Reference(Record, kind="reference"):
 
     @classmethod
     def of(
-        cls, source: InMemory | Stream, inputs: Inputs, network: Layers | None = None
+        cls,
+        source: InMemory | Stream,
+        inputs: Inputs,
+        network: Layers | None = None,
+        info: RowInfo | None = None,
     ) -> Reference | None:
-        """None if the rows are too few, or if there is nothing to compare them on."""
+        """None if the rows are too few, or if there is nothing to compare them on.
+
+        With groups or times in `info`, the limits are set by new groups or by later rows.
+        """
+        info = info or RowInfo()
         if source.rows is not None and source.rows < FEWEST_ROWS:
             return None
         spec = network.data.inputs if network and network.data else inputs.spec
@@ -64,9 +75,9 @@ class Reference(Record, kind="reference"):
         found, neighbours = cls(), list[Neighbours]()
         plain = spec.is_table or (spec.is_image and spec.is_continuous)
         if plain and source.rows and not isinstance(inputs, Preprocessed):
-            found = _of_inputs(source, inputs, spec)
+            found = _of_inputs(source, inputs, spec, info)
         if isinstance(inputs, EmbeddedFrame):
-            neighbours += _of_backbones(source, inputs)
+            neighbours += _of_backbones(source, inputs, info)
         elif network and not (spec.is_table and found.detector):
             neighbours += _of_network(source, inputs, spec, network)
         profiles = (Profile.of(each.name, pd.Series(each.scores.numpy())) for each in neighbours)
@@ -80,14 +91,31 @@ def _sample(source: InMemory | Stream, most: int, step: int) -> Iterator[Any]:
     """Some rows at random, `step` at a time; or the first of those that cannot be indexed."""
     if source.rows is None:
         return (x for x, _ in itertools.islice(source.chunks(), math.ceil(most / 256)))
-    rows = np.random.default_rng(0).permutation(source.rows)[:most]
+    rows = _positions(source.rows, most)
     groups = np.split(rows, range(step, len(rows), step))
     if isinstance(source, InMemory):
         return (getattr(source.x, "iloc", source.x)[group] for group in groups)
     return (x for x, _ in source.fetch((0, group.tolist()) for group in groups))
 
 
-def _of_inputs(source: InMemory | Stream, inputs: Inputs, spec: InputSpec) -> Reference:
+def _positions(rows: int, most: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:most]
+
+
+def _pairs(info: RowInfo, positions: np.ndarray) -> Pairs:
+    """Folds of the rows at these positions, unless any division at random will do."""
+    if info.independent:
+        return []
+    strata = torch.zeros(len(positions), dtype=torch.int64)
+    with suppress(DubitoError):  # The sample may hold one group alone.
+        pairs = folds_of(info.take(torch.from_numpy(positions)), strata, _FOLDS, 0).pairs()
+        return [(kept, held) for kept, held in pairs if len(kept) >= FEWEST_ROWS // 2]
+    return []
+
+
+def _of_inputs(
+    source: InMemory | Stream, inputs: Inputs, spec: InputSpec, info: RowInfo
+) -> Reference:
     size = math.prod(spec.shape)
     if size == spec.embedded:
         return Reference()
@@ -102,17 +130,22 @@ def _of_inputs(source: InMemory | Stream, inputs: Inputs, spec: InputSpec) -> Re
     scale[scale == 0] = 1
     names = [name for name in values if name not in inputs.backbones]
     profiles = tuple(Profile.of(name, values[name]) for name in names)
-    return Reference(profiles, OutlierDetector.of(x / scale), torch.tensor(scale))
+    detector = OutlierDetector.of(x / scale, _pairs(info, _positions(source.rows or 0, most)))
+    return Reference(profiles, detector, torch.tensor(scale))
 
 
-def _of_backbones(source: InMemory | Stream, inputs: EmbeddedFrame) -> Iterator[Neighbours]:
+def _of_backbones(
+    source: InMemory | Stream, inputs: EmbeddedFrame, info: RowInfo
+) -> Iterator[Neighbours]:
     most = min(max(_VALUES // inputs.spec.embedded, _IMAGES), _ROWS)
     (table,) = _sample(source, most, most)
     x = inputs.encode(table)
     for column, span in inputs.spans().items():
         directions = Directions(*span)
-        points = directions(x[torch.tensor(table[column.name].notna().tolist())])
-        yield from _among(f"{column.name} (distance from training)", directions, points)
+        present = table[column.name].notna().to_numpy(copy=True)
+        points = directions(x[torch.from_numpy(present)])
+        known = info.take(torch.from_numpy(_positions(source.rows or 0, most)[present]))
+        yield from _among(f"{column.name} (distance from training)", directions, points, known)
 
 
 def _of_network(
@@ -138,15 +171,17 @@ def _of_network(
         return
     activations = activations.scaled_to(features)
     points = activations.points(features), activations.points(unseen) if unseen else None
-    yield from _among("features (distance from training)", activations, *points)
+    yield from _among(
+        "features (distance from training)", activations, points[0], RowInfo(), points[1]
+    )
 
 
 def _among(
-    name: str, seen: View, points: Tensor, unseen: Tensor | None = None
+    name: str, seen: View, points: Tensor, info: RowInfo, unseen: Tensor | None = None
 ) -> Iterator[Neighbours]:
     """Without copies, which would make ordinary new rows look far away."""
     if len(points) and len(first := distinct(points)[0]) >= FEWEST_ROWS:
-        yield Neighbours.of(name, seen, points[first], unseen)
+        yield Neighbours.of(name, seen, points[first], unseen, _pairs(info, first.numpy()))
 
 
 def view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
@@ -165,10 +200,13 @@ def view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.n
 
 def _view_frame(frame: Frame, values: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     x = frame.encode(values)[:, : frame.plain_width].double().numpy()
-    # A new date is expected, and says nothing about the row.
-    x[:, np.repeat([isinstance(c, Date) for c in frame.used], [c.width for c in frame.used])] = 0
-    for column in frame.used:
+    for column, start in frame.starts().items():
+        # A new date is expected, and says nothing about the row.
+        if isinstance(column, Date) or column.name == frame.time:
+            x[:, start : start + column.width] = 0
         if isinstance(column, Category):
+            # Effects would tell a new row from a training row, whose own target is in them.
+            x[:, start + column.one_hot_count : start + column.feature_count] = 0
             values[column.name] = column.as_trained(values[column.name])
     return values, x
 

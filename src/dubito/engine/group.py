@@ -40,10 +40,11 @@ class MemberGroup:
         batches = rows.batches(orders, sizes, plan.samples)
         total = torch.zeros(len(members), device=plan.runtime.device, dtype=torch.float32)
         self.step.reseed(epoch)
+        weight = self._weight(rows)
         with seeded(members[0].seed, "python", epoch):
             for number, batch in enumerate(batches, epoch * len(sizes)):
                 clock = Clock(number, plan.epochs * len(sizes), epoch)
-                losses = self.step(batch, clock)
+                losses = self.step(batch, clock, weight)
                 total += losses.sum(1)
                 if number == 0:
                     for member, loss in zip(members, losses.mean(1).tolist(), strict=True):
@@ -67,6 +68,8 @@ class MemberGroup:
         losses = torch.cat(parts, 1)
         if self.plan.criterion:
             losses = self.plan.criterion(self.everyone(losses))[[m.index for m in self.members]]
+        if (weight := self._weight(rows)) is not None:
+            losses = losses * weight
         self._log("validation_loss", losses.mean(1))
         for member, answers in zip(self.members, torch.cat(points, -1).cpu(), strict=True):
             member.point_outputs = answers
@@ -79,10 +82,19 @@ class MemberGroup:
         seeds = [derive(member.seed, "fold") for member in self.members]
         sizes = [len(part) for part in folds[0].split(chunk)]
         total = torch.zeros(len(self.members), device=self.plan.runtime.device, dtype=torch.float32)
+        weight = self._weight(rows)
         with seeded(self.members[0].seed, "validation"):
-            for x, y, _ in rows.batches(seeds, sizes, folds):
-                total += self._evaluate(x, y)[1].sum(1)
-        self._log("validation_loss", total / sum(sizes))
+            for x, y, index in rows.batches(seeds, sizes, folds):
+                losses = self._evaluate(x, y)[1]
+                total += (losses if weight is None else losses * weight[index]).sum(1)
+        self._log(
+            "validation_loss", total / (sum(sizes) if weight is None else weight[folds].sum(1))
+        )
+
+    def _weight(self, rows: Rows) -> Tensor | None:
+        """Scaled to average 1, so that the size of a step does not depend on their unit."""
+        weight = rows.info.weight
+        return None if weight is None else (weight / weight.mean()).float().to(self.step.device)
 
     def _evaluate(self, x: InputBatch, y: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs as the members would predict, and their losses."""

@@ -29,6 +29,7 @@ def identity_of(plan: Plan, data: Data) -> dict[str, str]:
     layers = [(tag_of(type(part)), _numbers(part)) for part in module.modules()]
     settings: dict[str, Any] = {
         "data": [_fingerprint(rows) for rows in (data.train, data.validation) if rows],
+        "sample_weight": [rows.info.weight for rows in (data.train, data.validation) if rows],
         "targets": plan.training_head,
         "net": (plan.architecture, layers, layout, frozen),
         "members or random_state": plan.seeds,

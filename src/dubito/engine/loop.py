@@ -24,6 +24,7 @@ from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
 from dubito.errors import Diverged, DubitoError
+from dubito.likelihoods.base import HeldOut
 
 
 @torch.inference_mode(False)
@@ -38,17 +39,19 @@ def train(plan: Plan, data: Data) -> Networks:
             networks = _run(plan, data, ranks)
     else:
         networks = Networks.as_built(plan.architecture, plan.likelihood, plan.seeds)
+    if data.refitting:
+        return networks
     outputs = _pooled_outputs(networks, plan, data.validation or data.train)
     return replace(networks, likelihood=plan.likelihood.fit_noise(outputs))
 
 
-def _pooled_outputs(networks: Networks, plan: Plan, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
-    """(outputs, y) in chunks. Nothing runs unless the likelihood asks for them."""
+def _pooled_outputs(networks: Networks, plan: Plan, rows: Rows) -> Iterator[HeldOut]:
+    """In chunks. Nothing runs unless the likelihood asks for them."""
     head, members = plan.training_head, None
-    for x, y in rows.chunks(1024):
+    for (x, y), weight in zip(rows.chunks(1024), rows.weights.split(1024), strict=True):
         x = networks.widened(x.to(plan.runtime.device))
         members = members or networks.stacked(x, head.read)
-        yield head.pooled(members(x)), y
+        yield head.pooled(members(x)), y, weight
 
 
 def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:

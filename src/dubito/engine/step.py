@@ -49,12 +49,16 @@ class TrainStep:
             rng.manual_seed(derive(member.seed, "own augment", epoch))
             member.generator.manual_seed(derive(member.seed, "noise", epoch))
 
-    def __call__(self, batch: Batch, clock: Clock) -> Tensor:
-        """Update the weights, and give the losses before the update, (members, rows)."""
+    def __call__(self, batch: Batch, clock: Clock, sample_weight: Tensor | None = None) -> Tensor:
+        """Update the weights, and give the losses before the update, (members, rows).
+
+        `sample_weight` has a factor for every training row, on the device.
+        """
         plan, forward = self.plan, self.forward_in_training
         x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
-        step = Step(x, y, forward(x), clock, plan.training_head, forward, self.everyone)
-        losses = plan.loss(step)
+        weight = None if sample_weight is None else sample_weight[self.for_each_member(batch.index)]
+        step = Step(x, y, forward(x), clock, plan.training_head, forward, self.everyone, weight)
+        losses = plan.loss(step) if weight is None else plan.loss(step) * weight
         if self.row_weights is not None:
             losses = losses * self.row_weights.gather(1, self.for_each_member(batch.index))
         objective = losses.sum() / y.shape[1]

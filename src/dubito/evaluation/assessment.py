@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from dubito.api.model import Model
-from dubito.calibration.conformal import Conformal
+from dubito.calibration.conformal import Calibration
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import ColumnWarning
@@ -18,6 +18,7 @@ from dubito.evaluation.examples import notable
 from dubito.evaluation.figures import figures_for
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.scored import Scored
+from dubito.metrics.checks import mean
 from dubito.metrics.table import score
 from dubito.process import ignoring_warnings
 from dubito.report.assessment import Assessment, Scores
@@ -34,8 +35,9 @@ def assess(
     level: float = 0.9,
     by: pd.Series | None = None,
     predict: Callable[[Any], Prediction] | None = None,
-) -> Assessment:
-    """Scores, conformal coverage and drift. `by` names each row's group.
+    weight: np.ndarray | None = None,
+) -> list[Assessment]:
+    """For each target: scores, conformal coverage and drift. `by` names each row's group.
 
     `predict` takes the place of the model's own.
     """
@@ -44,17 +46,23 @@ def assess(
     flags = {} if ratios is None else {"unfamiliar": ratios > 1}
     with ignoring_warnings(ColumnWarning):  # The monitor has them.
         predicted = distribution_of((predict or model.predict)(X))
-    scored = Scored(predicted, model.likelihood.as_trained(y))
-    found = assess_predictions(model, scored, level, by, flags)
-    if columns := list(model.inputs.backbones):
-        found = replace(found, examples=partial(notable, X, columns, scored, ratios))
-    facts = {"Target": model.layout.target} if model.layout.target else {}
-    facts |= model.facts() | {"Calibration rows": f"{len(model.conformal.scores):,}"}
-    if not monitor:
-        return replace(found, facts=facts)
-    cautions = tuple(filter(None, [monitor.warning(), *found.warnings]))
-    notes = tuple(monitor.notes())
-    return replace(found, facts=facts, drift=monitor.drift(), warnings=cautions, notes=notes)
+    whole, targets = Scored(predicted, model.likelihood.as_trained(y), weight), model.layout.targets
+    facts = {"Target": ", ".join(targets)} if targets else {}
+    facts |= model.facts() | {"Calibration rows": f"{model.conformal.rows:,}"}
+    shared: dict[str, Any] = {"facts": facts}
+    if monitor:
+        shared |= {"drift": monitor.drift(), "notes": tuple(monitor.notes())}
+    shifted, each = monitor.warning() if monitor else None, []
+    views: Mapping[Any, Model] = model.each_target() or {None: model}
+    for (name, view), scored in zip(views.items(), whole.each_target(), strict=True):
+        found = assess_predictions(view, scored, level, by, flags)
+        if columns := list(model.inputs.backbones):
+            found = replace(found, examples=partial(notable, X, columns, scored, ratios))
+        own = (f"For {name!r}: {text}" if name else text for text in found.warnings)
+        each.append(
+            replace(found, target=name, warnings=(*filter(None, [shifted]), *own), **shared)
+        )
+    return each
 
 
 def assess_predictions(
@@ -64,24 +72,31 @@ def assess_predictions(
     by: pd.Series | None = None,
     flags: Mapping[str, np.ndarray] | None = None,
 ) -> Assessment:
-    """As `assess`, from predictions alone. `flags` has more values of each row to average."""
-    (predicted, y), conformal = scored, model.conformal
-    names, baseline = predicted.main_scores, model.baseline(y)
+    """As `assess`, from one target's predictions. `flags` has more values of a row to average."""
+    predicted, y, conformal = scored.distribution, scored.y, model.conformal
+    names, baseline = predicted.main_scores, model.baseline(y, scored.weight)
     rows = pd.DataFrame(_coverage(conformal, scored, level) | dict(flags or {}))
-    groups = {}
+    weights, groups = pd.Series(scored.weights), {}
     if by is not None:
         errors = pd.DataFrame({names[0]: scored.errors(), "nll": -scored.log_prob()})
-        for name, group in errors.join(rows).groupby(_groups(by), observed=True):
-            means = _means(group)
+        counting = (weights > 0).to_numpy()
+        for name, group in errors.join(rows)[counting].groupby(
+            _groups(by)[counting], observed=True
+        ):
+            means = _means(group, weights)
             means[names[0]] = predicted.error_score(means[names[0]])
             groups[str(name)] = {"rows": len(group)} | means
-    cautions = [conformal.shortfall(level), _undercovered(rows["coverage"], conformal, level)]
+    means = _means(rows, weights)
+    cautions = [
+        conformal.shortfall(level),
+        _undercovered(means["coverage"], weights, conformal, level),
+    ]
     return Assessment(
         predicted.task,
         len(y),
         level,
-        score(scored.prediction, y, names) | _means(rows),
-        score(baseline.to_prediction(), y, names),
+        score(scored.prediction, y, names, scored.weight) | means,
+        score(baseline.to_prediction(), y, names, scored.weight),
         _curves(conformal, scored),
         None if by is None else str(by.name),
         groups,
@@ -90,23 +105,26 @@ def assess_predictions(
     )
 
 
-def _coverage(conformal: Conformal, scored: Scored, level: float) -> dict[str, np.ndarray]:
+def _coverage(conformal: Calibration, scored: Scored, level: float) -> dict[str, np.ndarray]:
     covered = scored.distribution.coverage(conformal.threshold(level), scored.targets)
     return {name: values.numpy() for name, values in covered.items()}
 
 
-def _means(rows: pd.DataFrame) -> Scores:
-    return {name: float(column.mean()) for name, column in rows.items()}
+def _means(rows: pd.DataFrame, weights: pd.Series) -> Scores:
+    own = weights[rows.index].to_numpy()
+    return {name: mean(column.to_numpy(), own) for name, column in rows.items()}
 
 
-def _undercovered(covered: pd.Series, conformal: Conformal, level: float) -> str | None:
+def _undercovered(
+    coverage: float, weights: pd.Series, conformal: Calibration, level: float
+) -> str | None:
     """A warning if chance, in these rows and in the calibration rows, cannot explain the misses."""
-    count = len(conformal.scores) + 1
-    chance = stats.betabinom.cdf(covered.sum(), len(covered), level * count, (1 - level) * count)
-    if chance > 0.01 or covered.mean() > level - 0.02:
+    count, rows = conformal.evidence + 1, round(weights.sum() ** 2 / (weights**2).sum())
+    chance = stats.betabinom.cdf(round(coverage * rows), rows, level * count, (1 - level) * count)
+    if chance > 0.01 or coverage > level - 0.02:
         return None
     return (
-        f"Coverage is {covered.mean():.1%} where {100 * level:g}% was asked for. Calibrate the "
+        f"Coverage is {coverage:.1%} where {100 * level:g}% was asked for. Calibrate the "
         "model on labelled rows like these."
     )
 
@@ -127,20 +145,27 @@ def _groups(by: pd.Series) -> pd.Categorical:
     return pd.Categorical(labels, list(dict.fromkeys([*order, "(missing)"])))
 
 
-def _curves(conformal: Conformal, scored: Scored) -> dict[str, Any]:
-    p, rows = scored.prediction, len(scored.y)
+def _curves(conformal: Calibration, scored: Scored) -> dict[str, Any]:
+    scored = scored if scored.weight is None else scored.take(scored.weight > 0)
+    p, rows, weights = scored.prediction, len(scored.y), scored.weights
     levels = [level for level in _LEVELS if not conformal.shortfall(level)]
-    covers = [[v.mean() for v in _coverage(conformal, scored, level).values()] for level in levels]
+    covers = [
+        [mean(values, scored.weight) for values in _coverage(conformal, scored, level).values()]
+        for level in levels
+    ]
     coverage, size = np.reshape(covers, (-1, 2)).T
     figures = figures_for(p)
     expected, actual, typical = figures.expected_errors(p), scored.errors(), figures.typical_error
     order = expected.argsort(kind="stable")
     bins = np.array_split(order, min(max(rows // _FEWEST_IN_A_BIN, 1), 10))
-    answered = np.unique(np.linspace(max(rows // 20, 1), rows, 40).astype(int))
+    last = np.unique(np.linspace(max(rows // 20, 1), rows, 40).astype(int)) - 1
+    answered, errors = (each[order].cumsum()[last] for each in (weights, weights * actual))
     return {
-        "calibration": figures.calibration_curve(p, scored.y),
+        "calibration": figures.calibration_curve(p, scored.y, scored.weight),
         "coverage": (levels, coverage),
         "size": (levels, size),
-        "error": [[typical(each[part].mean()) for part in bins] for each in (expected, actual)],
-        "risk": (answered / rows, typical(actual[order].cumsum()[answered - 1] / answered)),
+        "error": [
+            [typical(mean(v[part], weights[part])) for part in bins] for v in (expected, actual)
+        ],
+        "risk": (answered / weights.sum(), typical(errors / answered)),
     }

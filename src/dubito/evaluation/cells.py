@@ -21,7 +21,9 @@ _BINS, _SIDE = 20, 64
 _RISK_POINTS = 50
 
 
-def detail(p: Prediction, X: Any, y: Any, gated: bool = False) -> dict[str, Any]:
+def detail(
+    p: Prediction, X: Any, y: Any, gated: bool = False, weight: Any = None
+) -> dict[str, Any]:
     """What the report draws, as plain JSON. If `gated`, the weights are a gate's."""
     first = slice(0, _EXAMPLES)
     truths = [None] * len(p[first]) if y is None else y[first]
@@ -36,9 +38,10 @@ def detail(p: Prediction, X: Any, y: Any, gated: bool = False) -> dict[str, Any]
     found |= {"histogram": (counts / len(p)).tolist(), "edges": edges.tolist()}
     if y is None:
         return found
-    answered = np.ceil(np.arange(1, _RISK_POINTS + 1) * len(p) / _RISK_POINTS).astype(int)
-    found["risk"] = metrics.risk_coverage(p, y)[1][answered - 1].tolist()
-    return found | figures_for(p).calibration_detail(p, y, gated)
+    answered, risk = metrics.risk_coverage(p, y, sample_weight=weight)
+    shares = np.arange(1, _RISK_POINTS + 1) / _RISK_POINTS
+    found["risk"] = risk[answered.searchsorted(shares - 1e-12)].tolist()
+    return found | figures_for(p).calibration_detail(p, y, gated, weight)
 
 
 def _answers(p: Prediction, y: Any) -> list[dict[str, Any]]:

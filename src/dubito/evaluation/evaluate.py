@@ -1,20 +1,22 @@
 """Scoring fitted models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from dubito.api.estimators import Estimator, model_of
-from dubito.arrays import to_column
+from dubito.api.model import Model
+from dubito.arrays import to_targets, to_weights
 from dubito.data.embedding import remembering_features
 from dubito.data.sources import InMemory, open_source
 from dubito.errors import DubitoError
 from dubito.evaluation.assessment import assess
 from dubito.evaluation.results import Results
 from dubito.evaluation.trials import Subject, TestData
+from dubito.likelihoods.several_mixtures import as_targets_of
 from dubito.report.assessment import Assessment
 from dubito.report.cell import Cell, Setting
 from dubito.shifts import Shift, parse
@@ -28,11 +30,13 @@ def evaluate(
     *,
     shifts: str | Shift | Sequence[str | Shift] | None = None,
     ood: Any = None,
+    sample_weight: Any = None,
 ) -> Results:
     """Score a fitted estimator on test data, as it is and under `shifts`.
 
     `model` may be a Pipeline that ends in one, or a dict of several by name, to compare them.
-    `ood` holds inputs that have no right answer, such as images of other classes.
+    `ood` holds inputs that have no right answer, such as images of other classes. Each of several
+    targets is scored on its own, and is named where the method otherwise is.
     """
     given = dict(model) if isinstance(model, Mapping) else {_subject(model).model.method: model}
     subjects = {str(name): _subject(each) for name, each in given.items()}
@@ -44,19 +48,52 @@ def evaluate(
         test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
     if y is None and test.y is None:
         raise DubitoError("evaluate needs the true targets. Give y, or a dataset of (x, y) pairs.")
+    targets = _targets([subject.model for subject in subjects.values()], test.y if y is None else y)
     data = TestData(
         test.x,
-        to_column(test.y if y is None else y),
+        targets,
         parse(shifts or []),
         None if ood is None else _read(ood).x,
+        weight=None if sample_weight is None else to_weights(sample_weight, len(targets)),
     )
     with remembering_features():
-        cells, setting = compare(subjects, data)
+        cells, setting = compare_each(subjects, data)
     if alone and (getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
-        return _TableResults(
-            cells, setting, assess(model_of(model), test.x, data.y, predict=model.predict_dist)
+        found = assess(
+            model_of(model), test.x, targets, predict=model.predict_dist, weight=data.weight
         )
+        return _TableResults(cells, setting, found)
     return Results(cells, setting)
+
+
+def _targets(models: Sequence[Model], y: Any) -> np.ndarray:
+    names = {tuple(model.likelihood.each_target) for model in models}
+    if len(names) > 1:
+        raise DubitoError("These models have unlike targets. Evaluate each on its own.")
+    return as_targets_of(names.pop(), to_targets(y), y)
+
+
+def compare_each(
+    subjects: Mapping[str, Subject], data: TestData
+) -> tuple[tuple[Cell, ...], Setting]:
+    """As `compare`, with each of several targets as a model of its own."""
+    views = {name: subject.model.each_target() for name, subject in subjects.items()}
+    if not (targets := next(iter(views.values()))):
+        return compare(subjects, data)
+    cells, settings = list[Cell](), []
+    for place, target in enumerate(targets):
+        own = {}
+        for name, subject in subjects.items():
+            view, label = views[name][target], f"{name}: {target}" if len(views) > 1 else target
+            own[label] = subject._replace(model=view, predict=view.predict)
+        found, setting = compare(own, replace(data, y=data.y[:, place]))
+        cells += found
+        settings.append(setting)
+    merged: dict[str, Any] = {
+        part: {name: each for s in settings for name, each in getattr(s, part).items()}
+        for part in ("methods", "curves")
+    }
+    return tuple(cells), replace(settings[0], **merged)
 
 
 def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell, ...], Setting]:
@@ -82,13 +119,13 @@ def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell
 class _TableResults(Results):
     """One model on one set of rows, whose report is about coverage and drift."""
 
-    _assessment: Assessment
+    _assessments: list[Assessment]
 
     def to_html(self, path: PathLike) -> None:
-        write_report(self._assessment, path)
+        write_report(self._assessments, path)
 
 
-def write_report(found: Assessment, path: PathLike) -> None:
+def write_report(found: Sequence[Assessment], path: PathLike) -> None:
     from dubito.report.table_page import render  # matplotlib takes a while to import
 
     write_atomically(path, render(found))

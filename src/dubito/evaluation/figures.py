@@ -9,6 +9,7 @@ from dubito import metrics
 from dubito.likelihoods.categorical import ClassPrediction
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.regression import RegressionPrediction
+from dubito.metrics.calibration import inside
 
 _FEWEST_IN_A_BIN = 10
 
@@ -22,10 +23,10 @@ class Figures(Protocol):
     def verdicts(self, p: Any, y: Any) -> tuple[list[str], np.ndarray]:
         """How sure each answer is, in words, and whether it is wrong. `y` may be None."""
 
-    def calibration_detail(self, p: Any, y: Any, gated: bool) -> dict[str, Any]:
+    def calibration_detail(self, p: Any, y: Any, gated: bool, weight: Any) -> dict[str, Any]:
         """For a study's cell, in a form that can be pooled over seeds."""
 
-    def calibration_curve(self, p: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def calibration_curve(self, p: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """For one model: x and y, which honesty puts on the diagonal."""
 
     def expected_errors(self, p: Any) -> np.ndarray:
@@ -43,7 +44,9 @@ class _ForClasses:
         sureness = [f"{confidence:.0%}" for confidence in p.confidence]
         return sureness, np.ones(len(p), bool) if y is None else p.point != y
 
-    def calibration_detail(self, p: ClassPrediction, y: Any, gated: bool) -> dict[str, Any]:
+    def calibration_detail(
+        self, p: ClassPrediction, y: Any, gated: bool, weight: Any
+    ) -> dict[str, Any]:
         found: dict[str, Any] = {}
         if gated:
             labels = pd.Series(distribution_of(p).targets(y).numpy())
@@ -52,12 +55,14 @@ class _ForClasses:
                 "classes": [*map(as_text, p.classes[shares.index])],
                 "shares": shares.T.to_numpy().tolist(),
             }
-        confidence, accuracy, rows = metrics.reliability(p, y, bins=10)
+        confidence, accuracy, rows = metrics.reliability(p, y, bins=10, sample_weight=weight)
         sums = np.nan_to_num([rows, confidence * rows, accuracy * rows])
         return found | {"reliability": sums.tolist()}
 
-    def calibration_curve(self, p: ClassPrediction, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        confidence, accuracy, rows = metrics.reliability(p, y, bins=10)
+    def calibration_curve(
+        self, p: ClassPrediction, y: Any, weight: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        confidence, accuracy, rows = metrics.reliability(p, y, bins=10, sample_weight=weight)
         full = rows >= min(_FEWEST_IN_A_BIN, rows.max())
         return confidence[full], accuracy[full]
 
@@ -74,13 +79,17 @@ class _ForNumbers:
 
     def verdicts(self, p: RegressionPrediction, y: Any) -> tuple[list[str], np.ndarray]:
         sureness = [f"{low:.4g} to {high:.4g}" for low, high in zip(*p.interval(0.9), strict=True)]
-        return sureness, np.zeros(len(p), bool) if y is None else abs(p.cdf(y) - 0.5) > 0.45
+        return sureness, np.zeros(len(p), bool) if y is None else ~inside(p, y, 0.9)
 
-    def calibration_detail(self, p: RegressionPrediction, y: Any, gated: bool) -> dict[str, Any]:
-        return {"quantiles": self.calibration_curve(p, y)[1].tolist()}
+    def calibration_detail(
+        self, p: RegressionPrediction, y: Any, gated: bool, weight: Any
+    ) -> dict[str, Any]:
+        return {"quantiles": self.calibration_curve(p, y, weight)[1].tolist()}
 
-    def calibration_curve(self, p: RegressionPrediction, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        return metrics.quantile_curve(p, y)
+    def calibration_curve(
+        self, p: RegressionPrediction, y: Any, weight: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return metrics.quantile_curve(p, y, sample_weight=weight)
 
     def expected_errors(self, p: RegressionPrediction) -> np.ndarray:
         return p.total

@@ -69,6 +69,8 @@ class TestData:
     shifts: Sequence[Shift] = ()
     unknown: Any = None
     domains: Mapping[str, Domain] = field(default_factory=dict)
+    weight: np.ndarray | None = None
+    """How many rows each test row counts for."""
 
     @cached_property
     def labelled(self) -> dict[str, Shift]:
@@ -158,7 +160,9 @@ class TestData:
                 X = self._in_own_layout(trial.shift.apply(X, trial.level))
             p = known if X is self.X else predict(X)
             gated = model.fitted.gated and p is known
-            return {"scores": every_score(p, y, known), "detail": detail(p, X, y, gated)}
+            weight = None if y is None or trial.domain else self.weight
+            scores = every_score(p, y, known, weight)
+            return {"scores": scores, "detail": detail(p, X, y, gated, weight)}
 
         return score
 

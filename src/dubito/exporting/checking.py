@@ -32,7 +32,7 @@ def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float
     for rows, found in zip(batches, runs, strict=True):
         for got, (name, (values, unit)) in zip(found, expected.items(), strict=True):
             alike = got.shape == values[rows].shape
-            gap = float((abs(got - values[rows]).T / unit[rows]).max()) if alike else np.inf
+            gap = float((abs(got - values[rows]).T / unit[rows].T).max()) if alike else np.inf
             if not gap <= _TOLERANCE:
                 raise DubitoError(
                     f"The graph's {name} would differ from the model's by {gap:.2g}, and the limit "

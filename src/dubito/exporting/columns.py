@@ -11,14 +11,14 @@ from dubito.data.tables.reading import TEXT, Cells
 
 
 def slots(column: Category) -> dict[str, float]:
-    """Each likely spelling's feature, or NaN if it means no value. Other text gets `common`."""
+    """Each likely spelling's number, or NaN if it means no value. Other text gets `unseen`."""
     texts = [*column.levels, *sorted(cells.MISSING)]
     ways = (str, str.lower, str.upper, str.title, cells.loosely)
     spellings = [way(text) for text in texts for way in ways] + ["NaN", "NaT"]
     spellings += [f"{level}.0" for level in column.levels if level.lstrip("-").isdigit()]
     values = Cells(column.name, pd.Series(spellings, dtype=object)).read(TEXT)
     pairs = zip(spellings, column.as_numbers(values).tolist(), strict=True)
-    return {text: slot for text, slot in pairs if slot != column.common}
+    return {text: slot for text, slot in pairs if slot != column.unseen}
 
 
 def made_up(column: Column, rows: int, rng: np.random.Generator) -> pd.Series:
@@ -32,5 +32,5 @@ def made_up(column: Column, rows: int, rng: np.random.Generator) -> pd.Series:
         seconds = column.first + (column.last - column.first) * rng.uniform(-0.1, 1.1, rows)
         values = seconds.astype("datetime64[s]").astype("datetime64[h]")
     elif isinstance(column, Category):
-        values = rng.choice(np.array([*column.levels[: column.common + 1], "new"], object), rows)
+        values = rng.choice(np.array([*column.levels[: column.unseen + 1], "new"], object), rows)
     return pd.Series(values).mask(rng.random(rows) < 0.1)

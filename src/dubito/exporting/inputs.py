@@ -109,7 +109,7 @@ def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs
         frame.encode(values),
         frame.features,
         {holds: [c.name for c in group] for holds, group in frame.by_kind.items()},
-        [(columns.slots(c), float(c.common)) for c in categories],
+        [(columns.slots(c), float(c.unseen)) for c in categories],
     )
 
 

@@ -16,6 +16,7 @@ from dubito.api.model import Model
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError, check_number
 from dubito.exporting.inputs import GraphInputs, graph_inputs
+from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.storage.files import PathLike, write_atomically
 
 FORMAT = 1
@@ -108,7 +109,15 @@ def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list
     }
     if inputs.preprocessing:
         about["preprocessing"] = inputs.preprocessing
-    if len(model.likelihood.labels):
+    each = list(model.likelihood.each_target.values())
+    if each:
+        about["targets"] = list(model.likelihood.each_target)
+    if isinstance((each or [model.likelihood])[0], RegressionLikelihood):
+        about["likelihood"] = [*map(str, each)] if each else str(model.likelihood)
+    elif each:
+        # Each target has labels of its own, so a prediction stays a position among them.
+        about["classes"] = [editing.plain_labels(part.labels).tolist() for part in each]
+    else:
         labels = editing.plain_labels(model.likelihood.labels)
         editing.give_labels(proto, "prediction", labels)
         about["classes"] = labels.tolist()

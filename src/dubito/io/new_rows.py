@@ -24,17 +24,18 @@ from dubito.io.image_paths import beside
 from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
 from dubito.io.targets import totals
-from dubito.io.values import Reader
+from dubito.io.values import Reader, check_filled
 
 _PIXELS = 2**24
 
 
 class Part(NamedTuple):
     x: Any
-    y: pd.Series | None
-    """Numbers or text, with NaN or None where a row has no target."""
+    y: pd.DataFrame | None
+    """A column of numbers or text for each target, with NaN or None where a row has none."""
     kept: dict[str, Any]
     """Other columns, as they are written."""
+    weight: pd.Series | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +47,16 @@ class NewRows:
     options: Options
     say: Say
     holds: str | None = None
-    target: str | None = None
+    targets: Sequence[str] = ()
+    """What --target gave."""
     keep: Sequence[str] = ()
     keep_flag: str = "--keep"
+    weight: str | None = None
+    target_count: int = 1
+
+    @property
+    def target(self) -> str | None:
+        return next(iter(self.targets), None)
 
     def parts(self, path: str) -> Iterator[Part]:
         if pictures.is_npz(path):
@@ -68,7 +76,7 @@ class NewRows:
             yield Part(x, None, {})
         else:
             given = pd.Series(y).map(cells.spell) if self.holds == TEXT else to_floats(y, "y")
-            yield Part(x, pd.Series(given), {})
+            yield Part(x, pd.DataFrame({"y": given}), {})
 
     def _folder(self, path: str) -> Iterator[Part]:
         files = pictures.open_folder(path, self.options, self.target, self.say)
@@ -88,17 +96,21 @@ class NewRows:
                 x = part["path"].to_numpy()
             if len(part):
                 found = True
-                yield Part(x, part.get("y"), {"file": part["file"].tolist()})
+                yield Part(x, part[["y"]] if self.holds else None, {"file": part["file"].tolist()})
         if not found:
             raise DubitoError(f"No image in {path} can be read. Save them again.")
 
     def _keep_nothing(self, path: str) -> None:
-        if self.keep:
-            raise DubitoError(f"{path} has no columns. Leave {self.keep_flag} out.")
+        if self.keep or self.weight:
+            flag = self.keep_flag if self.keep else "--weight"
+            raise DubitoError(f"{path} has no columns. Leave {flag} out.")
+        if self.holds and self.target_count > 1:
+            raise DubitoError(f"{path} holds one target, and the model has several. Give a table.")
 
     def _table(self, path: str) -> Iterator[Part]:
         wanted = self._wanted()
-        expected = [*wanted, *self.layout.names, *self.keep, *filter(None, [self.target])]
+        expected = [*wanted, *self.layout.names, *self.keep, *self.targets]
+        expected += filter(None, [self.weight])
         named = self.layout.header and bool(getattr(self.inputs, "columns", self.inputs.backbones))
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
@@ -111,7 +123,8 @@ class NewRows:
                     del wanted[column.name]  # The model warns of that itself.
             places = _places(table, wanted, self.layout)
             kept = [table.find(self.keep_flag, name) for name in self.keep]
-            target = self._target(table) if self.holds else None
+            targets = self._targets(table) if self.holds else []
+            weights = [table.find("--weight", name) for name in filter(None, [self.weight])]
             reader = Reader(table, self.options, self.layout, getattr(self.inputs, "forms", {}))
             blanks = dict.fromkeys(wanted, cells.MISSING)
             blanks |= {column.name: column.blanks for column in getattr(self.inputs, "used", ())}
@@ -123,13 +136,17 @@ class NewRows:
                 given = [
                     (reader.cells(n, columns[p], blanks[n]), wanted[n]) for n, p in places.items()
                 ]
-                if target is not None and self.holds:
-                    answers = reader.labels if self.holds == TEXT else reader.cells
-                    given.append((answers(table.names[target], columns[target]), self.holds))
+                answers = reader.labels if self.holds == TEXT else reader.cells
+                given += [(answers(table.names[p], columns[p]), str(self.holds)) for p in targets]
+                given += [(reader.cells(table.names[p], columns[p]), NUMBERS) for p in weights]
                 values = reader.read_all(given, lines)
-                y = values.pop() if self.holds else None
+                weight = values.pop() if weights else None
+                y = pd.concat(values[len(places) :], axis=1, ignore_index=True) if targets else None
+                del values[len(places) :]
                 if y is not None and self.holds == NUMBERS:
-                    y = y.mask(totals(y, table, lines, self.say))
+                    y[0] = y[0].mask(totals(y[0], table, lines, self.say))
+                if y is not None and weight is not None:
+                    check_filled(table, "--weight", weight.mask(y.isna().any(axis=1), 0), lines)
                 x = pd.DataFrame(dict(zip(wanted, values, strict=True)), copy=False)
                 for name in self.inputs.backbones.keys() & wanted.keys():
                     x[name] = beside(path, x[name].astype(object))
@@ -139,7 +156,7 @@ class NewRows:
                         )
                 # The type keeps a level such as "NA" from being taken for missing.
                 x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
-                yield Part(x, y, {table.names[place]: columns[place] for place in kept})
+                yield Part(x, y, {table.names[place]: columns[place] for place in kept}, weight)
 
     def _wanted(self) -> dict[str, str]:
         """What each column that the model reads holds."""
@@ -156,30 +173,41 @@ class NewRows:
     def _name_by_position(self, table: TableFile, wanted: dict[str, str], named: bool) -> None:
         """Give the columns their names from training, where one of the two tables had none."""
         inputs, layout, width = list(self._all_inputs()), self.layout, len(table.names)
-        target = layout.target or "target"
-        whole = list(layout.names or [*inputs, target])
-        if self.target and not layout.names:
+        targets = layout.targets or ("target",)
+        whole = list(layout.names or [*inputs, *targets])
+        if self.target and self.target_count == 1 and not layout.names:
             place = table.find("--target", self.target)
             whole = [*inputs[:place], table.names[place], *inputs[place:]]
-        orders = [whole, [name for name in whole if name != target], inputs, list(wanted)]
+        orders = [whole, [name for name in whole if name not in targets], inputs, list(wanted)]
         if not (order := next((o for o in orders if width - table.blank <= len(o) <= width), None)):
             lack = "The model's columns have no names" if table.header else "It has no header"
             raise DubitoError(
                 f"{table.name} has {counted(width, 'column')}. {lack}, so it needs those of the "
-                f"training table in order: {len(whole)} with the target, or {len(whole) - 1} "
+                f"training table in order: {len(whole)} with the target, or "
+                f"{len(whole) - len(targets)} "
                 "without." + (" Or add a header." if named else "")
             )
         if named or table.header:
             self.say("Columns are matched by position, in the order of the training table.")
         for place, name in enumerate(order):
-            if not table.header or name in wanted or name == target:
+            if not table.header or name in wanted or name in targets:
                 table.names[place] = name
         table.blank = width - len(order)
 
-    def _target(self, table: TableFile) -> int:
-        if self.target:
-            return table.find("--target", self.target)
-        name = self.layout.target or "target"
+    def _targets(self, table: TableFile) -> list[int]:
+        names = self.targets or self.layout.targets or ("target",)
+        if len(names) != self.target_count:
+            raise DubitoError(
+                f"The model has {counted(self.target_count, 'target')}. Give --target once for "
+                "each, in the order of training."
+            )
+        if self.targets:
+            # The training names may come in any order.
+            names = self.layout.targets if {*names} == {*self.layout.targets} else names
+            return [table.find("--target", name) for name in names]
+        return [self._trained_target(table, name) for name in names]
+
+    def _trained_target(self, table: TableFile, name: str) -> int:
         if found := table.places([name]):
             known = any(table.names[p] in self.layout.names for p in table.twins(name))
             return found[name] if known else table.find("--target", name)

@@ -29,6 +29,20 @@ def infer_task(numbers: pd.Series | None) -> tuple[str, str]:
     return task, f"the target has {counted(len(values), 'distinct whole number')}"
 
 
+def shared_task(targets: dict[str, pd.Series]) -> tuple[str, str]:
+    """For several targets, which are all yes/no labels or all numbers."""
+    texts = [name for name, y in targets.items() if y.dtype.kind != "f"]
+    many = [name for name, y in targets.items() if y.nunique() > 2]
+    if not many:
+        return CLASSIFICATION, "" if texts else "each target has two values"
+    if not texts:
+        return REGRESSION, ""
+    raise DubitoError(
+        f"Several targets must be all numbers or all yes/no labels, but {texts[0]!r} holds text "
+        f"and {many[0]!r} has more than two values. Fit a model for each."
+    )
+
+
 def check_no_amounts(name: str, texts: pd.Series) -> None:
     """Refuse to infer classes from what looks like amounts."""
     classes = list(texts.dropna().unique())

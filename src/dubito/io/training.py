@@ -10,6 +10,7 @@ import pandas as pd
 
 from dubito.data.items import objects
 from dubito.data.layout import Layout
+from dubito.data.sampling import Sampling
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
@@ -25,9 +26,10 @@ from dubito.io.targets import (
     as_labels,
     check_no_amounts,
     infer_task,
+    shared_task,
     totals,
 )
-from dubito.io.values import Reader
+from dubito.io.values import Reader, check_filled
 
 
 class Roles(NamedTuple):
@@ -38,12 +40,23 @@ class Roles(NamedTuple):
     ignore: Sequence[str] = ()
     category: Sequence[str] = ()
     number: Sequence[str] = ()
+    more_targets: Sequence[str] = ()
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+    @property
+    def sampling(self) -> dict[str, str]:
+        """The columns that were given to these flags."""
+        flags = {"--weight": self.weight, "--group": self.group, "--time": self.time}
+        return {flag: name for flag, name in flags.items() if name is not None}
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     x: Any
-    y: np.ndarray
+    y: Any
+    """An array, or for several targets a DataFrame."""
     task: str
     reason: str
     """Why that task, if it was inferred and may be wrong."""
@@ -51,15 +64,21 @@ class Training:
     forms: dict[str, str] = field(default_factory=dict)
     lines: pd.Index | None = None
     """Where each row stands in a table's file, named "line" or "row"."""
+    sampling: Sampling = field(default_factory=Sampling)
 
 
 def read_training(path: str, roles: Roles, options: Options, say: Say) -> Training:
     """A table, a folder of images or an .npz file."""
     named = [*filter(None, [roles.target]), *roles.ignore, *roles.category, *roles.number]
-    if (roles.ignore or roles.category or roles.number) and (
-        pictures.is_pictures(path) or pictures.is_npz(path)
-    ):
+    named += [*roles.more_targets, *roles.sampling.values()]
+    no_columns = pictures.is_pictures(path) or pictures.is_npz(path)
+    if no_columns and (roles.ignore or roles.category or roles.number):
         raise DubitoError(f"{path} has no columns. Leave out --ignore, --category and --number.")
+    if no_columns and roles.sampling:
+        raise DubitoError(
+            f"{path} has no columns for {', '.join(roles.sampling)}. For images, give a table of "
+            "their paths with the target and those columns."
+        )
     if both := set(roles.category) & set(roles.number):
         raise DubitoError(f"{listed(both)} is given to --category and --number. Choose one.")
     if pictures.is_pictures(path):
@@ -73,7 +92,8 @@ def read_training(path: str, roles: Roles, options: Options, say: Say) -> Traini
                 f"Say which column to predict, with --target. {table.name} has "
                 f"{listed(table.names, 30)}."
             )
-        return _TrainingReader(table, Reader(table, options), roles, say).read(roles.target)
+        reader = _TrainingReader(table, Reader(table, options), roles, say)
+        return reader.read([roles.target, *roles.more_targets])
 
 
 def _folder(path: str, roles: Roles, options: Options, say: Say) -> Training:
@@ -100,56 +120,102 @@ class _TrainingReader:
         self.ignored = {table.find("--ignore", name) for name in roles.ignore}
         self.forced = {table.find("--category", name): TEXT for name in roles.category}
         self.forced |= {table.find("--number", name): NUMBERS for name in roles.number}
+        self.sampling = {flag: table.find(flag, name) for flag, name in roles.sampling.items()}
+        for flag, holds in (("--weight", NUMBERS), ("--group", TEXT)):
+            if flag in self.sampling:
+                self.forced[self.sampling[flag]] = holds
 
-    def read(self, target_name: str) -> Training:
+    def read(self, target_names: Sequence[str]) -> Training:
         table, reader = self.table, self.reader
-        target = table.find("--target", target_name)
-        places = [p for p in range(len(table.names)) if p != target and p not in self.ignored]
+        targets = [table.find("--target", name) for name in target_names]
+        roles = [*targets, *self.sampling.values()]
+        if twice := [table.names[place] for place in roles if roles.count(place) > 1]:
+            raise DubitoError(
+                f"Column {twice[0]!r} is given twice among --target, --weight, --group and --time. "
+                "Give it one job."
+            )
+        unread = {*targets, *self.ignored} - {*self.sampling.values()}
+        places = [place for place in range(len(table.names)) if place not in unread]
         if not places:
             raise DubitoError(
                 f"{table.name} has no column to learn from beside the target. If its columns were "
                 "not told apart, give --sep."
             )
-        stored, self.lines = self._gather([target, *places])
+        stored, self.lines = self._gather([*targets, *places])
         while table.blank and _is_blank(stored.get(last := len(table.names) - 1)):
             # A separator at the end of each line makes no column.
             del stored[last], table.names[last]
             table.blank -= 1
-        name, answers = table.names[target], _joined(stored.pop(target))
-        labels, amounts = reader.labels(name, answers), reader.cells(name, answers)
-        numeric = (HOLDS[self.task] if self.task else amounts.holds()) == NUMBERS
-        if numeric:
-            reader.note(amounts, NUMBERS)
+        answers = [self._answers(table.names[place], stored.pop(place)) for place in targets]
         x, holdings = self._inputs(stored)
-
-        cure = "" if self.task else ", or --task classification"
-        y = reader.read(amounts, NUMBERS, self.lines, cure) if numeric else labels.read(TEXT)
-        if not (numeric or self.task or labels.declared):
-            check_no_amounts(name, y)
-        task, reason = (self.task, "") if self.task else infer_task(y if numeric else None)
-        known = self._known(y, labels, not numeric)
-        if task == REGRESSION:
-            known = known & ~totals(y, table, self.lines, self.say)
-            targets = y[known].to_numpy()
-        else:
-            if numeric:
-                y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
-            targets = as_labels(name, y[known])
+        y, known, task, reason = self._targets(answers)
         rows = slice(None) if known.all() else known
         frame = pd.DataFrame(
             {column: beside(table.name, x.pop(column)[rows]) for column in holdings}, copy=False
         )
         dialect = (table.header, table.separator, table.encoding, reader.missing)
-        forms = reader.habits([*holdings.items(), (name, NUMBERS)])
+        name, *more = names = [table.names[place] for place in targets]
+        forms = reader.habits([*holdings.items(), *((each, NUMBERS) for each in names)])
         return Training(
             frame,
-            targets,
+            pd.DataFrame(y) if more else y[name],
             task,
             reason,
-            Layout(tuple(table.names), name, *dialect, units=table.units),
+            Layout(tuple(table.names), name, *dialect, table.units, (*more,) or None),
             forms,
             pd.Index(self.lines[known], name=table.unit),
+            self._sampling(frame, self.lines[known]),
         )
+
+    def _answers(self, name: str, parts: list[Any]) -> tuple[Cells, Cells | None]:
+        """A target's cells as labels, and as amounts if they are numbers."""
+        answers = _joined(parts)
+        labels, amounts = self.reader.labels(name, answers), self.reader.cells(name, answers)
+        if (HOLDS[self.task] if self.task else amounts.holds()) != NUMBERS:
+            return labels, None
+        self.reader.note(amounts, NUMBERS)
+        return labels, amounts
+
+    def _targets(
+        self, answers: list[tuple[Cells, Cells | None]]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray, str, str]:
+        """Each one's values, the rows that have them all, and the task with its reason."""
+        cure, values = "" if self.task else ", or --task classification", {}
+        for labels, amounts in answers:
+            y = (
+                self.reader.read(amounts, NUMBERS, self.lines, cure)
+                if amounts
+                else labels.read(TEXT)
+            )
+            if not (amounts or self.task or labels.declared):
+                check_no_amounts(labels.name, y)
+            values[labels.name] = y
+        if self.task:
+            task, reason = self.task, ""
+        elif len(answers) == 1:
+            task, reason = infer_task(y if amounts else None)
+        else:
+            task, reason = shared_task(values)
+        known = np.all([self._known(values[c.name], c, not amounts) for c, amounts in answers], 0)
+        if task == REGRESSION:
+            known = known & ~totals(y, self.table, self.lines, self.say)
+            return {name: y[known].to_numpy() for name, y in values.items()}, known, task, reason
+        found = {}
+        for labels, amounts in answers:
+            y = values[labels.name]
+            if amounts:
+                y = labels.read(TEXT).groupby(y).transform("first")  # 1 and 1.0 are one class.
+            found[labels.name] = as_labels(labels.name, y[known])
+        return found, known, task, reason
+
+    def _sampling(self, frame: pd.DataFrame, lines: np.ndarray) -> Sampling:
+        """A column that is also ignored is taken out of the frame."""
+        given = {}
+        for flag, place in self.sampling.items():
+            name = self.table.names[place]
+            check_filled(self.table, flag, frame[name], lines)
+            given[flag] = frame.pop(name) if place in self.ignored else name
+        return Sampling(*map(given.get, ("--weight", "--group", "--time")))
 
     def _inputs(self, stored: dict[int, list[Any]]) -> tuple[dict[str, pd.Series], dict[str, str]]:
         """Each column's values, and what it holds. `stored` is emptied on the way."""

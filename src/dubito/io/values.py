@@ -134,6 +134,19 @@ class Reader:
         return own or None
 
 
+def check_filled(table: TableFile, flag: str, values: pd.Series, lines: np.ndarray) -> None:
+    """Refuse a row with no value in the column of that flag, or with an impossible weight."""
+    faulty, fault = values.isna().to_numpy(), "is empty"
+    if flag == "--weight" and not faulty.any():
+        numbers = values.to_numpy(float)
+        faulty, fault = (numbers < 0) | np.isinf(numbers), "is negative or infinite"
+    if faulty.any():
+        raise DubitoError(
+            f"{table.at(lines[faulty.argmax()])}: the column for {flag} {fault}. Mend it, or "
+            "remove such rows."
+        )
+
+
 def _advice(error: CellError, form: str | None, more: str) -> str:
     if error.why in (NOT_ONE, NO_DATE):
         blank = quote(error.cell) if len(error.cell) < 60 and error.cell.isprintable() else "TEXT"

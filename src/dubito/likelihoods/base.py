@@ -14,6 +14,9 @@ from torch import Tensor
 from dubito.likelihoods.distribution import Distribution
 from dubito.storage.records import Record
 
+HeldOut = tuple[Tensor, Tensor, Tensor]
+"""Some rows' outputs (members, rows, width), encoded targets and weights."""
+
 
 class Head(ABC):
     """All that the training loop needs of the outputs, (members, rows, width)."""
@@ -49,7 +52,7 @@ class Likelihood(Head, Record):
 
     @classmethod
     @abstractmethod
-    def of(cls, y: np.ndarray) -> Self:
+    def of(cls, y: np.ndarray, weight: np.ndarray | None = None) -> Self:
         """The likelihood that suits these training targets, or an error."""
 
     @property
@@ -62,6 +65,11 @@ class Likelihood(Head, Record):
         """The classes. A number has none."""
         return np.empty(0)
 
+    @property
+    def each_target(self) -> dict[str, Likelihood]:
+        """By name, for several targets. A single one has none."""
+        return {}
+
     @abstractmethod
     def encode(self, y: np.ndarray) -> Tensor:
         """Targets as `nll` takes them."""
@@ -69,6 +77,10 @@ class Likelihood(Head, Record):
     @abstractmethod
     def decode(self, y: Tensor) -> np.ndarray:
         """The reverse of `encode`."""
+
+    @abstractmethod
+    def as_numbers(self, y: Tensor) -> Tensor:
+        """(rows, columns): encoded targets in a form that least squares can be fitted to."""
 
     @abstractmethod
     def distribution(self, outputs: Tensor) -> Distribution:
@@ -83,7 +95,7 @@ class Likelihood(Head, Record):
         """The outputs that an export is checked on, each with the size of its errors, (rows,)."""
 
     @abstractmethod
-    def summary(self, y: np.ndarray) -> tuple[float, ...]:
+    def summary(self, y: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, ...]:
         """All that a `baseline` needs to know of some targets."""
 
     @abstractmethod
@@ -98,6 +110,9 @@ class Likelihood(Head, Record):
     def wild(cls, y: np.ndarray) -> np.ndarray:
         """(rows,): flags the targets that would wreck the fit to all others."""
         return np.zeros(len(y), bool)
+
+    def check_possible(self, y: np.ndarray) -> None:
+        """Refuse more targets to train on, if it gives one of them no probability."""
 
     def as_trained(self, y: np.ndarray) -> np.ndarray:
         """New targets, in the units of those that it was made from."""
@@ -115,8 +130,8 @@ class Likelihood(Head, Record):
         """The same, for a module whose returned tensors come from these functions."""
         return self
 
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
-        """The same, with anything that the network leaves out estimated from (outputs, y)."""
+    def fit_noise(self, held_out: Iterable[HeldOut]) -> Self:
+        """The same, with anything that the network leaves out estimated from these rows."""
         return self
 
 

@@ -44,7 +44,7 @@ class Categorical(CurvedLikelihood, kind="categorical"):
     needs_draws = True
 
     @classmethod
-    def of(cls, y: np.ndarray) -> Self:
+    def of(cls, y: np.ndarray, weight: np.ndarray | None = None) -> Self:
         check_finite(y, "y")
         if pd.isna(y).any():
             raise DubitoError(
@@ -81,6 +81,10 @@ class Categorical(CurvedLikelihood, kind="categorical"):
     def decode(self, y: Tensor) -> np.ndarray:
         return self.classes[y.numpy()]
 
+    def as_numbers(self, y: Tensor) -> Tensor:
+        # Of two classes, one tells all.
+        return F.one_hot(y, self.width)[:, int(self.width == 2) :]
+
     def read(self, returned: Any) -> Tensor:
         if isinstance(returned := logits_of(returned), Tensor):
             if returned.shape[1:] == (self.width,):
@@ -105,8 +109,8 @@ class Categorical(CurvedLikelihood, kind="categorical"):
         logs = outputs.double().log_softmax(2)
         return ClassMixture(equal_weights(logs[:, :, 0]), logs, self.classes)
 
-    def summary(self, y: np.ndarray) -> tuple[float, ...]:
-        return tuple(self.encode(y).bincount(minlength=self.width).tolist())
+    def summary(self, y: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, ...]:
+        return tuple(np.bincount(class_indices(self.classes, y), weight, self.width).tolist())
 
     def baseline(self, summary: Sequence[float], rows: int) -> ClassMixture:
         # A class that the rows lacked is rare, and not impossible.
@@ -237,12 +241,12 @@ class ClassMixture(Distribution):
         """Each member at that temperature, with its weight unchanged."""
         return replace(self, member_log_probs=_tempered(self.member_log_probs, temperature))
 
-    def temperature_loss(self, y: Tensor) -> RowLosses:
+    def temperature_loss(self, y: Tensor, rows: float) -> RowLosses:
         if self.errors(y).any():
             return self.row_temperature_loss(y)
         # Without a mistake T would fall to 0, so Platt's rule allows for one in n + 2 rows.
         count = len(self.classes)
-        return self._cross_entropy(y, smoothing=count / (count - 1) / (len(y) + 2))
+        return self._cross_entropy(y, smoothing=count / (count - 1) / (rows + 2))
 
     def row_temperature_loss(self, y: Tensor) -> RowLosses:
         return self._cross_entropy(y, smoothing=0)

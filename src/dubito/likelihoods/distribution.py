@@ -27,6 +27,9 @@ D = TypeVar("D", bound="Distribution")
 ROUNDING = 1e-4
 """How far a row's conformal score may move with its batch, when a network runs in float32."""
 
+Threshold = Any
+"""A number for one score, a pair for two tails, or a tuple of those for several targets."""
+
 RowLosses = Callable[[Tensor], Tensor]
 """From a log temperature, one number or one for each row, to each row's loss."""
 
@@ -53,13 +56,16 @@ class Distribution(ABC):
 
     def targets(self, y: Any) -> Tensor:
         """(rows,): a user's labels or numbers, checked."""
-        column = to_column(y)
+        column = self._as_array(y)
         if len(column) != len(self):
             raise DubitoError(
                 f"The prediction has {len(self)} rows but y has {len(column)}. "
                 "Give one target for each row."
             )
         return self._targets(column)
+
+    def _as_array(self, y: Any) -> np.ndarray:
+        return to_column(y)
 
     @abstractmethod
     def _targets(self, column: np.ndarray) -> Tensor: ...
@@ -122,26 +128,30 @@ class Distribution(ABC):
     def tempered(self, temperature: float | Tensor) -> Self:
         """Less sure above 1 and surer below, with the same point. One number, or (rows,)."""
 
-    def temperature_loss(self, y: Tensor) -> RowLosses:
-        """What one temperature for all rows is fitted to minimise."""
+    def temperature_loss(self, y: Tensor, rows: float) -> RowLosses:
+        """What one temperature is fitted to minimise, for targets that count as so many `rows`."""
         return lambda log_t: -self.tempered(log_t.exp()).log_prob(y)
 
     def row_temperature_loss(self, y: Tensor) -> RowLosses:
         """What a temperature for each row is fitted to minimise. It is best convex."""
-        return self.temperature_loss(y)
+        return self.temperature_loss(y, len(y))
 
     # Conformal prediction. A threshold may be infinite.
 
     @abstractmethod
     def conformal_score(self, y: Tensor) -> Tensor:
-        """(rows,): how surprising each target is."""
+        """(rows,): how surprising each target is.
+
+        A lopsided distribution gives (rows, 2) instead, for `TwoTailed`: the log odds of a value
+        below the target, and of one up to it.
+        """
 
     @abstractmethod
-    def region(self, threshold: float) -> dict[str, Tensor]:
+    def region(self, threshold: Threshold) -> dict[str, Tensor]:
         """The targets whose score is at most the threshold, as named outputs."""
 
     @abstractmethod
-    def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
+    def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         """(rows,) twice: "coverage", whether the region holds the target, and then its size."""
 
     # Output
@@ -150,14 +160,14 @@ class Distribution(ABC):
     def _summary(self) -> dict[str, Tensor]:
         """The outputs that need no threshold, with "prediction" first."""
 
-    def outputs(self, threshold: float) -> dict[str, Tensor]:
+    def outputs(self, threshold: Threshold) -> dict[str, Tensor]:
         """What an exported graph gives."""
         aleatoric, epistemic = self.uncertainty()
         uncertainty = {"aleatoric": aleatoric, "epistemic": epistemic}
         return self._summary() | self.region(threshold) | uncertainty
 
     @abstractmethod
-    def columns(self, threshold: float) -> dict[str, Any]:
+    def columns(self, threshold: Threshold) -> dict[str, Any]:
         """What `dubito predict` writes: the `outputs`, as columns of text and rounded numbers."""
 
     # Members and rows
@@ -165,6 +175,11 @@ class Distribution(ABC):
     @property
     def members(self) -> int:
         return int(self.weights.shape[0])
+
+    @property
+    def marginals(self) -> tuple[Distribution, ...]:
+        """One for each of several targets. A single target has none."""
+        return ()
 
     def mix(self, values: Tensor) -> Tensor:
         """The weighted mean of (members, rows, ...) over the members."""
@@ -181,6 +196,17 @@ class Distribution(ABC):
     def mixed_with(self, *others: Self) -> Self:
         """The equal mixture of this and the others, with all of their members."""
         return join_members([self, *others])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], shares: Sequence[float]) -> Self:
+        """As `join_members`. A field that only some of them have is 0 in the others."""
+        pairs = zip(parts, shares, strict=True)
+        each = [part.tensors() | {"weights": part.weights * share} for part, share in pairs]
+        joined: dict[str, Any] = {}
+        for name in dict.fromkeys(name for tensors in each for name in tensors):
+            values = [t[name] if name in t else torch.zeros_like(t["weights"]) for t in each]
+            joined[name] = torch.cat(values)
+        return replace(parts[0], **joined)
 
     def member(self, index: int) -> Self:
         """One member alone."""
@@ -215,25 +241,16 @@ def join_rows(parts: Iterable[D], rows: int | None = None) -> D:
             return part
         if whole is None:
             whole = part.map(lambda tensor: tensor.new_empty(len(tensor), rows, *tensor.shape[2:]))
-        for name, tensor in part.tensors().items():
-            getattr(whole, name)[:, start : start + len(part)] = tensor
+        for into, tensor in zip(whole.tensors().values(), part.tensors().values(), strict=True):
+            into[:, start : start + len(part)] = tensor
         start += len(part)
     assert whole is not None
     return whole
 
 
 def join_members(parts: Sequence[D], shares: Sequence[float] = ()) -> D:
-    """The mixture of distributions for the same rows, in these shares or else in equal ones.
-
-    A field that only some of them have is 0 in the others.
-    """
-    pairs = zip(parts, shares or [1 / len(parts)] * len(parts), strict=True)
-    each = [part.tensors() | {"weights": part.weights * share} for part, share in pairs]
-    joined: dict[str, Any] = {}
-    for name in dict.fromkeys(name for tensors in each for name in tensors):
-        values = [t[name] if name in t else torch.zeros_like(t["weights"]) for t in each]
-        joined[name] = torch.cat(values)
-    return replace(parts[0], **joined)
+    """The mixture of distributions for the same rows, in these shares or else in equal ones."""
+    return type(parts[0]).joined(parts, shares or [1 / len(parts)] * len(parts))
 
 
 def equal_weights(like: Tensor) -> Tensor:

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from dubito.arrays import as_doubles
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import CurvedLikelihood, Likelihood, describe_returned
-from dubito.likelihoods.distribution import RowLosses, equal_weights
+from dubito.likelihoods.base import CurvedLikelihood, HeldOut, Likelihood, describe_returned
+from dubito.likelihoods.distribution import equal_weights
 from dubito.likelihoods.regression import (
     RegressionLikelihood,
     RegressionMixture,
@@ -94,13 +94,13 @@ class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian"):
             return self.unscaled()
         return replace(self, centre=0.0) if endings[0] in _POSITIVE else self
 
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
-        squared, rows = 0.0, 0
-        for outputs, y in held_out:
+    def fit_noise(self, held_out: Iterable[HeldOut]) -> Self:
+        squared, rows = 0.0, 0.0
+        for outputs, y, weight in held_out:
             if outputs.shape[-1] == 2:
                 return self
-            squared += float((outputs[..., 0].mean(0) - y).double().square().sum())
-            rows += len(y)
+            squared += float(((outputs[..., 0].mean(0) - y).double().square() * weight).sum())
+            rows += float(weight.sum())
         return replace(self, noise=squared / rows + VARIANCE_FLOOR)
 
 
@@ -122,6 +122,9 @@ class NormalMixture(RegressionMixture):
     def member_cdf(self, y: Tensor) -> Tensor:
         # `torch.special.ndtr` loses the lower tail.
         return 0.5 * torch.erfc((self.means - y) / (2 * self.variances).sqrt())
+
+    def draw(self, rng: np.random.Generator) -> Tensor:
+        return torch.from_numpy(rng.normal(self.means[0], self.variances[0].sqrt()))
 
     def crps(self, y: Tensor) -> Tensor:
         """E|X − y| − ½·E|X − X′|, in closed form."""
@@ -160,11 +163,6 @@ class NormalMixture(RegressionMixture):
             variances=self.variances * temperature,
             epistemic_variances=None if doubts is None else doubts * temperature,
         )
-
-    def row_temperature_loss(self, y: Tensor) -> RowLosses:
-        # One normal with the mixture's moments stands in for it, which keeps the loss convex.
-        squares = self.errors(y) / self.total_uncertainty()
-        return lambda log_t: (log_t + squares / log_t.exp()) / 2
 
     def to_prediction(self) -> GaussianPrediction:
         return GaussianPrediction(*(tensor.numpy() for tensor in self.tensors().values()))

@@ -13,10 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
-from dubito.errors import DubitoError, check_number
+from dubito.arrays import check_finite, moments, time_unit, to_floats, to_tensor
+from dubito.errors import DubitoError, check_count, check_number
 from dubito.likelihoods.base import Likelihood, describe_returned, logits_of
-from dubito.likelihoods.distribution import Distribution, rounded
+from dubito.likelihoods.distribution import (
+    Distribution,
+    RowLosses,
+    Threshold,
+    equal_weights,
+    rounded,
+)
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.wild import wild_values
 from dubito.storage.records import OPTIONAL
@@ -37,23 +43,22 @@ class RegressionLikelihood(Likelihood):
     task = "regression"
 
     @classmethod
-    def of(cls, y: np.ndarray) -> Self:
-        numbers = _finite(y)
-        centre = float(numbers.mean())
+    def of(cls, y: np.ndarray, weight: np.ndarray | None = None) -> Self:
+        numbers = finite_numbers(y)
+        centre, variance = moments(numbers, weight)
         # A constant has no scale, so whatever a network adds to it is made negligible.
-        scale = float(numbers.std()) if np.ptp(numbers) else _CONSTANT_SCALE * (abs(centre) or 1e-6)
+        scale = math.sqrt(variance) if np.ptp(numbers) else _CONSTANT_SCALE * (abs(centre) or 1e-6)
         return cls(centre, scale, unit=time_unit(y))
 
     @classmethod
     def wild(cls, y: np.ndarray) -> np.ndarray:
-        return wild_values(_finite(y))
+        return wild_values(finite_numbers(y))
 
     def as_trained(self, y: np.ndarray) -> np.ndarray:
         return to_floats(y, "y", self.unit) if self.unit else y
 
-    def summary(self, y: np.ndarray) -> tuple[float, ...]:
-        numbers = to_floats(y, "y", self.unit)
-        return float(numbers.mean()), float(numbers.var())
+    def summary(self, y: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, ...]:
+        return moments(to_floats(y, "y", self.unit), weight)
 
     def baseline(self, summary: Sequence[float], rows: int) -> Distribution:
         mean, variance = summary
@@ -68,6 +73,17 @@ class RegressionLikelihood(Likelihood):
     def in_target_units(self, encoded: Tensor) -> Tensor:
         """The reverse of `encode`, in float64."""
         return encoded.double() * self.scale + self.centre
+
+    def as_numbers(self, y: Tensor) -> Tensor:
+        return y[:, None]
+
+    def outputs_for(self, means: Tensor) -> Tensor:
+        """The first output, as a network would give it for these means of encoded targets."""
+        return means
+
+    def __str__(self) -> str:
+        """As `likelihood=` takes it."""
+        return self.kind
 
     def unscaled(self) -> Self:
         return replace(self, centre=0.0, scale=1.0)
@@ -124,17 +140,38 @@ class RegressionMixture(Distribution):
     def cdf(self, y: Tensor) -> Tensor:
         return self.mix(self.member_cdf(y))
 
-    def quantile(self, q: float) -> Tensor:
-        """(rows,): the value that each row stays below with probability `q`. Not for export."""
+    def cdf_below(self, y: Tensor) -> Tensor:
+        """As `cdf`, less any probability of the very target."""
+        return self.cdf(y)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """(count, rows) of independent draws."""
+        edges, rows = self.weights.cumsum(0)[:-1].T.contiguous(), torch.arange(len(self))
+        chosen = torch.searchsorted(
+            edges, torch.from_numpy(rng.random((len(self), count))), right=True
+        ).T
+        alone = self.map(lambda tensor: tensor[chosen, rows].reshape(1, -1))
+        alone = replace(alone, weights=equal_weights(alone.weights))
+        return alone.draw(rng).view(count, len(self))
+
+    def draw(self, rng: np.random.Generator) -> Tensor:
+        """(rows,): one draw for each row, from a mixture of one member."""
+        return self.quantile(rng.random(len(self)).clip(1e-12))
+
+    def quantile(self, q: Any) -> Tensor:
+        """(rows,): the least value whose CDF reaches `q`, one level or (rows,). Not for export."""
         from scipy.optimize.elementwise import find_root
+
+        q = np.broadcast_to(q, len(self))
 
         # In units of each row's own spread, one tolerance suits every scale of target.
         def excess(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
             index = torch.tensor(rows)
-            return self[index].cdf(self.mean[index] + self.std[index] * torch.tensor(z)).numpy() - q
+            values = self.mean[index] + self.std[index] * torch.tensor(z)
+            return self[index].cdf(values).numpy() - q[rows]
 
         # Cantelli's inequality bounds a quantile of any distribution.
-        bracket = -1 - math.sqrt(1 - q) / math.sqrt(q), 1 + math.sqrt(q / (1 - q))
+        bracket = -1 - np.sqrt(1 - q) / np.sqrt(q), 1 + np.sqrt(q / (1 - q))
         root = find_root(excess, bracket, args=(np.arange(len(self)),), tolerances={"xatol": 1e-12})
         # At a jump in the CDF, the side that has reached q.
         z = np.where(root.f_x < 0, root.bracket[1], root.x)
@@ -150,7 +187,7 @@ class RegressionMixture(Distribution):
         return 2 * total / _CRPS_LEVELS
 
     def _targets(self, column: np.ndarray) -> Tensor:
-        return to_tensor(_finite(column))
+        return to_tensor(finite_numbers(column))
 
     def errors(self, y: Tensor) -> Tensor:
         return (self.mean - y) ** 2
@@ -172,6 +209,11 @@ class RegressionMixture(Distribution):
         means, variances = self.member_moments()
         return self.mix(variances), self.mix((means - self.mean) ** 2)
 
+    def row_temperature_loss(self, y: Tensor) -> RowLosses:
+        # One normal with the mixture's moments stands in for it, which keeps the loss convex.
+        squares = self.errors(y) / self.total_uncertainty()
+        return lambda log_t: (log_t + squares / log_t.exp()) / 2
+
     def to_prediction(self) -> RegressionPrediction:
         means, variances = self.member_moments()
         return MixturePrediction(self.weights.numpy(), means.numpy(), variances.numpy(), self)
@@ -180,18 +222,18 @@ class RegressionMixture(Distribution):
         """The distance from the mean in standard deviations, so intervals grow with the doubt."""
         return (y - self.mean).abs() / self.std
 
-    def region(self, threshold: float) -> dict[str, Tensor]:
+    def region(self, threshold: Threshold) -> dict[str, Tensor]:
         reach = threshold * self.std
         return {"lower": self.mean - reach, "upper": self.mean + reach}
 
-    def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
+    def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         lower, upper = self.region(threshold).values()
         return {"coverage": (lower <= y) & (y <= upper), "width": upper - lower}
 
     def _summary(self) -> dict[str, Tensor]:
         return {"prediction": self.mean, "std": self.std}
 
-    def columns(self, threshold: float) -> dict[str, Any]:
+    def columns(self, threshold: Threshold) -> dict[str, Any]:
         # The digits that matter are set by the uncertainty, however large the target is.
         variances = ("aleatoric", "epistemic")
         outputs = self.outputs(threshold).items()
@@ -218,11 +260,11 @@ class RegressionPrediction(Prediction):
         return np.sqrt(self.total)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """(rows,): the probability of a value below each target."""
+        """(rows,): the probability of a value up to each target."""
         return self._computed(lambda part, y: part.cdf(y), y)
 
     def quantile(self, q: float) -> np.ndarray:
-        """(rows,): the value that each row's mixture stays below with probability `q`."""
+        """(rows,): the least value at which each row's `cdf` reaches `q`."""
         check_number("q", q, 0, 1, "()")
         return self._computed(lambda part: part.quantile(q))
 
@@ -230,6 +272,12 @@ class RegressionPrediction(Prediction):
         """The central interval that holds `level` of each row's mixture: (lower, upper)."""
         check_number("level", level, 0, 1, "()")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+        """(n, rows): independent draws from each row's mixture."""
+        check_count("n", n)
+        rng = np.random.default_rng(random_state)
+        return self._computed(lambda part: part.sample(n, rng).T).T
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -254,7 +302,8 @@ def side_by_side(returned: Any, widths: Collection[int]) -> Tensor | None:
     return None
 
 
-def _finite(y: np.ndarray) -> np.ndarray:
+def finite_numbers(y: np.ndarray) -> np.ndarray:
+    """Targets in float64, or an error."""
     numbers = to_floats(y, "y")
     check_finite(numbers, "y")
     return numbers

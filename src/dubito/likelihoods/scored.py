@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dubito.likelihoods.distribution import Distribution
@@ -16,6 +17,23 @@ class Scored(NamedTuple):
 
     distribution: Distribution
     y: np.ndarray
+    weight: np.ndarray | None = None
+    """How many rows each counts for."""
+    group: np.ndarray | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    def each_target(self) -> tuple[Scored, ...]:
+        """Itself, or one for each of several targets."""
+        marginals = enumerate(self.distribution.marginals)
+        return tuple(self._replace(distribution=d, y=self.y[:, k]) for k, d in marginals) or (self,)
+
+    def take(self, rows: np.ndarray) -> Scored:
+        """The rows that this index or mask picks."""
+        known = (None if each is None else each[rows] for each in (self.weight, self.group))
+        return Scored(self.distribution[torch.from_numpy(rows)], self.y[rows], *known)
 
     @property
     def targets(self) -> Tensor:

@@ -32,7 +32,10 @@ def warn_of_wild(
     y: np.ndarray, wild: np.ndarray, left_out_of: str, lines: pd.Index | None = None
 ) -> None:
     """Name the rows that are about to be left out, by their `lines` if they are a file's."""
-    if wild.any():
+    if wild.any() and y.ndim == 2:
+        for column in y.astype(float).T:
+            warn_of_wild(column, wild_values(column), left_out_of, lines)
+    elif wild.any():
         plural = "s" if wild.sum() > 1 else ""
         where = f"row{plural} {listed(np.flatnonzero(wild))}, counting from 0"
         if lines is not None:

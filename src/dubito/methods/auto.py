@@ -65,6 +65,8 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
         return None
     rows = len(data.train) + len(data.validation)
     folds = min(max(round(rows / len(data.validation)), 2), Blend.folds)
+    if data.given or not data.train.info.independent:
+        rows, folds = len(data.whole or ()) or rows, Blend.folds
     if data.inputs.embedded == data.inputs.shape[0]:
         return Heads(min(folds, rows // 2))
     streamed = not isinstance(data.train, TensorRows)

@@ -28,23 +28,24 @@ from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
 from dubito.core.repeats import distinct
-from dubito.core.rows import TensorRows, shuffles
-from dubito.core.seeds import derive
-from dubito.core.splits import Folds
+from dubito.core.rows import TensorRows
+from dubito.core.splits import Folds, folds_of
 from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_count
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.out_of_fold import every_row, out_of_fold
+from dubito.methods.blend.out_of_fold import divisions_of, every_row, out_of_fold
 from dubito.process import ignoring_warnings, taking_turns
 from dubito.storage.records import UNSTORED
 
 # The inverse penalty of the logistic regression, for rows whose variances sum to 1.
 _C = 8.0
 _RIDGES = np.logspace(-3, 3, 13)
+_REWEIGHTINGS = 3
 # Priors on the two weights. The first keeps them alike unless many rows say otherwise, as rows from
 # home favour the logistic regression. The second keeps them finite where no row is ever wrong.
 _BALANCE_PRECISION, _SIZE_PRECISION = 5.0, 0.1
@@ -61,7 +62,7 @@ class Heads(Method):
     folds: int = 5
 
     name = "heads"
-    supported_likelihoods = (Categorical, Gaussian)
+    supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     supported_inputs = frozenset({InputKind.TABLE})
     traits = Trait.CROSS_FITS
 
@@ -76,15 +77,22 @@ class Heads(Method):
                 "method that resamples, reweights or couples them cannot go round it. Wrap "
                 "'ensemble'."
             )
-        rows, counts = _without_copies(every_row(data), 2 * self.folds)
+        rows = every_row(data)
+        rows = rows if data.given else _without_copies(rows, 2 * self.folds)
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"heads needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
                 "Use fewer folds, or method='ensemble'."
             )
-        divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in plan.seeds]
+        divisions = divisions_of(data, rows, self.folds, plan.seeds)
         with stage(plan.runtime.callbacks, "fitting heads"):
-            return fit_heads(rows, divisions, plan, counts)
+            heads, on_all_rows = fit_heads(
+                rows, divisions, plan, data.train.info.weight is not None
+            )
+            return heads if rows.info.time is None else on_all_rows()
+
+    def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
+        return super().refit(first, plan, data) if data.reserved else first
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,71 +122,97 @@ class LinearHeads(Fitted, kind="linear-heads"):
         return self.unseen
 
 
-def _without_copies(rows: TensorRows, fewest: int) -> tuple[TensorRows, Tensor | None]:
-    """Each image or text once for each of its targets, and how often it came.
+Combine = Callable[[Tensor, Tensor], LinearHeads]
+"""From what `_maps` gives to calibrated heads."""
+
+
+def _without_copies(rows: TensorRows, fewest: int) -> TensorRows:
+    """Each image or text once for each of its targets, with the weight of all its copies.
 
     A copy in another fold would flatter the heads. Rows of plain columns may repeat by nature.
     """
     if rows.spec.embedded < rows.x.shape[1]:
-        return rows, None
-    first, counts = distinct(rows.x, rows.y)
-    return (rows.take(first), counts) if fewest <= len(first) < len(rows) else (rows, None)
+        return rows
+    first, counts = distinct(rows.x, rows.y, rows.weights)
+    if not fewest <= len(first) < len(rows):
+        return rows
+    rows = rows.take(first)
+    return replace(rows, info=replace(rows.info, weight=counts))
 
 
 def fit_heads(
-    rows: TensorRows, divisions: list[Folds], plan: Plan, counts: Tensor | None = None
-) -> LinearHeads:
-    """A head for each fold of each division. `counts` say how much each row weighs."""
-    shares = torch.ones(len(rows)) if counts is None else counts / counts.float().mean()
-    likelihood, centre = plan.likelihood, rows.x.mean(0)
+    rows: TensorRows, divisions: list[Folds], plan: Plan, weighted: bool = True
+) -> tuple[LinearHeads, Callable[[], LinearHeads]]:
+    """A head for each fold of each division, and a way to fit them again with the newest rows.
+
+    Unless the user `weighted` the rows, copies count in training but not in calibration.
+    """
+    likelihood, positions = plan.likelihood, divisions[0].tested(plan.seeds[0])
+    weights, biases = _maps(rows, divisions, likelihood)
+    positions = positions[: LinearHeads(weights[0], biases[0], likelihood).affordable_rows(plan)]
+    tested = rows.take(positions)
+    tested = tested if weighted else replace(tested, info=replace(tested.info, weight=None))
+    x, fold = tested.x.double(), divisions[0].fold_of(positions)
+    outputs = (x @ weights + biases)[:, fold, torch.arange(len(x))]
+    combine = _TASKS[likelihood.task][1](outputs, tested, likelihood, len(rows))
+    heads = combine(weights, biases)
+    unseen = tested.scored_by(out_of_fold(heads(x), divisions, positions), likelihood)
+
+    def on_all_rows() -> LinearHeads:
+        # These folds score nothing. They only let the members differ.
+        info = replace(rows.info, time=None)
+        folds = folds_of(info, likelihood.strata(rows.y), Heads.folds, plan.seeds[0])
+        return replace(combine(*_maps(rows, [folds], likelihood)), unseen=unseen)
+
+    return replace(heads, unseen=unseen), on_all_rows
+
+
+def _maps(
+    rows: TensorRows, divisions: list[Folds], likelihood: Likelihood
+) -> tuple[Tensor, Tensor]:
+    """Weights and biases, each (kinds of head, members, ...)."""
+    shares, centre = (rows.weights / rows.weights.mean()).float(), rows.x.mean(0)
     spread = float(rows.x.var(0, correction=0).sum().sqrt()) or 1.0
-    solve, calibrate = _TASKS[likelihood.task]
-    maps = []
+    strata, maps = likelihood.strata(rows.y), []
     for kept, held in (pair for d in divisions for pair in zip(d.kept, d.held, strict=True)):
-        strata = likelihood.strata(rows.y)
-        # A class with one row is in every member, which needs an output for it.
-        kept = torch.cat([kept, held[~torch.isin(strata[held], strata[kept])]])
+        # A class that the fold lacks is in it all the same, since it needs an output for each.
+        others = held if len(kept) + len(held) == len(rows) else _one_of_each(strata)
+        kept = torch.cat([kept, others[~torch.isin(strata[others], strata[kept])]])
         x = rows.x[kept].float().sub_(centre).div_(spread)
         with ignoring_warnings(ConvergenceWarning):  # It is then a little more regularised.
-            weight, bias = solve(
-                x, rows.y[kept], shares[kept].float(), centre / spread, likelihood.width
-            )
+            solve = _TASKS[likelihood.task][0]
+            weight, bias = solve(x, rows.y[kept], shares[kept], centre / spread, likelihood)
         weight = weight.double() / spread
         maps.append((weight, bias[:, None] - centre.double()[None] @ weight))
-    # (kinds of head, members, ...)
     weights, biases = (torch.stack(parts, 1) for parts in zip(*maps, strict=True))
-    model = LinearHeads(weights[0], biases[0], likelihood)
-    tested = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0][
-        : model.affordable_rows(plan)
-    ]
-    x, y, folds = rows.x[tested].double(), rows.y[tested], [d.fold_of(tested) for d in divisions]
-    unseen = (x @ weights + biases)[:, folds[0], torch.arange(len(x))]
-    model = calibrate(model, weights, biases, unseen, y, len(rows))
-    model = replace(model, weight=model.weight.float(), bias=model.bias.float())
-    return replace(model, unseen=Scored(out_of_fold(model(x), folds), likelihood.decode(y)))
+    return weights, biases
+
+
+def _one_of_each(strata: Tensor) -> Tensor:
+    return torch.from_numpy(np.unique(strata, return_index=True)[1])
 
 
 def _class_maps(
-    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, classes: int
+    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, likelihood: Likelihood
 ) -> tuple[Tensor, Tensor]:
     """Weights (2, features, classes) and biases (2, classes), for rows centred on `origin`."""
+    classes = likelihood.width
     # NumPy's threads and SciPy's would wait for each other, which doubles the time.
     with taking_turns(), threadpool_limits(1, "blas"):
         logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy(), shares.numpy())
     weight, bias = torch.from_numpy(logistic.coef_.T), torch.from_numpy(logistic.intercept_)
     if classes == 2:
         weight, bias = (torch.cat([-part, part], -1) / 2 for part in (weight, bias))
-    sums = x.new_zeros(classes, x.shape[1]).index_add_(0, y, x)
-    means = F.normalize(sums / y.bincount()[:, None] + origin).T
+    sums = x.new_zeros(classes, x.shape[1]).index_add_(0, y, x * shares[:, None])
+    means = F.normalize(sums / y.bincount(shares)[:, None] + origin).T
     return torch.stack([weight.float(), means]), torch.stack([bias.float(), origin @ means])
 
 
-def _weigh_logits(
-    model: LinearHeads, weights: Tensor, biases: Tensor, logits: Tensor, y: Tensor, rows: int
-) -> LinearHeads:
+def _weigh_logits(logits: Tensor, tested: TensorRows, likelihood: Likelihood, rows: int) -> Combine:
     """`logits` are out of fold, (2, rows, classes)."""
     # So many rows cannot show that mistakes are rarer than one in that many.
-    floor = 1 / (rows + 2) / logits.shape[2]
+    floor, y = 1 / (rows + 2) / logits.shape[2], tested.y
+    shares = tested.weights / tested.weights.mean()
     sizes = (logits - logits.mean(2, True)).std((1, 2)).clamp(min=1e-12)
 
     def factors(free: Tensor) -> Tensor:
@@ -189,34 +223,49 @@ def _weigh_logits(
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         free = torch.tensor(values, requires_grad=True)
         summed = torch.einsum("k,krc->rc", factors(free), logits.clone())
-        nll = F.nll_loss(_floored(summed, floor), y.clone(), reduction="sum")
+        nll = F.nll_loss(_floored(summed, floor), y.clone(), reduction="none") @ shares.clone()
         prior = _BALANCE_PRECISION * free[0] ** 2 + _SIZE_PRECISION * free[1].exp() ** 2
         total = (nll + prior / 2) / len(y)
         return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
     best = factors(torch.from_numpy(minimize(loss, np.zeros(2), jac=True, bounds=[(-9, 9)] * 2).x))
-    weight, bias = (torch.einsum("k,k...->...", best, part) for part in (weights, biases))
-    return replace(model, weight=weight, bias=bias, floor=floor)
+
+    def combine(weights: Tensor, biases: Tensor) -> LinearHeads:
+        weight, bias = (
+            torch.einsum("k,k...->...", best, part).float() for part in (weights, biases)
+        )
+        return LinearHeads(weight, bias, likelihood, floor)
+
+    return combine
 
 
 def _ridge_map(
-    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, width: int
+    x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, likelihood: Likelihood
 ) -> tuple[Tensor, Tensor]:
-    ridge = RidgeCV(_RIDGES).fit(x.double().numpy(), y.numpy(), shares.double().numpy())
+    inputs, shares = x.double().numpy(), shares.double()
+    ridge = RidgeCV(_RIDGES).fit(inputs, likelihood.as_numbers(y)[:, 0].numpy(), shares.numpy())
+    # Reweighted least squares, so that the head gives the link of the mean.
+    for _ in range(_REWEIGHTINGS if isinstance(likelihood, LimitedLikelihood) else 0):
+        assert isinstance(likelihood, LimitedLikelihood)
+        outputs = torch.from_numpy(ridge.predict(inputs))
+        means = likelihood.means_of(outputs)
+        slopes = likelihood.gain * likelihood.mixture.slopes_at(means)
+        precision = shares * likelihood.curvature(outputs[:, None])[0][:, 0]
+        working = outputs + (y - means) / slopes
+        ridge.fit(inputs, working.numpy(), (precision / precision.mean()).numpy())
     return torch.from_numpy(ridge.coef_)[None, :, None], doubles([[ridge.intercept_]])
 
 
-def _measure_noise(
-    model: LinearHeads, weights: Tensor, biases: Tensor, means: Tensor, y: Tensor, rows: int
-) -> LinearHeads:
-    return replace(model, likelihood=model.likelihood.fit_noise([(means, y)]))
+def _measure_noise(means: Tensor, tested: TensorRows, likelihood: Likelihood, rows: int) -> Combine:
+    measured = likelihood.fit_noise([(means, tested.y, tested.weights)])
+    return lambda weights, biases: LinearHeads(weights[0].float(), biases[0].float(), measured)
 
 
 def _floored(logits: Tensor, floor: float) -> Tensor:
     return (floor + (1 - floor * int(logits.shape[-1])) * logits.softmax(-1)).log()
 
 
-_TASKS: dict[str, tuple[Callable[..., tuple[Tensor, Tensor]], Callable[..., LinearHeads]]] = {
+_TASKS: dict[str, tuple[Callable[..., tuple[Tensor, Tensor]], Callable[..., Combine]]] = {
     Categorical.task: (_class_maps, _weigh_logits),
     Gaussian.task: (_ridge_map, _measure_noise),
 }

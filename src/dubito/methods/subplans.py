@@ -26,4 +26,6 @@ def per_member(plan: Plan, data: Data, who: str) -> Iterator[tuple[Plan, Data]]:
 def restricted(plan: Plan, data: Data, index: torch.Tensor) -> tuple[Plan, Data]:
     """The plan and the data with only the training rows at these ascending positions."""
     weights = None if plan.row_weights is None else plan.row_weights[:, index]
-    return replace(plan, row_weights=weights), replace(data, train=data.train.take(index))
+    return replace(plan, row_weights=weights), replace(
+        data, train=data.train.take(index), whole=None
+    )

@@ -7,7 +7,7 @@ variance. Either way the answers stay as they were.
 Sources: Guo et al. 2017; Rahaman and Thiery 2021 for pooling first; Levi et al. 2022 for variances.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
@@ -29,6 +29,7 @@ class Temperature(Method):
     base: Method = Single()
 
     name = "temperature"
+    traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS | Trait.POST_HOC
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
@@ -38,3 +39,7 @@ class Temperature(Method):
         held_out = fitted.held_out(plan, data)
         assert held_out is not None
         return Tempered(fitted, best_temperature(held_out))
+
+    def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
+        assert isinstance(first, Tempered)
+        return replace(first, base=self.base.resolve(plan, data).refit(first.base, plan, data))

@@ -6,9 +6,10 @@ import numpy as np
 
 from dubito.errors import check_choice, check_count, check_number
 from dubito.likelihoods.categorical import ClassPrediction
-from dubito.likelihoods.prediction import Prediction
+from dubito.likelihoods.prediction import Prediction, distribution_of, in_parts
 from dubito.likelihoods.regression import RegressionPrediction
-from dubito.metrics.checks import expect
+from dubito.likelihoods.several_mixtures import SeveralPredictions
+from dubito.metrics.checks import expect, for_each_target, mean, weights_of
 from dubito.metrics.scores import errors
 
 
@@ -20,7 +21,9 @@ class Reliability(NamedTuple):
     rows: np.ndarray
 
 
-def reliability(p: Prediction, y: Any, bins: int = 20, binning: str = "width") -> Reliability:
+def reliability(
+    p: Prediction, y: Any, bins: int = 20, binning: str = "width", *, sample_weight: Any = None
+) -> Reliability:
     """Rows binned by the top class's probability, in bins of equal "width" or equal "count".
 
     Bins are (lower, upper]. Rows of equal confidence always share one.
@@ -28,42 +31,77 @@ def reliability(p: Prediction, y: Any, bins: int = 20, binning: str = "width") -
     p = expect(p, ClassPrediction)
     check_count("bins", bins)
     check_choice("binning", binning, ["width", "count"])
-    confidence = p.confidence
+    confidence, weights = p.confidence, weights_of(sample_weight, len(p))
     if binning == "width":
         uppers = np.arange(1, bins) / bins
     else:
-        uppers = np.sort(confidence)[-(-np.arange(1, bins) * len(p) // bins) - 1]
+        order = confidence.argsort()
+        sums = weights[order].cumsum()
+        uppers = confidence[order[sums.searchsorted(np.arange(1, bins) * sums[-1] / bins)]]
     # The slack keeps a confidence on an edge from being rounded into the next bin.
     place = np.searchsorted(uppers + 1e-12, confidence)
-    rows = np.bincount(place, minlength=bins)
+    rows = np.bincount(place, None if sample_weight is None else weights, bins)
     means = [
-        np.divide(np.bincount(place, values, bins), rows, out=np.full(bins, np.nan), where=rows > 0)
+        np.divide(
+            np.bincount(place, values * weights, bins),
+            rows,
+            out=np.full(bins, np.nan),
+            where=rows > 0,
+        )
         for values in (confidence, 1 - errors(p, y))
     ]
     return Reliability(means[0], means[1], rows)
 
 
-def ece(p: Prediction, y: Any, bins: int = 20, binning: str = "width") -> float:
+@for_each_target
+def ece(
+    p: Prediction, y: Any, bins: int = 20, binning: str = "width", *, sample_weight: Any = None
+) -> float:
     """Expected calibration error: the gap between accuracy and confidence, averaged over bins."""
-    confidence, accuracy, rows = reliability(p, y, bins, binning)
+    confidence, accuracy, rows = reliability(p, y, bins, binning, sample_weight=sample_weight)
     return float(np.nansum(rows * abs(accuracy - confidence)) / rows.sum())
 
 
-def coverage(p: Prediction, y: Any, level: float = 0.9) -> float:
+@for_each_target
+def coverage(p: Prediction, y: Any, level: float = 0.9, *, sample_weight: Any = None) -> float:
     """The share of targets inside the mixture's central interval."""
+    return mean(inside(p, y, level), sample_weight)
+
+
+def inside(p: Prediction, y: Any, level: float) -> np.ndarray:
+    """(rows,): whether the mixture's central interval holds each target."""
     check_number("level", level, 0, 1, "()")
-    return float((abs(expect(p, RegressionPrediction).cdf(y) - 0.5) <= level / 2).mean())
+    below, up_to = _ranks(p, y)
+    return (up_to - 0.5 >= -level / 2) & (below - 0.5 <= level / 2)
 
 
-def interval_width(p: Prediction, level: float = 0.9) -> float:
+def interval_width(p: Prediction, level: float = 0.9, *, sample_weight: Any = None) -> float:
     """The mean width of the mixture's central interval."""
-    lower, upper = expect(p, RegressionPrediction).interval(level)
-    return float((upper - lower).mean())
+    numbers = p if isinstance(p, SeveralPredictions) else expect(p, RegressionPrediction)
+    lower, upper = numbers.interval(level)
+    return mean(upper - lower, sample_weight)
 
 
-def quantile_curve(p: Prediction, y: Any, bins: int = 20) -> tuple[np.ndarray, np.ndarray]:
-    """Quantile levels from 0 to 1, and the share of targets at or below each predicted quantile."""
+def quantile_curve(
+    p: Prediction, y: Any, bins: int = 20, *, sample_weight: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Quantile levels from 0 to 1, and the share of targets at or below each predicted quantile.
+
+    A target that has a probability of its own, as a count does, is spread evenly over the levels
+    that it takes up (Czado, Gneiting and Held 2009), so an honest model is on the diagonal.
+    """
     check_count("bins", bins)
     levels = np.linspace(0, 1, bins + 1)
-    ranks = np.sort(expect(p, RegressionPrediction).cdf(y).clip(1e-300, 1))
-    return levels, np.searchsorted(ranks, levels, side="right") / len(p)
+    below, up_to = _ranks(p, y).clip(1e-300, 1)
+
+    def share(level: float) -> float:
+        part = ((level - below) / (up_to - below).clip(1e-300)).clip(0, 1)
+        return mean(np.where(up_to <= level, 1, part), sample_weight)
+
+    return levels, np.array([*map(share, levels)])
+
+
+def _ranks(p: Prediction, y: Any) -> np.ndarray:
+    """(2, rows): the probability of a value below each target, and of one up to it."""
+    p = expect(p, RegressionPrediction)
+    return np.stack([in_parts(distribution_of(p), lambda part, y: part.cdf_below(y), y), p.cdf(y)])

@@ -7,14 +7,15 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from dubito.errors import check_choice
 from dubito.likelihoods.prediction import Prediction
-from dubito.metrics.checks import expect
+from dubito.metrics.checks import expect, for_each_target, weights_of
 from dubito.metrics.scores import errors
 
 
 def auroc(known: Prediction, unknown: Prediction, score: str = "total") -> float:
     """The chance that an unknown input is more uncertain than a known one.
 
-    `score` is the uncertainty to use: "total", "aleatoric" or "epistemic".
+    `score` is the uncertainty to use: "total", "aleatoric" or "epistemic". That of several
+    targets is added up.
     """
     return float(roc_auc_score(*_labelled(known, unknown, score)))
 
@@ -30,25 +31,34 @@ def fpr95(known: Prediction, unknown: Prediction, score: str = "total") -> float
     return float(false[np.argmax(true >= 0.95)])
 
 
-def risk_coverage(p: Prediction, y: Any, score: str = "total") -> tuple[np.ndarray, np.ndarray]:
+def risk_coverage(
+    p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The share of rows answered, surest first, and the error rate or squared error among them.
 
     Rows of equal uncertainty share their errors, so the order of the rows does not matter.
     """
-    _, place, counts = np.unique(_uncertainty(p, score), return_inverse=True, return_counts=True)
-    ordered = np.repeat(np.bincount(place, errors(p, y)) / counts, counts)
-    answered = np.arange(1, len(p) + 1)
-    return answered / len(p), ordered.cumsum() / answered
+    doubts, wrong = _uncertainty(p, score), errors(p, y)
+    weights = weights_of(sample_weight, len(p))
+    doubts, wrong, weights = (each[weights > 0] for each in (doubts, wrong, weights))
+    place = np.unique(doubts, return_inverse=True)[1]
+    order = place.argsort(kind="stable")
+    ordered = (np.bincount(place, wrong * weights) / np.bincount(place, weights))[place[order]]
+    answered = weights[order].cumsum()
+    return answered / answered[-1], (ordered * weights[order]).cumsum() / answered
 
 
-def aurc(p: Prediction, y: Any, score: str = "total") -> float:
+@for_each_target
+def aurc(p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = None) -> float:
     """The area under the risk-coverage curve: the mean risk over all coverages."""
-    return float(risk_coverage(p, y, score)[1].mean())
+    answered, risk = risk_coverage(p, y, score, sample_weight=sample_weight)
+    return float(risk.mean() if sample_weight is None else risk @ np.diff(answered, prepend=0))
 
 
 def _uncertainty(p: Prediction, score: str) -> np.ndarray:
     check_choice("score", score, ["total", "aleatoric", "epistemic"])
-    return getattr(expect(p, Prediction), score)
+    doubts = getattr(expect(p, Prediction), score)
+    return doubts if doubts.ndim == 1 else doubts.sum(1)
 
 
 def _labelled(known: Prediction, unknown: Prediction, score: str) -> tuple[np.ndarray, np.ndarray]:

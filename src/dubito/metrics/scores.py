@@ -8,7 +8,7 @@ from dubito.likelihoods.categorical import ClassPrediction
 from dubito.likelihoods.prediction import Prediction, distribution_of, in_parts
 from dubito.likelihoods.regression import RegressionPrediction
 from dubito.likelihoods.scored import Scored
-from dubito.metrics.checks import expect
+from dubito.metrics.checks import expect, for_each_target, mean
 
 
 def errors(p: Prediction, y: Any) -> np.ndarray:
@@ -16,54 +16,60 @@ def errors(p: Prediction, y: Any) -> np.ndarray:
     return Scored(distribution_of(expect(p, Prediction)), y).errors()
 
 
-def nll(p: Prediction, y: Any) -> float:
+@for_each_target
+def nll(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The mean negative log probability, or density, that the mixture gives the targets; nats."""
-    return float(-expect(p, Prediction).log_prob(y).mean())
+    return -mean(expect(p, Prediction).log_prob(y), sample_weight)
 
 
-def accuracy(p: Prediction, y: Any) -> float:
+@for_each_target
+def accuracy(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The share of rows whose likeliest class is right."""
-    return float((errors(expect(p, ClassPrediction), y) == 0).mean())
+    return mean(errors(expect(p, ClassPrediction), y) == 0, sample_weight)
 
 
-def brier(p: Prediction, y: Any) -> float:
+@for_each_target
+def brier(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The mean squared distance from the probabilities to the one-hot label; 0 to 2."""
     p = expect(p, ClassPrediction)
     gaps = p.probs.copy()
     gaps[np.arange(len(p)), distribution_of(p).targets(y).numpy()] -= 1
-    return float((gaps**2).sum(-1).mean())
+    return mean((gaps**2).sum(-1), sample_weight)
 
 
-def disagreement(p: Prediction) -> float:
+def disagreement(p: Prediction, *, sample_weight: Any = None) -> float:
     """The share of rows on which two members pick different classes, averaged over pairs.
 
-    Weights are ignored. One member gives 0.
+    The members' weights are ignored. One member gives 0.
     """
     p = expect(p, ClassPrediction)
     point_outputs = p.member_log_probs.argmax(-1)
     pairs = p.members * (p.members - 1) / 2
     differing = sum(
-        (point_outputs[:index] != member).sum() for index, member in enumerate(point_outputs)
+        (point_outputs[:index] != member).sum(0) for index, member in enumerate(point_outputs)
     )
-    return float(differing / (pairs * len(p))) if pairs else 0.0
+    return mean(np.asarray(differing), sample_weight) / pairs if pairs else 0.0
 
 
-def oracle_accuracy(p: Prediction, y: Any) -> float:
+@for_each_target
+def oracle_accuracy(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The accuracy if each row went to the member with the lowest loss on it."""
     p = expect(p, ClassPrediction)
     chosen = p.member_log_probs[p.member_log_prob(y).argmax(0), np.arange(len(p))]
-    return float((chosen.argmax(-1) == distribution_of(p).targets(y).numpy()).mean())
+    return mean(chosen.argmax(-1) == distribution_of(p).targets(y).numpy(), sample_weight)
 
 
-def rmse(p: Prediction, y: Any) -> float:
+@for_each_target
+def rmse(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The root mean squared error of the mixture's mean."""
-    return float(np.sqrt(errors(expect(p, RegressionPrediction), y).mean()))
+    return float(np.sqrt(mean(errors(expect(p, RegressionPrediction), y), sample_weight)))
 
 
-def crps(p: Prediction, y: Any) -> float:
+@for_each_target
+def crps(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The continuous ranked probability score of the mixture, in the target's units.
 
     It is E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of normals.
     """
     whole = distribution_of(expect(p, RegressionPrediction))
-    return float(in_parts(whole, lambda part, y: part.crps(y), y).mean())
+    return mean(in_parts(whole, lambda part, y: part.crps(y), y), sample_weight)

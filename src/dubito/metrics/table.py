@@ -7,42 +7,46 @@ import numpy as np
 
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.metrics.calibration import coverage, ece, interval_width
+from dubito.metrics.checks import mean
 from dubito.metrics.detection import aupr, aurc, auroc, fpr95
 from dubito.metrics.scores import accuracy, brier, crps, disagreement, nll, oracle_accuracy, rmse
 
 
-def _member_accuracy(p: Prediction, y: Any) -> Any:
-    return np.mean([accuracy(p.member(index), y) for index in range(p.members)])
+def _member_accuracy(p: Prediction, y: Any, sample_weight: Any) -> Any:
+    members = map(p.member, range(p.members))
+    return np.mean([accuracy(each, y, sample_weight=sample_weight) for each in members])
 
 
-def _gaussian_nll(p: Prediction, y: Any) -> float:
+def _gaussian_nll(p: Prediction, y: Any, sample_weight: Any) -> float:
     """Of one normal with the mixture's moments, as papers report it."""
-    return nll(Prediction.from_gaussians(p.point, p.total), y)
+    return nll(Prediction.from_gaussians(p.point, p.total), y, sample_weight=sample_weight)
 
 
-_SCORES: dict[str, Callable[[Any, Any], Any]] = {
+def _mean_of(name: str) -> Callable[..., float]:
+    return lambda p, y, sample_weight: mean(getattr(p, name), sample_weight)
+
+
+_SCORES: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (accuracy, nll, ece, brier, aurc, oracle_accuracy)},
     **{f.__name__: f for f in (rmse, crps, coverage)},
+    **{name: _mean_of(name) for name in ("confidence", "aleatoric", "epistemic")},
     "member_accuracy": _member_accuracy,
     "gaussian_nll": _gaussian_nll,
-    "confidence": lambda p, y: p.confidence.mean(),
-    "disagreement": lambda p, y: disagreement(p),
-    "width": lambda p, y: interval_width(p),
-    "aleatoric": lambda p, y: p.aleatoric.mean(),
-    "epistemic": lambda p, y: p.epistemic.mean(),
+    "disagreement": lambda p, y, **weights: disagreement(p, **weights),
+    "width": lambda p, y, **weights: interval_width(p, **weights),
 }
 
 
-def score(p: Prediction, y: Any, names: Iterable[str]) -> dict[str, float]:
+def score(p: Prediction, y: Any, names: Iterable[str], weight: Any = None) -> dict[str, float]:
     """Those scores."""
-    return {name: float(_SCORES[name](p, y)) for name in names}
+    return {name: float(_SCORES[name](p, y, sample_weight=weight)) for name in names}
 
 
-def every_score(p: Prediction, y: Any, known: Prediction) -> dict[str, float]:
+def every_score(p: Prediction, y: Any, known: Prediction, weight: Any = None) -> dict[str, float]:
     """All that apply. Unknown inputs have no `y`, and are set against the `known`."""
     listed = distribution_of(p)
     if y is None:
         found = {f.__name__: f(known, p) for f in (auroc, aupr, fpr95)}
     else:
-        found = score(p, y, listed.main_scores + listed.more_scores)
-    return found | score(p, y, [*listed.unlabelled_scores, "aleatoric", "epistemic"])
+        found = score(p, y, listed.main_scores + listed.more_scores, weight)
+    return found | score(p, y, [*listed.unlabelled_scores, "aleatoric", "epistemic"], weight)

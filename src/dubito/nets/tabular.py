@@ -15,6 +15,7 @@ from dubito.storage.records import Record
 
 # Of a row and a tree, few enough to stay in the cache.
 _PAIRS = 2**15
+_LARGEST_LOG = 300
 
 
 class Function(Record, ABC):
@@ -32,6 +33,16 @@ class Affine(Function, kind="affine"):
 
     def __call__(self, x: Tensor) -> Tensor:
         return _linked(x.double() @ self.weight.T + self.bias, self.logits)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogLinked(Function, kind="log-linked"):
+    """For a model whose `base` gives the logarithm of the mean."""
+
+    base: Function
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.base(x).clamp(max=_LARGEST_LOG).exp()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

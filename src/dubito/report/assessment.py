@@ -47,6 +47,8 @@ class Assessment:
     """What the baseline was fitted to."""
     examples: Callable[[], dict[str, list[Example]]] = dict
     """Gives the most confidently "wrong" rows and the most "unfamiliar", for images and texts."""
+    target: str | None = None
+    """Its name, if it is one of several."""
 
     @property
     def wording(self) -> Wording:

@@ -1,6 +1,6 @@
 """The report on one model and one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,42 @@ from dubito.report.assessment import Assessment
 from dubito.report.page import template
 from dubito.report.view import Panel, Section
 
-_MOST_GROUPS, _MOST_COLUMNS = 100, 30
+_MOST_GROUPS, _MOST_COLUMNS, _MOST_DRAWN = 100, 30, 12
 _BLUE = 1
 
 
-def render(found: Assessment) -> str:
-    """The page, with every image inside it."""
-    drift = found.drift
+def render(each: Sequence[Assessment]) -> str:
+    """The page for a model's targets, with every image inside it."""
+    found, drift = each[0], each[0].drift
+    targets = [
+        {
+            "found": own,
+            "finding": _finding(own),
+            "scores": list(zip(*own.against_baseline(), strict=True)),
+            "groups": own.by_group(_MOST_GROUPS) if own.groups else None,
+            "examples": own.examples(),
+            "sections": list(_sections(own)) if place < _MOST_DRAWN else [],
+        }
+        for place, own in enumerate(each)
+    ]
     return template("table.html").render(
         found=found,
-        finding=_finding(found),
-        scores=list(zip(*found.against_baseline(), strict=True)),
-        groups=found.by_group(_MOST_GROUPS) if found.groups else None,
-        examples=found.examples(),
-        sections=list(_sections(found)),
+        finding=_overall(each) if found.target else _finding(found),
+        warnings=dict.fromkeys(warning for own in each for warning in own.warnings),
+        targets=targets,
         drifted=[] if drift is None else list(drift[drift["drifted"]][:_MOST_COLUMNS].itertuples()),
         version=dubito.__version__,
     )
+
+
+def _overall(each: Sequence[Assessment]) -> tuple[str, str]:
+    found, coverages = each[0], [own.scores["coverage"] for own in each]
+    main = (
+        f"Over {len(each)} targets, the {100 * found.level:g}% {found.wording.regions} hold the "
+        f"truth in {min(coverages):.1%} to {max(coverages):.1%} of {found.rows:,} rows."
+    )
+    drawn = f" Figures are drawn for the first {_MOST_DRAWN}." if len(each) > _MOST_DRAWN else ""
+    return main, f"The level holds for each target on its own, and not for all at once.{drawn}"
 
 
 def _finding(found: Assessment) -> tuple[str, str]:

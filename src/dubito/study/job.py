@@ -79,7 +79,7 @@ class Job:
         X, y = self.data.X[:64], self.data.y[:64]
         with suppress(DubitoError), ignoring_warnings():  # The real fit reports it.
             one_step = Settings(method="single", epochs=1, **settings)
-            fit = prepare(one_step, self.data.likelihood, X, y)
+            fit = prepare(one_step, self.data.likelihood, X, y, plainly=True)
             for note in fit.notes if bars else ():
                 say(note)
             fit.run().embedded(self.data.X, verbose=bars)
@@ -92,7 +92,8 @@ class Job:
             nonlocal seconds
             start, data = time.monotonic(), self.data
             given = Settings(**settings, random_state=self.seed, checkpoint=folder, verbose=bars)
-            model = prepare(given, data.likelihood, data.X, data.y).run()
+            # Every entry then has the same columns and likelihood, so their scores compare.
+            model = prepare(given, data.likelihood, data.X, data.y, plainly=True).run()
             resumed = sum({run.earlier_seconds for run in model.fitted.runs()})
             seconds = time.monotonic() - start + resumed
             return model

@@ -25,7 +25,7 @@ _NAMES_AN_ID = re.compile(
     r"|(?:sample|serial|row|record|case|order|invoice|account|customer)[\W_]?(?:number|no|nr)\.?$)"
     r"|[a-z]I[dD]$"
 )
-_NAMES_A_TIME = re.compile(r"(?i)(?:^|[\W_])(?:year|month|week|day|hour|time|age)s?(?:$|[\W_])")
+NAMES_A_TIME = re.compile(r"(?i)(?:^|[\W_])(?:year|month|week|day|hour|time|age)s?(?:$|[\W_])")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _AMOUNT = re.compile(
     r"(?:[A-Z]{3} |[A-Z][a-z]\.? |[^\w\s]{1,2} ?)?\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?"
@@ -66,7 +66,7 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
         # Tables that were joined repeat their row numbers.
         if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > FEW_LEVELS:
             return IDENTIFIER
-    return _category(name, values, given.declared)
+    return category(name, values, given.declared)
 
 
 def unread_amount(texts: Sequence[str]) -> str | None:
@@ -95,7 +95,7 @@ def within_memory(columns: list[Column], rows: int) -> list[Column]:
 def _counts_rows(name: str, values: pd.Series) -> bool:
     """Whether no number repeats, though measurements so close together would have, many times."""
     repeats = len(values) ** 2 / (2 * np.ptp(values.to_numpy()))
-    return repeats > 10 and values.is_unique and not _NAMES_A_TIME.search(name)
+    return repeats > 10 and values.is_unique and not NAMES_A_TIME.search(name)
 
 
 def _unread(name: str, texts: list[str]) -> str | None:
@@ -119,7 +119,8 @@ def mean_words(texts: Sequence[str]) -> float:
     return float(np.mean([len(text.split()) + len(_UNSPACED.findall(text)) / 2 for text in texts]))
 
 
-def _category(name: str, values: pd.Series, declared: bool) -> Category | str:
+def category(name: str, values: pd.Series, declared: bool) -> Category | str:
+    """From text. Unless it is `declared` to be one, there may be a reason to set it aside."""
     # Ties go by name, so that the order of the rows does not matter.
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     levels, rows, once = len(counts), int(counts.sum()), int((counts == 1).sum())

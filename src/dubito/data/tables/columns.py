@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -13,10 +13,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dubito.arrays import doubles
+from dubito.arrays import doubles, median_of, moments
 from dubito.data.tables import cells
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
 
 # With fewer examples than this, what a network learns about missing values is noise.
 _FEWEST_MISSING = 5
@@ -84,17 +84,19 @@ class Number(Column, kind="number-column"):
     holds = NUMBERS
 
     @classmethod
-    def of(cls, name: str, values: pd.Series) -> Self:
+    def of(cls, name: str, values: pd.Series, weight: np.ndarray | None = None) -> Self:
         x = values.to_numpy(float, na_value=np.nan)
+        weight = None if weight is None or not np.isfinite(x).any() else weight[np.isfinite(x)]
         x = x[np.isfinite(x)].clip(-_HUGE, _HUGE)
         x = x if len(x) else np.zeros(1)
-        median = float(np.median(x))
-        away = np.abs(x[x != median] - median)
-        typical = float(np.median(away)) if len(away) else 1.0
-        knee = typical if x.std() > 4 * typical else None
+        median = median_of(x, weight)
+        off = x != median
+        away = np.abs(x[off] - median)
+        typical = median_of(away, None if weight is None else weight[off]) if len(away) else 1.0
+        knee = typical if math.sqrt(moments(x, weight)[1]) > 4 * typical else None
         column = cls(name, int(values.isna().sum()), float(x.min()), float(x.max()), median, knee)
-        bent = _bent([column], torch.from_numpy(x)[None])[0].numpy()
-        return replace(column, mean=float(bent.mean()), scale=float(bent.std()) or 1.0)
+        mean, variance = moments(_bent([column], torch.from_numpy(x)[None])[0].numpy(), weight)
+        return replace(column, mean=mean, scale=math.sqrt(variance) or 1.0)
 
     @property
     def _summary(self) -> str:
@@ -123,6 +125,18 @@ class Boolean(Column, kind="boolean-column"):
 
 
 @dataclass(frozen=True, eq=False)
+class Effects(Record, kind="level-effects"):
+    """What the training targets say of a category's levels. `levels.py` measures it."""
+
+    values: Tensor
+    """(levels, features): shrunken means of the `targets`, and last how far to trust them."""
+    targets: tuple[int, ...]
+    """Which columns of the likelihood's `as_numbers`."""
+    prior: float
+    """So many rows' worth of the overall mean go into each level's."""
+
+
+@dataclass(frozen=True, eq=False)
 class Category(Column, kind="category-column"):
     """One-hot. Rare levels share a feature, which an unseen one gets too if there is one."""
 
@@ -132,6 +146,8 @@ class Category(Column, kind="category-column"):
     """How many of them have a feature of their own."""
     closed: bool
     """Whether new levels should be very rare, since few were seen only once."""
+    effects: Effects | None = field(default=None, metadata=OPTIONAL)
+    """More features, after the one-hot ones. They are 0 for an unseen level."""
 
     holds = TEXT
 
@@ -165,25 +181,44 @@ class Category(Column, kind="category-column"):
         return exact, {cells.loosely(level): exact[level] for level in reversed(self.levels)}
 
     @property
-    def feature_count(self) -> int:
+    def one_hot_count(self) -> int:
         return min(self.common + 1, len(self.levels))
+
+    @property
+    def feature_count(self) -> int:
+        return self.one_hot_count + (int(self.effects.values.shape[1]) if self.effects else 0)
+
+    @property
+    def unseen(self) -> int:
+        """What `as_numbers` gives for a level never seen. Without effects, rare ones get it too."""
+        return len(self.levels) if self.effects else self.common
 
     @property
     def _summary(self) -> str:
         rare = len(self.levels) - self.common
         pooled = f", {rare:,} pooled as rare" if rare > 1 else ""
-        return f"category, {len(self.levels):,} levels{pooled}"
+        means = "; with each level's mean target" if self.effects else ""
+        return f"category, {len(self.levels):,} levels{pooled}{means}"
 
     def as_numbers(self, values: pd.Series) -> np.ndarray:
-        """The feature that each value sets."""
+        """Each value's place among the levels that are told apart."""
         places = self.places(values)
-        shared = (places == -1) | (places > self.common)
-        return np.where(places == -2, np.nan, np.where(shared, self.common, places))
+        shared = (places == -1) | (places > self.unseen)
+        return np.where(places == -2, np.nan, np.where(shared, self.unseen, places))
 
     @classmethod
     def features(cls, columns: Sequence[Category], x: Tensor) -> Tensor:
         slots = _each(slot for column in columns for slot in range(column.feature_count))
-        return for_each_feature(columns, x) == slots
+        if not any(column.effects for column in columns):
+            return for_each_feature(columns, x) == slots
+        blocks = []
+        for index, column in enumerate(columns):
+            blocks.append(x[index].clamp(max=column.common) == _each(range(column.one_hot_count)))
+            if column.effects:
+                values = column.effects.values
+                values = torch.cat([values, torch.zeros_like(values[:1])])
+                blocks.append(values.index_select(0, x[index].long()).T)
+        return torch.cat([block.float() for block in blocks])
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,12 +14,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from dubito.arrays import doubles
+from dubito.core.input_spec import InputSpec
 from dubito.data.frames import positions, select
 from dubito.data.inputs import Inputs
 from dubito.data.tables.choosing import choose, within_memory
 from dubito.data.tables.columns import Category, Column, for_each_feature
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
+from dubito.storage.records import OPTIONAL
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,8 @@ class Frame(Inputs, kind="frame"):
     """Why each of the others was set aside."""
     forms: dict[str, str] = field(default_factory=dict)
     """The decimal mark or date order of the columns that came as text."""
+    time: str | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """The column that ordered the rows, in which new rows are expected to differ."""
 
     @classmethod
     def of(cls, table: pd.DataFrame, may_be_empty: bool = False) -> Self:
@@ -57,6 +62,40 @@ class Frame(Inputs, kind="frame"):
         raise DubitoError(
             f"No column is left to learn from: {reasons(aside)}. Add columns that vary."
         )
+
+    @cached_property
+    def _unseen_levels(self) -> tuple[tuple[int, tuple[float, ...]], ...]:
+        unseen = []
+        for column, start in self.starts().items():
+            if isinstance(column, Category) and column.unseen >= len(column.levels):
+                own = column.features([column], doubles([[column.unseen]]))[:, 0].float().tolist()
+                unseen.append((start, (*own, *[0.0] * (column.width - len(own)))))
+        return tuple(unseen)
+
+    @property
+    def spec(self) -> InputSpec:
+        return replace(super().spec, unseen_levels=self._unseen_levels)
+
+    def starts(self) -> dict[Column, int]:
+        """Where each plain column's features begin in an encoded row."""
+        widths = [column.width for column in self.used]
+        return dict(zip(self.used, np.cumsum([0, *widths]).tolist(), strict=False))
+
+    def using(self, columns: Iterable[Column]) -> Self:
+        """With these plain columns instead, which may have been set aside before."""
+        by_name = {column.name: column for column in columns}
+        used = tuple(by_name[name] for name in self.names if name in by_name)
+        width = self.shape[0] - self.plain_width + sum(column.width for column in used)
+        aside = {name: why for name, why in self.aside.items() if name not in by_name}
+        return replace(self, shape=(width,), used=used, aside=aside)
+
+    def values_of(self, column: Column, table: pd.DataFrame) -> pd.Series:
+        """As `read`, for one column."""
+        return self.plain().using([column]).read(table)[column.name]
+
+    def plain(self) -> Frame:
+        """For the columns in `used` alone."""
+        return Frame((self.plain_width,), self.dtype, self.names, self.used, {}, self.forms)
 
     @property
     def columns(self) -> tuple[str, ...] | None:

@@ -24,6 +24,9 @@ class LeakWarning(UserWarning):
 
 def find_leaks(frame: Frame, table: pd.DataFrame, y: np.ndarray, task: str) -> list[LeakWarning]:
     """Single columns that settle `y`, or else a sum or product of columns that equals it."""
+    if y.ndim == 2:
+        found = (leak for each in y.T for leak in find_leaks(frame, table, each, task))
+        return list({str(leak): leak for leak in found}.values())
     rows = np.random.default_rng(0).permutation(len(y))[:_ROWS]
     if len(y) < _FEWEST_ROWS or len(pd.unique(y[rows])) == 1:
         return []

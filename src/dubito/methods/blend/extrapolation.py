@@ -6,7 +6,7 @@ Var(y) / D for each squared standard deviation, as in a linear model that explai
 """
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import Gaussian, NormalMixture
+from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.likelihoods.scored import Scored
 
 
@@ -29,7 +29,7 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced"):
     """Their variances."""
 
     def forward(self, x: Tensor) -> Distribution:
-        predicted, x = cast(NormalMixture, self.base(x)), x.cpu().double()
+        predicted, x = cast(Any, self.base(x)), x.cpu().double()
         beyond = x - x.maximum(self.low).minimum(self.high)
         return predicted.with_epistemic((beyond**2 * self.slopes).sum(1))
 
@@ -38,7 +38,7 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced"):
 
 
 def with_extrapolation_variance(
-    model: Fitted, rows: TensorRows, likelihood: Gaussian
+    model: Fitted, rows: TensorRows, likelihood: RegressionLikelihood
 ) -> ExtrapolationVariance:
     """The model, with doubt beyond the range of these rows."""
     (low, high), spreads = rows.x.aminmax(dim=0), rows.x.var(0).double()

@@ -8,6 +8,7 @@ from torch import Tensor
 from dubito.core.fitted import Fitted
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.nets.tabular import Trees, flattened
 
 
@@ -16,7 +17,7 @@ class Forest(Fitted, kind="forest"):
     """A forest as one member, whose variance is that of its trees' answers."""
 
     trees: Trees
-    likelihood: Gaussian
+    likelihood: Gaussian | LimitedLikelihood
 
     @property
     def members(self) -> int:

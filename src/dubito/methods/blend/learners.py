@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dubito.core.fitted import Fitted, Pool
 from dubito.core.plan import Plan
-from dubito.core.rows import TensorRows
+from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
 from dubito.likelihoods.base import Likelihood
@@ -33,46 +33,56 @@ class _Fold:
     held: Tensor
     likelihood: Likelihood
     seed: int
+    rounds: int | None = None
+    """For boosting with no rows `held` to stop on."""
 
-    def training(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+    def training(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """At most that many rows at random, and one of any class that they lack."""
         most = min(most, max(most * _WIDE // self.rows.x.shape[1], 1000))
-        positions, y = self.kept[:most], self.rows.y
-        strata, order = self.likelihood.strata(y), torch.cat([self.kept, self.held])
+        positions, strata = self.kept[:most], self.likelihood.strata(self.rows.y)
+        order = torch.cat([self.kept, self.held, torch.arange(len(self.rows))])
         counts = strata[positions].bincount(minlength=int(strata.max()) + 1)
         found = [order[strata[order] == lacking][:1] for lacking in (counts == 0).nonzero()[:, 0]]
-        positions = torch.cat([positions, *found])
-        return self.rows.x[positions].numpy(), y[positions].numpy()
+        return self.at(torch.cat([positions, *found]))
+
+    def at(self, positions: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Inputs, targets and weights. The weights average 1, which the penalties were set for."""
+        x, y, weight = self.rows.x, self.rows.y, self.rows.info.weight
+        shares = None if weight is None else (weight[positions] / weight.mean()).numpy()
+        return x[positions].numpy(), y[positions].numpy(), shares
 
 
 def _forest(fold: _Fold, recipe: Recipe) -> Any:
-    x, y = fold.training(10_000)
-    return recipe.forest(min_samples_leaf=max(len(y) // 4000, 1), random_state=fold.seed).fit(x, y)
+    x, y, weight = fold.training(10_000)
+    forest = recipe.forest(min_samples_leaf=max(len(y) // 4000, 1), random_state=fold.seed)
+    return forest.fit(x, y, weight)
 
 
 def _boosting(fold: _Fold, recipe: Recipe) -> Any:
     # Each round grows a tree for every class, so many classes take fewer and longer steps.
     step_scale = max(len(fold.likelihood.labels) / 3, 1)
-    x, y = fold.training(round(100_000 / step_scale))
-    small, held = len(y) < 1600, fold.held[:10_000]
+    x, y, weight = fold.training(round(100_000 / step_scale))
+    small = len(y) < 1600
+    held = zip(("X_val", "y_val", "sample_weight_val"), fold.at(fold.held[:10_000]), strict=True)
     return recipe.boosting(
+        y,
         learning_rate=min(0.1 * step_scale, 0.3),
-        max_iter=round((100 if small else 200) / step_scale),
+        max_iter=fold.rounds or round((100 if small else 200) / step_scale),
         max_leaf_nodes=8 if small else 31,
         min_samples_leaf=5 if small else 20,
         max_features=0.5,
         l2_regularization=1.0,
-        early_stopping=True,
+        early_stopping=not fold.rounds,
         n_iter_no_change=15,
         random_state=fold.seed,
-    ).fit(x, y, X_val=fold.rows.x[held].numpy(), y_val=fold.rows.y[held].numpy())
+    ).fit(x, y, weight, **({} if fold.rounds else dict(held)))
 
 
 def _linear(fold: _Fold, recipe: Recipe) -> Any:
-    x, y = fold.training(10_000)
+    x, y, weight = fold.training(10_000)
     # One that stops short of the optimum is only a little more regularised.
     with ignoring_warnings(ConvergenceWarning):
-        return recipe.linear().fit(x.astype(np.float64), y)
+        return recipe.linear(y).fit(x.astype(np.float64), y, weight)
 
 
 LEARNERS: dict[str, Callable[[_Fold, Recipe], Any]] = {
@@ -82,13 +92,32 @@ LEARNERS: dict[str, Callable[[_Fold, Recipe], Any]] = {
 }
 
 
-def fit_learner(name: str, rows: TensorRows, folds: Folds, plan: Plan, recipe: Recipe) -> Fitted:
-    """A model of that kind for each fold."""
-    parts = []
-    for number, (kept, held) in enumerate(zip(folds.kept, folds.held, strict=True)):
-        seed = derive(plan.seeds[0], name, number) % 2**32
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """One kind of model, to be fitted to these rows."""
+
+    name: str
+    rows: TensorRows
+    plan: Plan
+    recipe: Recipe
+
+    def on_folds(self, folds: Folds) -> tuple[Fitted, int]:
+        """A model for each fold, and for boosting, the rounds that were best on average."""
+        pairs = enumerate(zip(folds.kept, folds.held, strict=True))
+        models = [self._fit(number, kept, held) for number, (kept, held) in pairs]
+        best = [np.argmax(getattr(model, "validation_score_", 0)) for model in models]
+        return Pool(tuple(map(self._member, models))), max(round(np.mean(best)), 1)
+
+    def on_all_rows(self, rounds: int) -> Fitted:
+        order = shuffles([derive(self.plan.seeds[0], "all rows")], len(self.rows))[0]
+        return self._member(self._fit(-1, order, order[:0], rounds))
+
+    def _fit(self, number: int, kept: Tensor, held: Tensor, rounds: int | None = None) -> Any:
+        seed = derive(self.plan.seeds[0], self.name, number) % 2**32
+        fold = _Fold(self.rows, kept, held, self.plan.likelihood, seed, rounds)
         with taking_turns():  # scikit-learn changes the warning filters as it fits.
-            model = LEARNERS[name](_Fold(rows, kept, held, plan.likelihood, seed), recipe)
-        function = convert_sklearn(model, flattened(rows.head(64)))
-        parts.append(recipe.member(name, function, plan.likelihood))
-    return Pool(tuple(parts))
+            return LEARNERS[self.name](fold, self.recipe)
+
+    def _member(self, model: Any) -> Fitted:
+        function = convert_sklearn(model, flattened(self.rows.head(64)))
+        return self.recipe.member(self.name, function, self.plan.likelihood)

@@ -7,35 +7,30 @@ it, and then give the conformal scores: p(y | x) = Σ_f share_f · p_f(y | x).
 Sources: Wolpert 1992 for stacking; Krogh and Vedelsby 1995 for folds within an ensemble.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from dubito.core.callbacks import stage
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
-from dubito.core.rows import TensorRows, shuffles
-from dubito.core.seeds import derive
+from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
-from dubito.engine.loop import train
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.learners import LEARNERS, fit_learner
+from dubito.methods.blend.families import Family, fit_families
+from dubito.methods.blend.learners import LEARNERS
 from dubito.methods.blend.mix import Mix
-from dubito.methods.blend.networks import plan_for_folds
-from dubito.methods.blend.out_of_fold import every_row
-from dubito.methods.blend.recipes import RECIPES, Recipe
-from dubito.methods.blend.summaries import Summary
-from dubito.methods.heads import fit_heads
-from dubito.nets.built_in import BuiltIn
+from dubito.methods.blend.out_of_fold import divisions_of, every_row, out_of_fold
+from dubito.methods.blend.recipes import Recipe, recipe_for
 from dubito.storage.records import UNSTORED
 
 _NEGLIGIBLE = 0.02
@@ -58,7 +53,7 @@ class Blend(Method):
     others: tuple[str, ...] = tuple(LEARNERS)
 
     name = "blend"
-    supported_likelihoods = (Categorical, Gaussian)
+    supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     traits = Trait.CROSS_FITS
     supported_inputs = frozenset({InputKind.TABLE})
 
@@ -72,32 +67,18 @@ class Blend(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan, data)
-        rows, recipe = every_row(data), RECIPES[plan.likelihood.task]
+        rows, recipe = every_row(data), recipe_for(plan.likelihood)
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
                 "Use fewer folds, or method='ensemble'."
             )
-        seeds = plan.spawn(self.repeats).seeds
-        divisions = [data.splitter.folds(rows, self.folds, derive(s, "folds")) for s in seeds]
-        summary, net = Summary(rows), plan.architecture
-        # A user's module expects every feature.
-        if isinstance(net, BuiltIn) and net.mean is None and 0 < rows.spec.embedded < net.shape[0]:
-            summary = Summary.of(rows, recipe.targets(rows, plan.likelihood), divisions[0])
-            plan = replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
-        networks = train(plan_for_folds(plan, summary.rows, divisions, recipe), Data(summary.rows))
-        models: dict[str, tuple[Fitted, Summary]] = {"networks": (networks, summary)}
-        whole, on_features = Summary(rows), summary.rows is not rows
-        learners = {name: (name, summary) for name in self.others}
-        if on_features and "forest" in self.others:
-            learners["forest on features"] = "forest", whole
-        for name, (learner, seen) in learners.items():
-            with stage(plan.runtime.callbacks, f"fitting {name}"):
-                models[name] = fit_learner(learner, seen.rows, divisions[0], plan, recipe), seen
-        if on_features:
-            with stage(plan.runtime.callbacks, "fitting heads"):
-                models["heads"] = fit_heads(rows, divisions[:1], plan), whole
-        return recipe.finish(_mixed(models, rows, divisions, plan, recipe), rows, plan.likelihood)
+        divisions = divisions_of(data, rows, self.folds, plan.spawn(self.repeats).seeds)
+        families = fit_families(self.others, rows, divisions, plan, data.splitter, recipe)
+        return recipe.finish(_mixed(families, rows, divisions, plan, recipe), rows, plan)
+
+    def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
+        return super().refit(first, plan, data) if data.reserved else first
 
     def _check(self, plan: Plan, data: Data) -> None:
         check_supported(self, plan, data)
@@ -133,30 +114,27 @@ class Blended(Fitted, kind="blended"):
 
 
 def _mixed(
-    models: dict[str, tuple[Fitted, Summary]],
+    families: dict[str, Family],
     rows: TensorRows,
     divisions: list[Folds],
     plan: Plan,
     recipe: Recipe,
 ) -> Blended:
-    """The best mix of these models, by their out-of-fold predictions for a sample of the rows."""
-    likelihood, networks = plan.likelihood, models["networks"][0]
-    order = shuffles([derive(plan.seeds[0], "tested")], len(rows))[0]
-    tested = order[: networks.affordable_rows(plan)]
-    device, y = plan.runtime.device, likelihood.decode(rows.y[tested])
-    folds = [division.fold_of(tested) for division in divisions]
-    unseen = {
-        name: recipe.unseen(
-            model(seen.rows.x[tested].to(device)), folds if model is networks else folds[:1]
-        )
-        for name, (model, seen) in models.items()
-    }
-    fit = partial(recipe.mix, y=unseen["networks"].targets(y), rows=rows, likelihood=likelihood)
+    """The best mix, by the out-of-fold predictions for a sample of the rows."""
+    likelihood, networks = plan.likelihood, families["networks"]
+    positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
+    unseen = {}
+    for name, family in families.items():
+        predicted = family.on_folds(family.sees.rows.x[positions].to(plan.runtime.device))
+        few = out_of_fold(predicted, divisions if family is networks else divisions[:1], positions)
+        unseen[name] = recipe.unseen(few, predicted.members)
+    tested = rows.take(positions).scored_by(unseen["networks"], likelihood)
+    fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
     mix = fit(list(unseen.values()))
     # A model that adds next to nothing is not worth storing and running.
-    names = tuple(n for n, share in zip(models, mix.shares, strict=True) if share > _NEGLIGIBLE)
+    names = tuple(n for n, share in zip(families, mix.shares, strict=True) if share > _NEGLIGIBLE)
     parts = [unseen[name] for name in names]
-    if len(names) < len(models):
+    if len(names) < len(families):
         mix = fit(parts)
-    kept = tuple(seen.around(model) for model, seen in map(models.__getitem__, names))
-    return Blended(names, kept, mix, Scored(mix(parts), y))
+    kept = tuple(families[name].final(rows.info.time is not None) for name in names)
+    return Blended(names, kept, mix, tested._replace(distribution=mix(parts)))

@@ -19,6 +19,7 @@ from dubito.arrays import doubles
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.gaussian import NormalMixture
+from dubito.likelihoods.scored import Scored
 from dubito.process import taking_turns
 from dubito.storage.records import Record
 
@@ -29,9 +30,10 @@ LEAST_SHARE = 0.2
 # dozen rows it decides the mix, and with thousands it hardly counts.
 _CLASS_PRECISION, _GAUSSIAN_PRECISION = 4.0, 1.0
 _MOST_VALUES = 2**16
+_ROWS_A_GROUP = 3
 # Trees all agree on a near copy of a training row, and would put a spike there. So beside the
 # networks, no model's variance is below this share of the best model's squared error.
-_LEAST_VARIANCE = 1 / 9
+LEAST_VARIANCE = 1 / 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +100,15 @@ class GaussianMix(Mix, kind="gaussian-mix"):
         return join_members([body, tail], [1 - self.tail_share, self.tail_share])
 
 
-def fit_classes(parts: Sequence[ClassMixture], labels: Tensor, rows: int) -> Mix:
-    """The best mix of these predictions for `labels`, which number the classes.
+def fit_classes(parts: Sequence[ClassMixture], tested: Scored, rows: int) -> Mix:
+    """The best mix of these predictions for the `tested` rows.
 
     A table of so many `rows` cannot show that mistakes are rarer than one in that many.
     """
     count, logs = len(parts), _logs(parts)
     floor = 1 / (rows + 2) / logs.shape[1]
     most = max(_MOST_VALUES // logs.shape[1], 200)
-    logs, labels = logs[..., :most].contiguous(), labels[:most]
+    logs, labels = logs[..., :most].contiguous(), tested.targets[:most]
 
     def mix(free: np.ndarray) -> ClassMix:
         *each, whole = np.exp(free[count:]).tolist()
@@ -115,15 +117,17 @@ def fit_classes(parts: Sequence[ClassMixture], labels: Tensor, rows: int) -> Mix
     def log_prob(free: np.ndarray) -> np.ndarray:
         return mix(free).log_probs(logs).gather(1, labels[:, None])[:, 0].numpy()
 
-    return mix(_best(log_prob, 2 * count + 1, _CLASS_PRECISION))
+    return mix(_best(log_prob, 2 * count + 1, _CLASS_PRECISION, evidence(tested)[:most]))
 
 
-def fit_numbers(parts: Sequence[NormalMixture], y: Tensor, floor: float) -> Mix:
-    """The best mix of these predictions for the numbers `y`, with no variance below `floor`."""
-    count = len(parts)
-    error = max(min(float(part.errors(y).mean()) for part in parts), floor)
+def fit_numbers(parts: Sequence[NormalMixture], tested: Scored, floor: float) -> Mix:
+    """The best mix of these predictions for the `tested` rows, with no variance below `floor`."""
+    count, y, weights = len(parts), tested.targets, evidence(tested)
+    error = max(
+        min(float(np.average(part.errors(y), weights=tested.weight)) for part in parts), floor
+    )
     claimed = np.array([float(part.variances.mean()) for part in parts])
-    least = _LEAST_VARIANCE * (np.arange(count) > 0)
+    least = LEAST_VARIANCE * (np.arange(count) > 0)
 
     def mix(free: np.ndarray) -> Mix:
         shares, factors, offsets = free[:-2].reshape(3, count)
@@ -139,7 +143,15 @@ def fit_numbers(parts: Sequence[NormalMixture], y: Tensor, floor: float) -> Mix:
     def log_prob(free: np.ndarray) -> np.ndarray:
         return mix(free)(parts).log_prob(y).numpy()
 
-    return mix(_best(log_prob, 3 * count + 2, _GAUSSIAN_PRECISION))
+    return mix(_best(log_prob, 3 * count + 2, _GAUSSIAN_PRECISION, weights))
+
+
+def evidence(tested: Scored) -> np.ndarray:
+    """How much each row counts against the prior. A group's rows repeat each other."""
+    rows = len(tested.y)
+    if tested.group is not None:
+        rows = min(rows, _ROWS_A_GROUP * len(np.unique(tested.group)))
+    return tested.weights * (rows / tested.weights.sum())
 
 
 def variance_floor(y: np.ndarray) -> float:
@@ -166,13 +178,17 @@ def _logs(parts: Sequence[ClassMixture]) -> Tensor:
     return torch.stack([part.log_probs.T for part in parts])
 
 
-def _best(log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: float) -> np.ndarray:
+def _best(
+    log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: float, weights: np.ndarray
+) -> np.ndarray:
     """The likeliest `size` free numbers, under the prior."""
     # Measured from the start, the loss and so the tolerance do not depend on the target's units.
     start = log_prob(np.zeros(size))
 
     def loss(free: np.ndarray) -> float:
-        return (precision / 2 * free @ free - (log_prob(free) - start).sum()) / len(start)
+        return (
+            precision / 2 * free @ free - ((log_prob(free) - start) * weights).sum()
+        ) / weights.sum()
 
     options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
     # SciPy's idle threads would spin while torch's work, which triples the time.

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
 from dubito.core.plan import Plan, likelihood_loss
 from dubito.core.rows import Rows
 from dubito.core.schedules import one_cycle
-from dubito.core.splits import Folds
+from dubito.core.splits import Folds, stacked
 from dubito.methods.blend.recipes import Recipe
 from dubito.nets.built_in import BuiltIn
 
@@ -18,7 +16,8 @@ _LARGE_TABLE = 50_000
 
 def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: Recipe) -> Plan:
     """A member for each fold of each division."""
-    kept, held = torch.cat([d.kept for d in divisions]), torch.cat([d.held for d in divisions])
+    kept = stacked([each for division in divisions for each in division.kept])
+    held = stacked([each for division in divisions for each in division.held])
     plan = replace(plan.spawn(len(kept) // len(plan.seeds)), samples=kept, folds=held)
     if plan.loss is likelihood_loss:
         plan = replace(plan, loss=recipe.loss())
@@ -33,6 +32,13 @@ def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: R
     if plan.optimizer.name == "adamw":
         plan = plan.suggesting(lr=0.02, weight_decay=0.1)
     return _timed(plan, kept.shape[1], recipe.fewest_steps)
+
+
+def plan_for_all_rows(plan: Plan, epochs: int | None) -> Plan:
+    """The same members on every row, for the `epochs` after which they did best on their folds."""
+    if plan.patience is not None and epochs:
+        plan = replace(plan, epochs=epochs)
+    return replace(plan, samples=None, folds=None)
 
 
 def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:

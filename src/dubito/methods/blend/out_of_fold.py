@@ -5,45 +5,70 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from dubito.core.data import Data
-from dubito.core.rows import TensorRows
+from dubito.core.rows import RowInfo, TensorRows, shuffles
+from dubito.core.seeds import derive
+from dubito.core.splits import Folds
 from dubito.likelihoods.distribution import Distribution, equal_weights
-from dubito.likelihoods.gaussian import NormalMixture
 
 D = TypeVar("D", bound=Distribution)
 
 
 def every_row(data: Data) -> TensorRows:
     """The training rows, and the validation rows unless they are reserved, in memory."""
-    rows = data.train.loaded()
     if data.reserved or not data.validation:
-        return rows
-    return rows.followed_by(data.validation.loaded())
+        return data.train.loaded()
+    if data.whole is not None:
+        return data.whole.loaded()
+    rows, more = data.train.loaded(), data.validation.loaded()
+    if data.given:
+        # These are never dealt into folds, so only the weights still matter.
+        weight = rows.info.weight
+        rows = replace(rows, info=RowInfo(weight))
+        more = replace(
+            more, info=RowInfo(None if weight is None else weight.mean().repeat(len(more)))
+        )
+    return rows.followed_by(more)
 
 
-def out_of_fold(predicted: D, folds: Sequence[Tensor]) -> D:
-    """For each row, only the members that did not train on it.
+def divisions_of(data: Data, rows: TensorRows, count: int, seeds: Sequence[int]) -> list[Folds]:
+    """For each seed, a division of `every_row` into folds."""
+    if data.given and data.validation and not data.reserved:
+        order = shuffles([derive(seeds[0], "folds")], len(rows))[0]
+        given = order >= len(rows) - len(data.validation)
+        return [Folds((order[given],) * count, (order[~given],) * count, len(rows))] * len(seeds)
+    if rows.info.time is not None:
+        # A row that one division tests must be tested by all.
+        seeds = [seeds[0]] * len(seeds)
+    return [data.splitter.folds(rows, count, derive(seed, "folds")) for seed in seeds]
 
-    There is a member for each fold of each division in turn. `folds` has each row's fold in each.
+
+def out_of_fold(predicted: D, divisions: Sequence[Folds], positions: Tensor) -> D:
+    """For the rows at these positions, only the members that held them out.
+
+    There is a member for each fold of each division in turn.
     """
+    if all(held is divisions[0].held[0] for held in divisions[0].held):
+        return predicted
+    folds = [division.fold_of(positions) for division in divisions]
     size = predicted.members // len(folds)
     members = torch.stack([fold + size * division for division, fold in enumerate(folds)])
     few = predicted.map(lambda tensor: tensor[members, torch.arange(len(predicted))])
     return replace(few, weights=equal_weights(few.weights))
 
 
-def widened(few: NormalMixture, members: int) -> NormalMixture:
+def widened(few: Any, members: int) -> Distribution:
     """A few out-of-fold members, made to stand for that many.
 
     A few spread less than all do, and their mean errs more. Their spread is widened to make up for
     both; otherwise the noise would be blamed, and intervals would come out too wide.
     """
-    if few.members == 1:
+    if few.members in (1, members):
         return few
     spread, error = 1 - 1 / members, 1 / few.members - 1 / members
     return few.with_spread(math.sqrt((spread + error) / (1 - 1 / few.members)))

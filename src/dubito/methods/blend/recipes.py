@@ -5,22 +5,27 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, cast
 
+import numpy as np
 from sklearn import ensemble, linear_model
 from torch import Tensor
-from torch.nn import functional as F
 
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted
-from dubito.core.plan import Step, likelihood_loss
+from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.rows import Rows, TensorRows
 from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.bounded import Bounded
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
+from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.extrapolation import with_extrapolation_variance
 from dubito.methods.blend.forest import Forest
+from dubito.methods.blend.limited_mix import fit_limited
 from dubito.methods.blend.mix import Mix, fit_classes, fit_numbers, variance_floor
-from dubito.methods.blend.out_of_fold import out_of_fold, widened
+from dubito.methods.blend.new_levels import with_new_level_variance
+from dubito.methods.blend.out_of_fold import widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_member import FittedSklearn
 from dubito.nets.built_in import BuiltIn
@@ -30,6 +35,7 @@ from dubito.storage.identity import checkpoint_tag
 # The probability, shared among the classes, that is left when every tree votes alike.
 _DOUBT = 2e-3
 _QUANTILE_ROWS = 20_000
+_RIDGE = 2.0
 
 
 class Recipe(ABC):
@@ -37,16 +43,18 @@ class Recipe(ABC):
 
     fewest_steps: ClassVar[int]
     forest: ClassVar[Callable[..., Any]]
-    boosting: ClassVar[Callable[..., Any]]
-    linear: ClassVar[Callable[..., Any]]
+
+    @abstractmethod
+    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
+        """scikit-learn's, for these training targets."""
+
+    @abstractmethod
+    def linear(self, y: np.ndarray) -> Any:
+        """Likewise."""
 
     def loss(self) -> Callable[[Step], Tensor]:
         """For the networks, in place of the plain negative log likelihood."""
         return likelihood_loss
-
-    def targets(self, rows: TensorRows, likelihood: Likelihood) -> Tensor:
-        """As columns of numbers, for least squares."""
-        return rows.y[:, None]
 
     def network(self, mlp: BuiltIn, rows: Rows) -> Architecture:
         """The network, where the user chose none."""
@@ -56,15 +64,15 @@ class Recipe(ABC):
     def member(self, name: str, function: Function, likelihood: Likelihood) -> Fitted:
         """A fitted learner as a member."""
 
-    def unseen(self, predicted: Distribution, folds: Sequence[Tensor]) -> Distribution:
-        """The out-of-fold predictions that the mix is fitted to."""
-        return out_of_fold(predicted, folds)
+    def unseen(self, few: Distribution, members: int) -> Distribution:
+        """Out-of-fold predictions, made to stand for those of so many members."""
+        return few
 
     @abstractmethod
-    def mix(self, parts: Sequence[Any], y: Tensor, rows: Rows, likelihood: Any) -> Mix:
-        """The best mix of these out-of-fold predictions, for some of the rows."""
+    def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
+        """The best mix of these out-of-fold predictions, for the `tested` among the rows."""
 
-    def finish(self, blended: Fitted, rows: TensorRows, likelihood: Any) -> Fitted:
+    def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
         """Anything that goes around the mix."""
         return blended
 
@@ -74,26 +82,30 @@ class _ForClasses(Recipe):
     forest = staticmethod(
         partial(ensemble.ExtraTreesClassifier, 30, max_features=0.4, min_samples_split=4)
     )
-    boosting = ensemble.HistGradientBoostingClassifier
-    linear = staticmethod(partial(linear_model.LogisticRegression, C=0.5))
 
-    def targets(self, rows: TensorRows, likelihood: Likelihood) -> Tensor:
-        # Of two classes, one tells all.
-        return F.one_hot(rows.y, likelihood.width)[:, int(likelihood.width == 2) :]
+    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
+        return ensemble.HistGradientBoostingClassifier(**settings)
+
+    def linear(self, y: np.ndarray) -> Any:
+        return linear_model.LogisticRegression(C=0.5)
 
     def member(self, name: str, function: Function, likelihood: Likelihood) -> Fitted:
         classes = likelihood.width
         return FittedSklearn(function, likelihood, tuple(range(classes)), _DOUBT / classes)
 
-    def mix(self, parts: Sequence[Any], y: Tensor, rows: Rows, likelihood: Any) -> Mix:
-        return fit_classes(parts, y, len(rows))
+    def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
+        return fit_classes(parts, tested, len(rows))
 
 
 class _ForNumbers(Recipe):
     fewest_steps = 2500
     forest = staticmethod(partial(ensemble.ExtraTreesRegressor, 20, max_features=0.6))
-    boosting = ensemble.HistGradientBoostingRegressor
-    linear = staticmethod(partial(linear_model.Ridge, 2.0))
+
+    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
+        return ensemble.HistGradientBoostingRegressor(**settings)
+
+    def linear(self, y: np.ndarray) -> Any:
+        return linear_model.Ridge(_RIDGE)
 
     def loss(self) -> Callable[[Step], Tensor]:
         return _beta_nll
@@ -106,18 +118,60 @@ class _ForNumbers(Recipe):
             return Forest(function, likelihood)
         return FittedSklearn(function, likelihood)
 
-    def unseen(self, predicted: Any, folds: Sequence[Tensor]) -> Distribution:
-        return widened(out_of_fold(predicted, folds), predicted.members)
+    def unseen(self, few: Distribution, members: int) -> Distribution:
+        return widened(few, members)
 
-    def mix(self, parts: Sequence[Any], y: Tensor, rows: Rows, likelihood: Gaussian) -> Mix:
+    def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
         floor = max(variance_floor(rows.y.double().numpy()), VARIANCE_FLOOR)
-        return fit_numbers(parts, y, floor * likelihood.scale**2)
+        return fit_numbers(parts, tested, floor * likelihood.scale**2)
 
-    def finish(self, blended: Fitted, rows: TensorRows, likelihood: Gaussian) -> Fitted:
-        return with_extrapolation_variance(blended, rows, likelihood)
+    def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
+        blended = with_new_level_variance(blended, rows, plan.runtime.device)
+        return with_extrapolation_variance(blended, rows, cast(Gaussian, plan.likelihood))
 
 
-RECIPES = {Categorical.task: _ForClasses(), Gaussian.task: _ForNumbers()}
+class _ForBounded(_ForNumbers):
+    def loss(self) -> Callable[[Step], Tensor]:
+        return _evened_by_dispersion
+
+    def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
+        y = rows.y.double()
+        # The lumps are probabilities, which no floor needs to hold down.
+        between = y[likelihood.mixture.link(y).isfinite()]
+        floor = variance_floor(between.numpy()) if len(between) else 0
+        return fit_limited(parts, tested, 0 if likelihood.mixture.step else floor)
+
+
+class _ForAmounts(_ForBounded):
+    """Its trees and linear model fit the logarithm of the mean, and not the mean logarithm."""
+
+    def __init__(self, deviance: str) -> None:
+        self.deviance = deviance
+
+    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
+        if not y.any():
+            return super().boosting(y, **settings)
+        return ensemble.HistGradientBoostingRegressor(self.deviance, **settings)
+
+    def linear(self, y: np.ndarray) -> Any:
+        if not y.any():
+            return super().linear(y)
+        if self.deviance == "gamma":
+            return linear_model.GammaRegressor(alpha=_RIDGE / len(y))
+        return linear_model.PoissonRegressor(alpha=_RIDGE * float(y.mean()) / len(y))
+
+
+def recipe_for(likelihood: Likelihood) -> Recipe:
+    """For one that `Blend` supports."""
+    if isinstance(likelihood, Categorical):
+        return _ForClasses()
+    if isinstance(likelihood, Bounded):
+        return _ForBounded()
+    if isinstance(likelihood, LimitedLikelihood):
+        return _ForAmounts(
+            "poisson" if likelihood.mixture.step or likelihood.shares[0] else "gamma"
+        )
+    return _ForNumbers()
 
 
 @checkpoint_tag("_evened_loss")
@@ -125,3 +179,13 @@ def _beta_nll(step: Step) -> Tensor:
     """Each row's NLL times its σ, or hard rows would pass for noise (Seitzer et al. 2022)."""
     variance = cast(Gaussian, step.likelihood).moments(step.outputs.detach())[1]
     return likelihood_loss(step) * variance.sqrt()
+
+
+@checkpoint_tag("_evened_by_dispersion")
+def _evened_by_dispersion(step: Step) -> Tensor:
+    """The same, with σ on the link's scale."""
+    likelihood = cast(LimitedLikelihood, step.likelihood)
+    return (
+        likelihood_loss(step)
+        * (likelihood.dispersions_of(step.outputs.detach()) / likelihood.noise).sqrt()
+    )

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.rows import TensorRows
-from dubito.core.splits import Folds
+from dubito.core.splits import Folds, Splitter
 from dubito.likelihoods.distribution import Distribution
 
 _RIDGES = np.logspace(-2, 4, 13)
 # A score is kept if its correlation out of fold is this many standard errors above zero.
 _LEAST_EVIDENCE = 2
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,22 +48,31 @@ class Summary:
     bias: Tensor | None = None
 
     @classmethod
-    def of(cls, rows: TensorRows, targets: Tensor, folds: Folds) -> "Summary":
-        """`targets` are (rows, scores)."""
-        width = rows.spec.embedded
+    def of(cls, rows: TensorRows, targets: Tensor, folds: Folds, splitter: Splitter) -> "Summary":
+        """`targets` are (rows, scores). Rows that no fold holds out get folds of their own."""
+        width, counts, everything = rows.spec.embedded, rows.info.weight, torch.arange(len(rows))
         plain, features = rows.x[:, :-width], rows.x[:, -width:].double()
-        weight, bias = _ridge(plain.double(), targets.double())
+        weight, bias = _ridge(plain.double(), targets.double(), counts, everything)
         left = targets - (plain.double() @ weight + bias)
-        maps = [_ridge(features[kept], left[kept]) for kept in folds.kept]
+        divisions = [folds]
+        if (folds.fold_of(everything) < 0).any():
+            # The user's own validation rows must stay out of these too.
+            among = everything if rows.info.time is not None else folds.kept[0]
+            timeless = replace(rows.take(among), info=replace(rows.info.take(among), time=None))
+            own = splitter.folds(timeless, _FOLDS, 0)
+            held, kept = (tuple(among[each] for each in side) for side in (own.held, own.kept))
+            divisions = [Folds(held, kept, len(rows)), folds]
         # With no intercept of its own, since a fold's mean would give away its held-out targets.
-        centre, fold = features.mean(0), folds.fold_of(torch.arange(len(rows)))
-        scores = torch.zeros_like(left)
-        for number, (weight, _) in enumerate(maps):
-            scores[fold == number] = (features[fold == number] - centre) @ weight
+        centre, scores, maps = features.mean(0), torch.zeros_like(left), []
+        for division in divisions:
+            fold = division.fold_of(everything)
+            maps.append([_ridge(features, left, counts, kept)[0] for kept in division.kept])
+            for number, weight in enumerate(maps[-1]):
+                scores[fold == number] = (features[fold == number] - centre) @ weight
         spread = scores.std(0)
         correlation = (scores * left).mean(0) / (spread * left.std(0))
         useful = correlation * math.sqrt(len(rows)) > _LEAST_EVIDENCE
-        weight = (torch.stack([weight for weight, _ in maps]).mean(0) / spread)[:, useful]
+        weight = (torch.stack(maps[0]).mean(0) / spread)[:, useful]
         x = torch.cat([plain, (scores / spread)[:, useful].to(plain.dtype)], 1)
         spec = replace(rows.spec, shape=(x.shape[1],), embedded=0)
         return cls(replace(rows, x=x, spec=spec), weight, -centre @ weight)
@@ -74,8 +84,13 @@ class Summary:
         return Summarised(model, self.weight, self.bias)
 
 
-def _ridge(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """(features, outputs) and (outputs,)."""
-    ridge = RidgeCV(_RIDGES * max(float(x.var(0).sum()), 1e-12)).fit(x.numpy(), y.numpy())
+def _ridge(x: Tensor, y: Tensor, counts: Tensor | None, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """(features, outputs) and (outputs,), from the rows at these positions."""
+    x, y, shares = (
+        x[rows],
+        y[rows],
+        None if counts is None else (counts[rows] / counts.mean()).numpy(),
+    )
+    ridge = RidgeCV(_RIDGES * max(float(x.var(0).sum()), 1e-12)).fit(x.numpy(), y.numpy(), shares)
     weight = torch.from_numpy(ridge.coef_).reshape(y.shape[1], -1).T
     return weight, torch.tensor(ridge.intercept_).reshape(-1)

@@ -88,14 +88,14 @@ class BMA(Combination):
 
     def _log_evidence(self, model: Fitted, plan: Plan, data: Data) -> float:
         if self.evidence == "held-out":
-            return model.log_probs(data.validation_for(self.name), plan).sum()
+            return model.log_likelihood(data.validation_for(self.name), plan)
         assert isinstance(model, Networks)
         plan, each = replace(plan, architecture=model.architecture), []
         for network in map(model.member, range(model.members)):
-            fit = network.log_probs(data.train, plan).sum()
+            fit = network.log_likelihood(data.train, plan)
             if self.evidence == "laplace":
                 each.append(fit - Laplace().posterior(network, plan, data).complexity())
             else:
                 size = len(flat_weights(network))
-                each.append(fit - size / 2 * math.log(len(data.train)))
+                each.append(fit - size / 2 * math.log(data.train.total_weight))
         return logsumexp(each) - math.log(len(each))

@@ -64,20 +64,21 @@ class HyperEnsemble(Combination):
 
     def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
         rows = data.validation_for(self.name)
+        counts = rows.weights.numpy()
 
         def scored(models: list[Fitted]) -> list[np.ndarray]:
             return [model.log_probs(rows, members[0][1]) for model in models]
 
         models = [member.fit(plan, data) for member, plan in members]
         names, logs = [str(member) for member, _ in members], scored(models)
-        for index, weight in enumerate(greedy_weights(np.stack(logs), self.size)):
+        for index, weight in enumerate(greedy_weights(np.stack(logs), self.size, counts)):
             member, plan = members[index]
             if count := math.ceil(round(weight * self.seeds, 9)):
                 more = _reseeded(member, plan.spawn(count), data, models[index])
                 models += more
                 names += [str(member)] * count
                 logs += scored(more)
-        kept = _forward_selection(np.stack(logs), self.size)
+        kept = _forward_selection(np.stack(logs), self.size, counts)
         return WithDetails(
             pooled([models[i] for i in kept]), {"members": tuple(names[i] for i in kept)}
         )
@@ -106,10 +107,10 @@ def _reseeded(member: Method, plan: Plan, data: Data, first: Fitted) -> list[Fit
     return [member.fit(*alone) for alone in per_member(plan, data, "hyper-ensemble")]
 
 
-def _forward_selection(log_probs: np.ndarray, size: int) -> list[int]:
+def _forward_selection(log_probs: np.ndarray, size: int, counts: np.ndarray) -> list[int]:
     """From (models, rows): `size` distinct models, each the best addition to those before."""
     kept: list[int] = []
     for _ in range(size):
         rest = [index for index in range(len(log_probs)) if index not in kept]
-        kept.append(max(rest, key=lambda i: logsumexp(log_probs[[*kept, i]], 0).sum()))
+        kept.append(max(rest, key=lambda i: logsumexp(log_probs[[*kept, i]], 0) @ counts))
     return kept

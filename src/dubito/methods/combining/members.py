@@ -35,6 +35,8 @@ class Combination(Method):
 
     members: tuple[Any, ...] | None = None
 
+    traits = Trait.CHOOSES
+
     def __post_init__(self) -> None:
         if self.members is None:
             return
@@ -58,7 +60,7 @@ class Combination(Method):
         for member in method.members or ():
             if isinstance(member, SklearnMember):
                 check_supported(member, plan, data)
-                member.check(plan)
+                member.check(plan, data)
         for alone, rows in per_member(plan, data, self.name):
             members = [
                 (member, replace(alone, seeds=(derive(alone.seeds[0], "unlike", index),)))

@@ -16,7 +16,7 @@ from torch import Tensor
 from dubito.arrays import doubles
 from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.errors import DubitoError
-from dubito.nets.tabular import Affine, Function, Trees
+from dubito.nets.tabular import Affine, Function, LogLinked, Trees
 
 
 def _kinds(module: Any, *stems: str) -> tuple[type, ...]:
@@ -27,7 +27,7 @@ _LINEAR = tuple(
     getattr(linear_model, name)
     for name in (
         "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV BayesianRidge "
-        "HuberRegressor LogisticRegression LogisticRegressionCV"
+        "HuberRegressor LogisticRegression LogisticRegressionCV PoissonRegressor GammaRegressor"
     ).split()
 )
 _FORESTS = _kinds(tree, "DecisionTree", "ExtraTree") + _kinds(
@@ -35,6 +35,10 @@ _FORESTS = _kinds(tree, "DecisionTree", "ExtraTree") + _kinds(
 )
 _BOOSTED, _BINNED = _kinds(ensemble, "GradientBoosting"), _kinds(ensemble, "HistGradientBoosting")
 _PLAIN_LOSSES = ("log_loss", "squared_error", "absolute_error", "quantile", "huber")
+_LOG_LOSSES, _LOG_LINEAR = (
+    ("poisson", "gamma"),
+    (linear_model.PoissonRegressor, linear_model.GammaRegressor),
+)
 _CURE = "Train again without it; scikit-learn's trees, forests, gradient boosting and linear models"
 
 
@@ -65,7 +69,7 @@ def can_convert(model: Any) -> bool:
     params = model.get_params()
     return (
         type(model) in (*_LINEAR, *_FORESTS, *_BOOSTED, *_BINNED)
-        and params.get("loss", "log_loss") in _PLAIN_LOSSES
+        and params.get("loss", "log_loss") in _PLAIN_LOSSES + _LOG_LOSSES
         and params.get("init") is None
         and isinstance(params.get("categorical_features"), str | None)
     )
@@ -78,6 +82,8 @@ def convert_sklearn(model: Any, sample: Tensor) -> Function:
     with suppress(AttributeError, LookupError, ValueError, RuntimeError):
         if can_convert(model):
             converted = _copy(model, sample.numpy())
+            if isinstance(model, _LOG_LINEAR) or getattr(model, "loss", None) in _LOG_LOSSES:
+                converted = LogLinked(converted)
             if torch.allclose(converted(sample), original(sample)):
                 return converted
     return original

@@ -6,12 +6,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from sklearn import ensemble, linear_model
 from sklearn.base import clone, is_regressor
-from sklearn.model_selection import cross_val_predict
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
@@ -29,6 +28,8 @@ from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
+from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.methods.combining.sklearn_conversion import can_convert, convert_sklearn
 from dubito.methods.subplans import per_member
 from dubito.nets.tabular import Function, flattened
@@ -49,7 +50,7 @@ class SklearnMember(Method):
 
     source: Any
 
-    supported_likelihoods = (Categorical, Gaussian)
+    supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     task_advice = "Use networks as members."
     supported_inputs = ARRAYS
 
@@ -73,12 +74,12 @@ class SklearnMember(Method):
             to_string(self.source) if isinstance(self.source, Call) else type(self.source).__name__
         )
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: Plan, data: Data) -> None:
         """Refuse a model that does not suit the task, and warn of one that cannot be saved."""
         model = self._make(plan)
         if not (task := _TASKS[plan.likelihood.task]).suits(model):
             raise DubitoError(f"{self} {task.otherwise}")
-        if plan.row_weights is not None and not has_fit_parameter(model, "sample_weight"):
+        if _weights(plan, data.train) is not None and not has_fit_parameter(model, "sample_weight"):
             raise DubitoError(f"{self} takes no weights for its rows. Use a model that does.")
         if not can_convert(model):
             warnings.warn(
@@ -92,9 +93,10 @@ class SklearnMember(Method):
 
     def _fit(self, plan: Plan, data: Data) -> Fitted:
         x, model = _matrix(data.train), self._make(plan)
-        weights = {} if plan.row_weights is None else {"sample_weight": plan.row_weights[0].numpy()}
         try:
-            model.fit(x.double().numpy(), data.train.y.numpy(), **weights)
+            model.fit(
+                x.double().numpy(), data.train.y.numpy(), **_named(_weights(plan, data.train))
+            )
         except ValueError as error:
             raise DubitoError(f"{self} could not be fitted: {error}") from error
         fitted = FittedSklearn(convert_sklearn(model, x[:64]), plan.likelihood)
@@ -131,6 +133,8 @@ class FittedSklearn(Fitted, kind="imported"):
         if self.columns is not None:
             places = doubles(self.columns)[:, None] == doubles(range(self.likelihood.width))
             outputs = (outputs @ places.double()).clamp(min=self.least_probability).log()
+        elif isinstance(self.likelihood, RegressionLikelihood):
+            outputs = self.likelihood.outputs_for(outputs)
         return self.likelihood.distribution(checked_outputs(outputs)[None])
 
 
@@ -139,14 +143,27 @@ def _with_classes(fitted: FittedSklearn, model: Any, data: Data) -> FittedSklear
 
 
 def _with_noise(fitted: FittedSklearn, model: Any, data: Data) -> FittedSklearn:
+    likelihood = cast(RegressionLikelihood, fitted.likelihood)
     if rows := data.validation:
-        means = fitted.function(_matrix(rows))
+        parts = [(fitted.function(_matrix(rows)), rows.y, rows.weights)]
     else:
-        rows, folds = data.train, data.splitter.partition(data.train, 3)
-        x = _matrix(rows).double().numpy()
-        means = torch.from_numpy(cross_val_predict(model, x, rows.y.numpy(), cv=folds))
-    residuals = [(means.reshape(1, -1, 1), rows.y)]
-    return replace(fitted, likelihood=fitted.likelihood.fit_noise(residuals))
+        rows, parts = data.train, []
+        x, y, weight = _matrix(rows).double().numpy(), rows.y.numpy(), rows.info.weight
+        for kept, held in data.splitter.partition(rows, 3):
+            weights = _named(None if weight is None else weight[kept])
+            means = clone(model).fit(x[kept], y[kept], **weights).predict(x[held])
+            parts.append((doubles(means), rows.y[held], rows.weights[held]))
+    held_out = [(likelihood.outputs_for(m.reshape(1, -1, 1)), y, w) for m, y, w in parts]
+    return replace(fitted, likelihood=likelihood.fit_noise(held_out))
+
+
+def _weights(plan: Plan, rows: Rows) -> Tensor | None:
+    return rows.info.weight if plan.row_weights is None else plan.row_weights[0] * rows.weights
+
+
+def _named(weights: Tensor | None) -> dict[str, Any]:
+    """As `fit` takes them. A model that takes none must not be given the name."""
+    return {} if weights is None else {"sample_weight": weights.numpy()}
 
 
 class _Task(NamedTuple):

@@ -10,6 +10,7 @@ Sources: Wolpert 1992; Yao et al. 2018 for stacking distributions; Caruana et al
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
@@ -51,25 +52,28 @@ class Stacking(Combination):
     def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
         models: list[Fitted | None] = [None] * len(members)
         if self.folds:
-            logs = self._out_of_fold(members, data)
+            logs, counts = self._out_of_fold(members, data)
         else:
             rows, scores = data.validation_for("With folds=0, stacking"), []
             for index, (member, plan) in enumerate(members):
                 models[index] = model = member.fit(plan, data)
                 scores.append(model.log_probs(rows, plan))
-            logs = np.stack(scores)
+            logs, counts = np.stack(scores), rows.weights.numpy()
         if self.meta == "greedy":
-            weights = greedy_weights(logs, self.picks)
+            weights = greedy_weights(logs, self.picks, counts)
         else:
-            weights = convex_weights(logs)
+            weights = convex_weights(logs, counts)
         for index in weights.nonzero()[0].tolist():
             member, plan = members[index]
             models[index] = models[index] or member.fit(plan, data)
-        notes = {"members": tuple(str(member) for member, _ in members), "nll": -logs.mean(1)}
+        names = tuple(str(member) for member, _ in members)
+        notes = {"members": names, "nll": -np.average(logs, 1, counts)}
         return weighted_pool(models, weights, notes)
 
-    def _out_of_fold(self, members: list[tuple[Method, Plan]], data: Data) -> np.ndarray:
-        """(members, rows): the log probability of each target from a model that never saw it."""
+    def _out_of_fold(
+        self, members: list[tuple[Method, Plan]], data: Data
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(members, rows) of log probabilities from models that never saw the row; its weight."""
         if len(data.train) < 2 * self.folds:
             raise DubitoError(
                 f"stacking cannot make {self.folds} folds of {len(data.train)} rows. "
@@ -78,10 +82,11 @@ class Stacking(Combination):
         _, first = members[0]
         folds = data.splitter.folds(data.train, self.folds, derive(first.seeds[0], "folds"))
         logs = np.empty((len(members), len(data.train)))
-        for fold in range(self.folds):
+        for fold in range(len(folds)):
             inside, outside = folds.kept[fold].sort().values, folds.held[fold].sort().values
             for index, (member, plan) in enumerate(members):
                 fold_plan = replace(plan, seeds=(derive(plan.seeds[0], "fold", fold),))
                 model = member.fit(*restricted(fold_plan, data, inside))
                 logs[index, outside.numpy()] = model.log_probs(data.train.take(outside), plan)
-        return logs
+        tested = torch.cat(folds.held).unique()
+        return logs[:, tested.numpy()], data.train.weights[tested].numpy()

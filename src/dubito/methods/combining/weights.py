@@ -9,14 +9,18 @@ from scipy.optimize import minimize
 from dubito.core.fitted import Fitted, Pool, WithDetails
 
 
-def convex_weights(log_probs: np.ndarray) -> np.ndarray:
-    """The mixture of models with the lowest loss, from their (models, rows) log probabilities."""
+def convex_weights(log_probs: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+    """The mixture of models with the lowest loss, from their (models, rows) log probabilities.
+
+    `counts` are the rows' own weights.
+    """
     likelihoods = _relative(log_probs)
 
     # Adding Σw to the loss makes its minimum over w ≥ 0 sum to one, so bounds are enough.
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         mixed = weights @ likelihoods + 1e-100
-        return weights.sum() - np.log(mixed).mean(), 1 - (likelihoods / mixed).mean(1)
+        value = weights.sum() - np.average(np.log(mixed), weights=counts)
+        return value, 1 - np.average(likelihoods / mixed, 1, counts)
 
     count = len(likelihoods)
     found = minimize(
@@ -26,14 +30,16 @@ def convex_weights(log_probs: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def greedy_weights(log_probs: np.ndarray, picks: int) -> np.ndarray:
+def greedy_weights(
+    log_probs: np.ndarray, picks: int, counts: np.ndarray | None = None
+) -> np.ndarray:
     """Add, with replacement, the model that most lowers the loss; keep the best bag on the way."""
     likelihoods = _relative(log_probs)
-    counts, bags = np.zeros(len(likelihoods)), []
+    picked, bags = np.zeros(len(likelihoods)), []
     for size in range(1, picks + 1):
-        losses = -np.log((counts @ likelihoods + likelihoods) / size).mean(1)
-        counts[losses.argmin()] += 1
-        bags.append((losses.min(), counts / size))
+        losses = -np.average(np.log((picked @ likelihoods + likelihoods) / size), 1, counts)
+        picked[losses.argmin()] += 1
+        bags.append((losses.min(), picked / size))
     return min(bags, key=lambda bag: bag[0])[1]
 
 

@@ -97,7 +97,10 @@ class Diversity(Method):
         assert isinstance(step.likelihood, Likelihood)
         stage = step.clock.step * self.stages // step.clock.steps
         ensembles = step.everyone(self.compared(step)).split(self.members)
-        total = sum(self.terms(outputs, step.likelihood).mean(1).sum() for outputs in ensembles)
+        terms = [self.terms(outputs, step.likelihood) for outputs in ensembles]
+        if step.weight is not None:
+            terms = [each * step.weight[0] for each in terms]
+        total = sum(each.mean(1).sum() for each in terms)
         assert isinstance(total, Tensor)
         return self.weight * self.decay**stage * total
 

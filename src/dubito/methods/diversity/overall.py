@@ -76,4 +76,4 @@ class _UniformInputPenalty:
             x = (low + shares * (high - low + 1)).floor().minimum(high)
         # Noise must stay out of batch norm's running statistics.
         outputs = step.forward(x.to(step.x).expand_as(step.x), training=not self.normalised)
-        return self.penalty(step._replace(outputs=outputs))
+        return self.penalty(step._replace(outputs=outputs, weight=None))

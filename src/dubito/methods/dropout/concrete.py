@@ -80,7 +80,10 @@ class ConcreteDropout(Refinement):
         return replace(
             plan.using(weight_decay=0.0),
             architecture=Concrete(plan.architecture, self.rate, tuple(x.name for x in layers)),
-            priors=(*plan.priors, _ConcreteRegulariser(terms, self.length_scale, len(data.train))),
+            priors=(
+                *plan.priors,
+                _ConcreteRegulariser(terms, self.length_scale, data.train.total_weight),
+            ),
         )
 
     def finish(self, networks: Networks, plan: Plan, data: Data) -> Fitted:
@@ -138,7 +141,7 @@ class _ConcreteRegulariser:
     terms: tuple[tuple[str, str, int], ...]
     """For each layer: the names of its weight and its logit, and how many inputs it has."""
     length_scale: float
-    rows: int
+    rows: float
 
     def __call__(self, weights: Mapping[str, Tensor]) -> Tensor:
         costs = []

@@ -19,6 +19,7 @@ from dubito.core.method import Trait
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
+from dubito.likelihoods.base import HeldOut
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.dropout.masks import DroppedInputs, Passes, with_dropout
 from dubito.methods.refinement import Refinement
@@ -68,8 +69,10 @@ class MCDropout(Refinement):
             net = DroppedInputs(net, self.rate)
         if self.rate and self.precision:
             if not isinstance(likelihood, Gaussian):
-                raise DubitoError("precision is that of a regression's noise. Leave it out.")
-            decay = _LENGTH_SCALE**2 * (1 - self.rate) / (2 * len(data.train) * self.precision)
+                raise DubitoError("precision is that of a regression's normal noise. Leave it out.")
+            decay = (
+                _LENGTH_SCALE**2 * (1 - self.rate) / (2 * data.train.total_weight * self.precision)
+            )
             # At unit variance the loss is half the squared error, so the prior is halved too.
             plan = replace(
                 plan,
@@ -93,7 +96,7 @@ class FixedNoise(Gaussian, kind="fixed-noise"):
     def read(self, returned: Any) -> Tensor:
         return super().read(returned)[:, :1]
 
-    def fit_noise(self, held_out: Iterable[tuple[Tensor, Tensor]]) -> Self:
+    def fit_noise(self, held_out: Iterable[HeldOut]) -> Self:
         return self
 
 

@@ -69,7 +69,9 @@ class Bagged(WithDetails, kind="bagged"):
         parts = list(self.out_of_bag(plan, data, self.affordable_rows(plan)))
         if not parts:
             return None
-        return Scored(join_rows(p for p, _ in parts), np.concatenate([y for _, y in parts]))
+        predicted, *known = zip(*parts, strict=True)
+        columns: Any = (None if each[0] is None else np.concatenate(each) for each in known)
+        return Scored(join_rows(predicted), *columns)
 
     def out_of_bag(self, plan: Plan, data: Data, most: int | None = None) -> Iterator[Scored]:
         """Each training row that some bag left out, predicted by those bags' members."""
@@ -78,24 +80,27 @@ class Bagged(WithDetails, kind="bagged"):
         if isinstance(self.base, Pool) and len(self.base.parts) == len(self.unseen):
             sizes = [part.members for part in self.base.parts]
         rows = self.unseen.any(0).nonzero()[:, 0]
-        if not len(rows):
+        # In time, those members have seen the row's future.
+        if not len(rows) or data.train.info.time is not None:
             return
         step = math.ceil(len(rows) / most) if most else 1
         for index in rows[::step].split(2**16):
-            p, y = self.scored(data.train.take(index), plan)
+            scored = self.scored(data.train.take(index), plan)
             # The floor is for a gate that gives a row's unseen members no weight at all.
             unseen = torch.from_numpy(self.unseen[:, index].numpy().repeat(sizes, 0))
-            weights = (p.weights + 1e-300) * unseen
-            yield Scored(replace(p, weights=weights / weights.sum(0)), y)
+            weights = (scored.distribution.weights + 1e-300) * unseen
+            predicted = replace(scored.distribution, weights=weights / weights.sum(0))
+            yield scored._replace(distribution=predicted)
 
 
 def _scores(parts: Iterator[Scored]) -> dict[str, float]:
-    rows, nll, errors = 0, 0.0, 0.0
+    rows, total, nll, errors = 0, 0.0, 0.0, 0.0
     for part in parts:
         rows += len(part.y)
-        nll -= float(part.log_prob().sum())
-        errors += float(part.errors().sum())
+        total += float(part.weights.sum())
+        nll -= float(part.log_prob() @ part.weights)
+        errors += float(part.errors() @ part.weights)
     if not rows:
         return {"rows": 0}
-    name, score = part.distribution.main_scores[0], part.distribution.error_score(errors / rows)
-    return {"rows": rows, "nll": nll / rows, name: score}
+    name, score = part.distribution.main_scores[0], part.distribution.error_score(errors / total)
+    return {"rows": rows, "nll": nll / total, name: score}

@@ -56,17 +56,18 @@ class Boosting(Method):
     def _sequence(self, plan: Plan, data: Data) -> Fitted:
         rows, classes = len(data.train), max(len(plan.likelihood.labels), 2)
         weights = np.ones(rows) if plan.row_weights is None else plan.row_weights[0].numpy()
+        counts = (data.train.weights / data.train.weights.mean()).numpy()
         members: list[Fitted] = []
         alphas: list[float] = []
         for turn in range(self.members):
-            weights = weights / weights.mean()
+            weights = weights / (weights * counts).mean()
             seeds, factors = (derive(plan.seeds[0], "turn", turn),), torch.tensor(weights)[None]
             member = self.base.fit(replace(plan, seeds=seeds, row_weights=factors), data)
             errors = np.concatenate([s.errors() for s in member.scored_chunks(data.train, plan)])
             # A number's error is squared. A class's is 0 or 1, which this leaves as it is.
             losses = np.sqrt(errors / max(errors.max(), 1e-300))
             # A network often makes no mistake on its training rows, which counts as half of one.
-            mean = min(float(weights @ losses) or 0.5, rows - 0.5) / rows
+            mean = min(float(weights * counts @ losses) or 0.5, rows - 0.5) / rows
             alpha = self.shrinkage * (math.log((1 - mean) / mean) + math.log(classes - 1))
             if alpha <= 0:
                 return weighted_pool(members or [member], alphas or [1])

@@ -74,11 +74,12 @@ class Kronecker(Curvature, kind="kronecker-curvature"):
     def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         hessian: Any = 0
         moments: Any = 0
-        rows = 0
-        for features, d, u in _terms(batches, likelihood):
+        rows = 0.0
+        for batch in batches:
+            ((features, d, u),), weight = _terms([batch], likelihood), _weight(batch)
             hessian += d.sum(0).diag() - u.T @ u
-            moments += features.T @ features
-            rows += len(features)
+            moments += (weight * features).T @ features
+            rows += float(weight.sum())
         (left, output_basis), (right, feature_basis) = map(_decompose, (hessian / rows, moments))
         return cls(left[:, None] * right, output_basis, feature_basis)
 
@@ -130,7 +131,12 @@ def _terms(
 ) -> Iterator[tuple[Tensor, ...]]:
     for batch in batches:
         d, u = likelihood.curvature(batch.outputs)
-        yield batch.jacobian, d[:, batch.places], u[:, batch.places]
+        weight = _weight(batch)
+        yield batch.jacobian, weight * d[:, batch.places], weight.sqrt() * u[:, batch.places]
+
+
+def _weight(batch: LinearisedBatch) -> Tensor:
+    return torch.ones_like(batch.outputs[:, :1]) if batch.weight is None else batch.weight
 
 
 def _decompose(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -35,6 +35,8 @@ class LinearisedBatch(NamedTuple):
     outputs: Tensor
     jacobian: Tensor
     places: slice
+    weight: Tensor | None = None
+    """(rows, 1): how many rows each counts for, in training."""
 
     def moved(self, offsets: Tensor) -> Tensor:
         """(draws, rows, width): the outputs with each of these offsets added to the weights."""

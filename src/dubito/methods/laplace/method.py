@@ -10,6 +10,7 @@ Sources: MacKay 1992; Daxberger et al. 2021.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -101,7 +102,7 @@ class Laplace(Refinement):
             for x, _ in data.train.chunks(_ROWS)
             for batch in linearisation.at(member, likelihood, network.widened(x.to(device)))
         )
-        curvature = STRUCTURES[structure].of(batches, likelihood)
+        curvature = STRUCTURES[structure].of(_weighted(batches, data.train.weights), likelihood)
         if self.prior_variance is None:
             precision = best_precision(curvature.spectrum, linearisation.squared_norm(member))
         else:
@@ -120,6 +121,13 @@ class Laplace(Refinement):
             )
         automatic = "full" if layer.size <= _QUICK_FULL else "kronecker"
         return layer, automatic if self.structure == "auto" else self.structure
+
+
+def _weighted(batches: Iterable[LinearisedBatch], weights: Tensor) -> Iterator[LinearisedBatch]:
+    for batch in batches:
+        rows = len(batch.outputs)
+        yield batch._replace(weight=weights[:rows, None])
+        weights = weights[rows:]
 
 
 def best_precision(spectrum: Tensor, squared_norm: float) -> float:

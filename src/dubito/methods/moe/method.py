@@ -201,4 +201,4 @@ class MoE(Method):
             replace(mixture, gate=replace(posterior, precision=1 / v)) for v in _PRIOR_VARIANCES
         ]
         rows = data.validation or data.train
-        return max(options, key=lambda option: option.log_probs(rows, plan).sum())
+        return max(options, key=lambda option: option.log_likelihood(rows, plan))

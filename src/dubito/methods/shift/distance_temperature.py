@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from dubito.arrays import doubles
+from dubito.arrays import as_doubles, doubles
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
@@ -109,8 +109,9 @@ def fit_distance_temperature(
     parts = [results.clean, *results.stand_ins]
     shares = [1.0] + [caution / len(results.stand_ins) for _ in results.stand_ins]
     sizes = [len(part.signals) for part in parts]
+    counts = [as_doubles(part.scored.weights) for part in parts]
     weights = torch.cat(
-        [torch.full([n], s / n, dtype=torch.float32) for n, s in zip(sizes, shares, strict=True)]
+        [(s * c / c.sum()).float() for c, s in zip(counts, shares, strict=True)]
     ).double()
     signals = torch.cat([part.signals for part in parts])
     if results.deployed is not None:

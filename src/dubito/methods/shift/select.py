@@ -18,7 +18,7 @@ import numpy as np
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, WithDetails
 from dubito.core.input_spec import ARRAYS
-from dubito.core.method import Method
+from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.methods.combining.members import ESTIMATOR_SETTINGS, Variant
@@ -54,6 +54,7 @@ class Select(Method):
     caution: float = 1.0
 
     name = "select"
+    traits = Trait.CHOOSES
     supported_inputs = ARRAYS
 
     @property
@@ -113,7 +114,9 @@ class Select(Method):
         second = without_a_cluster(plan, data) if stand_ins.CLUSTERS in method.on else None
         caution = self.caution / 2 if changes and second else self.caution
         shares = zip(parts, [1, caution], strict=False)
-        weights = np.concatenate([np.full(len(part), share / len(part)) for part, share in shares])
+        weights = np.concatenate(
+            [share * p.weights.numpy() / p.total_weight for p, share in shares]
+        )
         if data.unlabelled is not None:
             novelty = Novelty.of(None, in_memory(data.train, BANK_ROWS), rows.x, rows.x.device)
             weights += density_ratio_weights(
@@ -127,7 +130,7 @@ class Select(Method):
             loss = -weights @ np.concatenate(each)
             if second:
                 model = candidate.fit(*second[:2])
-                loss -= caution * model.log_probs(second[2], plan).mean()
+                loss -= caution * model.log_likelihood(second[2], plan) / second[2].total_weight
             losses.append(float(loss))
             if np.argmin(losses) == len(losses) - 1:
                 best = fitted

@@ -57,6 +57,7 @@ class ShiftAware(Method):
     caution: float | None = None
 
     name = "shift-aware"
+    traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS
     supported_inputs = ARRAYS
 
@@ -112,11 +113,7 @@ class ShiftAware(Method):
         method, spec = self.resolve(plan, data), data.inputs
         check_stand_ins(method.train, data, None)
         check_stand_ins(method.calibrate, data, self.name)
-        if method.train:
-            chosen = tuple(stand_ins.look_up(entry, spec) for entry in method.train)
-            plan = replace(
-                plan, augment=Compose((plan.augment, PartialBatchAugment(chosen, self.share)))
-            )
+        plan = self._with_stand_ins(plan, data)
         fitted = method.base.fit(plan, data)
         if not method.calibrate:
             return fitted
@@ -126,6 +123,19 @@ class ShiftAware(Method):
         results = score_on_proxy_shifts(fitted, method.base, method.calibrate, plan, data)
         temperature = fit_distance_temperature(results, method.caution or 0, level)
         return RowTempered(fitted, temperature, method.base.cross_fits)
+
+    def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
+        base, plan = self.base.resolve(plan, data), self._with_stand_ins(plan, data)
+        if not (self.resolve(plan, data).calibrate and isinstance(first, RowTempered)):
+            return base.refit(first, plan, data)
+        return replace(first, base=base.refit(first.base, plan, data))
+
+    def _with_stand_ins(self, plan: Plan, data: Data) -> Plan:
+        if not (entries := self.resolve(plan, data).train):
+            return plan
+        chosen = tuple(stand_ins.look_up(entry, data.inputs) for entry in entries)
+        augment = Compose((plan.augment, PartialBatchAugment(chosen, self.share)))
+        return replace(plan, augment=augment)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

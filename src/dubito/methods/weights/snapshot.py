@@ -35,7 +35,7 @@ class Snapshot(Trajectory):
     cycles: int = 5
 
     name = "snapshot"
-    traits = Trait.GIVES_NETWORKS
+    traits = Trait.GIVES_NETWORKS | Trait.CHOOSES
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -25,7 +25,7 @@ class SWA(Averaging):
     """
 
     name = "swa"
-    traits = Trait.GIVES_NETWORKS
+    traits = Trait.GIVES_NETWORKS | Trait.CHOOSES
 
     def finish(self, networks: Networks, plan: Plan, data: Data) -> Networks:
         return with_fresh_batch_norm(

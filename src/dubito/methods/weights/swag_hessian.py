@@ -77,7 +77,7 @@ class SWAGHessian(SWAG):
         def loss(draws: WeightDraws) -> float:
             held_out = draws.drawn(_TRIAL_SAMPLES, plan, data.train).held_out(plan, data)
             assert held_out is not None
-            return -held_out.log_prob().sum()
+            return -(held_out.log_prob() * held_out.weights).sum()
 
         return min((WeightDraws(mean, None, width * unit * columns) for width in _WIDTHS), key=loss)
 
@@ -91,11 +91,13 @@ def fisher(member: Networks, rows: Rows, device: torch.device) -> Tensor:
     weights, rng = list(trainable(module).values()), generator(member.seeds[0], "fisher")
     sample, total = rows.thinned(_FISHER_ROWS), [torch.zeros_like(weight) for weight in weights]
     with without_cudnn(device):
-        for row in (row for x, _ in sample.chunks(256) for row in x.split(1)):
+        each = (row for x, _ in sample.chunks(256) for row in x.split(1))
+        for row, count in zip(each, sample.weights.tolist(), strict=True):
             outputs = likelihood.read(module(two_rows(member.widened(row.to(device))).clone()))
             outputs = outputs[None, :1].cpu()
             loss = likelihood.nll(outputs, likelihood.sample(outputs.detach(), rng)).sum()
             gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
             for part, gradient in zip(total, gradients, strict=True):
-                part += gradient.to_dense().square()
-    return torch.cat([part.flatten() for part in total]).float().cpu() * len(rows) / len(sample)
+                part += count * gradient.to_dense().square()
+    flat = torch.cat([part.flatten() for part in total]).float().cpu()
+    return flat * rows.total_weight / sample.total_weight

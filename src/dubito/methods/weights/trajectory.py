@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
+from dubito.core.method import Trait
 from dubito.core.plan import Clock, Collector, Plan
 from dubito.core.schedules import Schedule
 from dubito.engine.networks import Networks
@@ -35,6 +36,8 @@ class Trajectory(Refinement):
     def schedule_and_collector(self, plan: Plan, rows: int) -> tuple[Schedule, Collector]:
         """The schedule and the collector, for so many training rows."""
 
+    traits = Trait.CHOOSES
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self.prepare(plan, data)
         if not plan.architecture.is_trained:
@@ -47,16 +50,15 @@ class Trajectory(Refinement):
         return super().fit(plan, data)
 
     def _continue_from(self, first: Networks, plan: Plan, data: Data) -> Fitted:
-        best = first.run.curves["validation_loss"].nan_to_num(math.inf).argmin(1) + 1
         steps = len(plan.batch_sizes(len(data.train)))
-        epochs = max(math.ceil(best.double().mean() / 2), math.ceil(_FEWEST_ITERATES / steps))
+        epochs = max(math.ceil((first.best_epochs() or 1) / 2), math.ceil(_FEWEST_ITERATES / steps))
         plan = replace(plan.using(epochs=epochs), architecture=warm_start(first, self.name))
         rows = data.validation_for(self.name).thinned(2000)
-        before = first.log_probs(rows, plan)
+        before, weights = first.log_probs(rows, plan), rows.weights.numpy()
         # On noisy rows even a short run can overfit, and is then taken again more gently.
         for factor in (1, 1 / 5, 1 / 25):
             fitted = super().fit(plan.using(lr=plan.optimizer.lr * factor), data)
-            losses = before - fitted.log_probs(rows, plan)
+            losses = (before - fitted.log_probs(rows, plan)) * (weights / weights.mean())
             if losses.mean() <= min(losses.std() / math.sqrt(len(rows)), 0.05):
                 break
         return fitted

@@ -1,0 +1,174 @@
+"""Running a prepared fit: training, calibration, and what the model keeps of its rows."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+from numbers import Integral
+from typing import Any, NamedTuple, cast
+
+from dubito import methods
+from dubito.api.model import MOST_MEMBERS, Model
+from dubito.api.model_file import storable_params
+from dubito.calibration.conformal import calibration_of
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method, check_supported, ignored_settings
+from dubito.core.plan import Plan
+from dubito.core.rows import RowInfo
+from dubito.data.inputs import Inputs
+from dubito.data.layout import Layout
+from dubito.data.sources import InMemory, Stream
+from dubito.data.tables.dependence import DependenceWarning
+from dubito.data.tables.leaks import LeakWarning
+from dubito.drift.neighbours import Layers
+from dubito.drift.reference import Reference
+from dubito.errors import CheckpointMismatch, DubitoError, listed
+from dubito.likelihoods.scored import Scored
+from dubito.likelihoods.several import Several
+from dubito.methods.each_target import EachTarget, one_by_one
+from dubito.methods.heads import Heads
+from dubito.methods.shift.unlabelled import with_unlabelled
+from dubito.nets.pretrained import Pretrained
+from dubito.nets.user.module import UserModule
+from dubito.settings import Settings
+from dubito.storage.memory import explaining_memory
+from dubito.storage.records import walk
+
+# The options that multiply a model's members.
+_COUNTS = ("members", "experts", "passes", "samples", "views", "cycles", "folds", "repeats")
+
+
+class _Trained(NamedTuple):
+    method: Method
+    fitted: Fitted
+    first: Fitted
+    """As it was before it learned from the validation rows too."""
+    held_out: tuple[Scored, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedFit:
+    """A fit whose data has been read. What it chose and found can be shown before it runs."""
+
+    settings: Settings
+    method: Method
+    plan: Plan
+    data: Data
+    inputs: Inputs
+    source: InMemory | Stream
+    info: RowInfo
+    """For each row of `source`."""
+    layout: Layout
+    notes: list[str]
+    """What was chosen for the user's images, texts and whole numbers."""
+    likelihood_choice: str | None
+    leaks: list[LeakWarning]
+    dependence: list[DependenceWarning]
+    plainly: Callable[[], PreparedFit] | None
+    """The same fit with nothing chosen by looking at the targets, if anything was."""
+
+    def run(self, unlabelled: Any = None) -> Model:
+        """Train and calibrate. `unlabelled` rows steer the method's stand-in shifts."""
+        try:
+            return self._run(unlabelled)
+        except CheckpointMismatch as mismatch:
+            if self.plainly is None:
+                raise
+            # A checkpoint of release 0.1 was made that way, and must still resume.
+            plain, runtime = self.plainly(), replace(self.plan.runtime, runs=count())
+            try:
+                model = replace(plain, plan=replace(plain.plan, runtime=runtime)).run(unlabelled)
+            except CheckpointMismatch:
+                raise mismatch from None
+            warnings.warn(
+                "The checkpoint chose neither the likelihood nor the categories by the targets, so "
+                "this fit did not either. For those, fit afresh.",
+                stacklevel=3,
+            )
+            return model
+
+    def _run(self, unlabelled: Any) -> Model:
+        plan, data = self.plan, self.data
+        fits = one_by_one(self.method, plan, data)
+        each = [self._train(*fit, unlabelled) for fit in fits or [(plan, data)]]
+        method, fitted, first, _ = each[0]
+        if fits:
+            fitted = EachTarget(tuple(one.fitted for one in each), cast(Several, plan.likelihood))
+        held_out = tuple(scored for one in each for scored in one.held_out)
+        own = isinstance(plan.architecture, Pretrained) or any(walk(plan.architecture, UserModule))
+        network = Layers(first, plan.runtime.device, data) if own else None
+        reference = Reference.of(self.source, self.inputs, network, self.info)
+        if isinstance(net := plan.architecture, UserModule) and fitted.members > 1:
+            _warn_of_undrawn(net)
+        rows = data.whole or data.train
+        weight = None if rows.info.weight is None else rows.info.weight.numpy()
+        return Model(
+            self.inputs,
+            plan.likelihood,
+            str(method),
+            fitted,
+            calibration_of(held_out, len(plan.likelihood.each_target)),
+            held_out,
+            reference,
+            self.layout,
+            plan.likelihood.summary(plan.likelihood.decode(rows.y), weight),
+            self.likelihood_choice,
+            params=storable_params(vars(self.settings)),
+            plugins=methods.registry().needed_for(method),
+            device=self.settings.device,
+        )
+
+    def _train(self, plan: Plan, data: Data, unlabelled: Any) -> _Trained:
+        check_supported(self.method, plan, data)
+        method = self.method.resolve(plan, data)
+        if not plan.epochs and not method.is_post_hoc:
+            raise DubitoError(
+                f"With epochs=0 nothing trains, and {self.settings.method} needs training. Use "
+                "single, laplace, mc-dropout or temperature, or set epochs above 0."
+            )
+        _check_size(method)
+        for note in dict.fromkeys(ignored_settings(self.method, plan, data)):
+            warnings.warn(note, stacklevel=5)
+        if isinstance(method, Heads) and (unused := self.settings.changed_for_training()):
+            warnings.warn(
+                f"heads solves its members exactly, so it ignores {listed(unused)}. For networks "
+                "on the features use method='ensemble', or to fine-tune, 'lora'.",
+                stacklevel=5,
+            )
+        if unlabelled is not None:
+            data = with_unlabelled(data, unlabelled, self.inputs, method)
+        with explaining_memory():
+            fitted = first = method.fit(plan, data)
+            # The user's own rows come before any that a method holds out itself.
+            held_out = (
+                Fitted.held_out(first, plan, data) if data.given else first.held_out(plan, data)
+            )
+            if data.whole is not None and plan.epochs:
+                fitted = method.refit(first, plan, data)
+        return _Trained(method, fitted, first, held_out.each_target() if held_out else ())
+
+
+def _check_size(method: Any) -> None:
+    members = 1
+    while isinstance(method, Method):
+        counts = (getattr(method, name, None) for name in _COUNTS)
+        members *= math.prod(int(count) for count in counts if isinstance(count, Integral))
+        method = getattr(method, "base", None)
+    if members > MOST_MEMBERS:
+        raise DubitoError(
+            f"That makes {members:,} members, and the limit is {MOST_MEMBERS:,}. Use fewer."
+        )
+
+
+def _warn_of_undrawn(net: UserModule) -> None:
+    if names := net.undrawn():
+        warnings.warn(
+            f"Every member starts with the same {listed(names)}, since no layer of this instance "
+            "draws them anew. Their disagreement then understates the doubt. Pass the class, or "
+            "lambda: the module, as net=.",
+            stacklevel=4,
+        )

@@ -1,0 +1,214 @@
+"""A user's training data, read: the rows, their targets and what else is known of each."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dubito.api.backbones import read_media
+from dubito.api.likelihood_choice import PILOT_ROWS, choose_likelihood
+from dubito.api.model import Model, embedded
+from dubito.arrays import to_targets
+from dubito.core.method import Method
+from dubito.core.rows import RowInfo
+from dubito.data import training
+from dubito.data.inputs import Inputs
+from dubito.data.sampling import Sampling, without_columns
+from dubito.data.sources import InMemory, Stream, open_source
+from dubito.data.tables.columns import Number
+from dubito.data.tables.frame import Frame
+from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.limited import LimitedLikelihood
+from dubito.likelihoods.several import Several, about, target_names
+from dubito.likelihoods.several_mixtures import as_targets_of
+from dubito.nets.user.module import UserModule
+from dubito.settings import Settings, likelihood_named
+
+_PILOT_VALUES = 2**21
+
+
+class Given(NamedTuple):
+    """The user's own validation rows."""
+
+    source: InMemory | Stream
+    y: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """`y`, `info` and `lines` have an entry for each row of `source`."""
+
+    source: InMemory | Stream
+    inputs: Inputs
+    y: np.ndarray
+    names: list[str]
+    """Of several targets."""
+    info: RowInfo
+    lines: pd.Index | None
+    """Where each row stands in its file, or in X if some were left out."""
+    notes: list[str]
+    """What was chosen for the user's images and texts."""
+    given: Given | None = None
+
+    @property
+    def weight(self) -> np.ndarray | None:
+        return None if self.info.weight is None else self.info.weight.numpy()
+
+    def usable(self, kind: type[Likelihood]) -> np.ndarray:
+        """Flags the rows that have some weight, and no wild target."""
+        wild = np.zeros(len(self.y), bool)
+        for name, column in zip(self.names, self.y.T, strict=True) if self.names else ():
+            with about(name):
+                wild |= kind.wild(column)
+        wild = wild if self.names else kind.wild(self.y)
+        return ~wild if self.weight is None else ~wild & (self.weight > 0)
+
+    def likelihood(
+        self, kind: type[Likelihood], name: str | None, usable: np.ndarray
+    ) -> tuple[Likelihood, str | None]:
+        """The one of that `name`, or else that `kind`. For "auto", also what it is and why."""
+        reasons = []
+
+        def make(place: Any) -> Likelihood:
+            every = self.y if place is None else _typed(self.y[:, place])
+            y, weight = every[usable], None if self.weight is None else self.weight[usable]
+            if name is None:
+                return kind.of(y, weight)
+            # The limits must also hold the validation targets.
+            more = (
+                y[:0]
+                if self.given is None
+                else self.given.y.reshape(len(self.given.y), -1)[:, place or 0]
+            )
+            both, chosen = np.concatenate([y, _typed(more)]), name
+            if name == "auto":
+                sample = partial(self._sample, every, usable)
+                in_memory = isinstance(self.source, InMemory) and self.inputs.spec.is_table
+                chosen, why = choose_likelihood(_typed(both), sample if in_memory else None)
+            found = likelihood_named(chosen)(y, weight)
+            if len(more) and isinstance(found, LimitedLikelihood):
+                weight = None if weight is None else np.append(weight, [weight.mean()] * len(more))
+                found = likelihood_named(chosen)(both, weight)
+            if name == "auto":
+                target = "" if place is None else f" for {self.names[place]!r}"
+                reasons.append(f"{found}{target}, since {why}")
+            return found
+
+        found = Several.made_by(make, self.names) if self.names else make(None)
+        return found, "; ".join(reasons) or None
+
+    def _sample(self, y: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(self.source, InMemory)
+        most = min(max(_PILOT_VALUES // self.inputs.shape[0], 200), PILOT_ROWS)
+        some = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:most]
+        return self.inputs.encode(self.source.take(some).x).numpy(), y[some]
+
+
+def read_training_set(
+    settings: Settings,
+    method: Method,
+    X: Any,
+    y: Any,
+    sampling: Sampling,
+    start: Model | UserModule | None,
+    lines: pd.Index | None,
+    skip_broken: bool,
+) -> TrainingSet:
+    """Learn how to read X, unless the model to `start` from says. A module has its own needs."""
+    source, given_y = open_source(X), y
+    training.check_targets(source, y)  # Before a pass that may take hours.
+    info = sampling.info(source.table, source.rows or (None if y is None else len(y)))
+    names = () if source.table is None else tuple(map(str, source.table.columns))
+    aside = sampling.no_inputs(source.table, takes_dates=isinstance(settings.net, str))
+    if not isinstance(start, Model):
+        source = without_columns(source, aside)
+
+    def keep(kept: np.ndarray) -> None:
+        nonlocal y, info, lines
+        lines = pd.RangeIndex(len(kept), name="row") if lines is None else lines
+        y = None if y is None else to_targets(y)[kept]
+        info, lines = info.take(torch.from_numpy(kept)), lines[kept]
+
+    if isinstance(source, InMemory) and info.weight is not None and not info.weight.all():
+        source = source.take(kept := info.weight.numpy() > 0)
+        keep(kept)
+    notes: list[str] = []
+    if isinstance(start, Model):
+        inputs = start.inputs.named_after(source.table)
+        source = start.embedded(source, verbose=settings.verbose)
+        several = list(start.likelihood.each_target)
+        y = as_targets_of(several, training.targets_of(source, y), given_y)
+    else:
+        read = read_media(source, settings, method, skip_broken)
+        source, notes, y = read.source, read.notes, read.y if y is None else y
+        if read.kept is not None and not read.kept.all():
+            keep(read.kept)
+        dtype, pretrained = (start.input_dtype, start.pretrained) if start else (None, False)
+        weight = None if info.weight is None else info.weight.numpy()
+        known = weight if source.rows or y is not None else None
+        inputs, y = training.scan(source, y, dtype, pretrained, read.inputs, known)
+        several = target_names(given_y, y.shape[1]) if y.ndim == 2 else []
+        if isinstance(inputs, Frame) and names and source.table is not None:
+            inputs = _with_roles(inputs, source.table, weight, names, aside, sampling)
+    if source.rows is None:
+        sampling.info(None, len(y))  # Only now is it known how many rows there are.
+    return TrainingSet(source, inputs, y, several, info, lines, notes)
+
+
+def with_given(found: TrainingSet, X_val: Any, y_val: Any, settings: Settings) -> TrainingSet:
+    """With the user's own validation rows, if there are any."""
+    if X_val is None:
+        if y_val is not None:
+            raise DubitoError("y_val needs its rows. Give X_val too, or leave both out.")
+        return found
+    try:
+        source = embedded(found.inputs, X_val, settings.device, verbose=settings.verbose)
+        y = as_targets_of(found.names, training.targets_of(source, y_val), y_val)
+    except DubitoError as error:
+        raise DubitoError(f"In X_val and y_val: {error}") from error
+    return replace(found, given=Given(source, y))
+
+
+def warn_of_one_hot(found: TrainingSet, kind: type[Likelihood]) -> None:
+    y = found.y
+    if (
+        kind.task != Gaussian.task
+        and found.names
+        and y.dtype.kind in "biuf"
+        and (y.sum(1) == 1).all()
+    ):
+        warnings.warn(
+            "Each row of y has a single 1, as one-hot labels do, but its columns are read as "
+            "separate yes/no labels. For one class a row, pass y.argmax(1).",
+            stacklevel=4,
+        )
+
+
+def _with_roles(
+    frame: Frame,
+    table: pd.DataFrame,
+    weight: np.ndarray | None,
+    names: tuple[str, ...],
+    aside: dict[str, str],
+    sampling: Sampling,
+) -> Frame:
+    if weight is not None:
+        frame = frame.using(
+            Number.of(c.name, frame.values_of(c, table), weight) if isinstance(c, Number) else c
+            for c in frame.used
+        )
+    frame = replace(frame, time=sampling.time_column)
+    return replace(frame, names=names, aside=frame.aside | aside) if aside else frame
+
+
+def _typed(column: np.ndarray) -> np.ndarray:
+    """A column of a frame whose columns differ in type comes as objects."""
+    return pd.Series(column).infer_objects().to_numpy() if column.dtype == object else column

@@ -1,0 +1,98 @@
+"""Adaptive conformal inference (Gibbs and Candès 2021).
+
+Each miss raises the level that is asked of the scores by γ·level, and each hit lowers it by
+γ·(1 − level). The level cannot run off, so in the long run misses come at the stated rate at most,
+whatever the data do. Older scores also fade, so that the level seldom has far to move.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.calibration.conformal import Calibration, Conformal
+from dubito.errors import check_number
+from dubito.likelihoods.distribution import Threshold
+from dubito.likelihoods.prediction import in_parts
+from dubito.likelihoods.scored import Scored
+
+# The level is chosen when predicting, so all of these are followed, and others lie between them.
+_LEVELS = np.array([*np.arange(1, 16) / 20, *np.arange(80, 100) / 100, 0.995, 0.999])
+_GAMMA = 0.002
+# What the scores weigh together at most, and how many are stored.
+_MEMORY, _MOST_ROWS = 500, 5000
+# Rows that arrive together are judged by the regions that they were given, up to this many.
+_BLOCK = 100
+# The paper's regions are infinite above a level of 1. These grow by so many times the scores' range
+# for each unit beyond it.
+_GROWTH = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Adaptive(Calibration, kind="adaptive"):
+    """Recent scores, and how far each level has had to move."""
+
+    recent: Conformal
+    offsets: Tensor
+    seen: int
+    """How many rows it has been updated with."""
+
+    @property
+    def rows(self) -> int:
+        return self.recent.rows
+
+    def threshold(self, level: float) -> Threshold:
+        check_number("level", level, 0, 1, "()")
+        if self.shortfall(level):
+            return np.inf
+        levels = np.array([level]) + np.interp(level, _LEVELS, self._moved() - _LEVELS)
+        return self.recent.as_threshold(*self._bounds(levels)[:, 0].tolist())
+
+    def _moved(self) -> np.ndarray:
+        """In order, so that a higher level never gives a smaller region."""
+        return np.sort(_LEVELS + self.offsets.numpy())
+
+    def _bounds(self, levels: np.ndarray) -> np.ndarray:
+        bounds, scores = self.recent.bounds(levels), self.recent.scores.numpy()
+        ordered = scores.reshape(len(scores), -1)[:, -1]
+        growth = _GROWTH * (levels - 1).clip(0) * (np.ptp(ordered) or 1)
+        # Whatever the drift, a region keeps the middle of its distribution.
+        return np.stack([bounds[0].clip(max=0) - growth, bounds[1].clip(min=0) + growth])
+
+    def after(self, scores: np.ndarray) -> Adaptive:
+        """With one block of a distribution's conformal scores."""
+        recent, offsets = self.recent, self.offsets.numpy()
+        scores = recent.completed(scores, self.seen)
+        if recent.rows:
+            covered = recent.admits(self._bounds(self._moved()), scores).mean(0)
+            # A long run of hits is no reason to promise much less.
+            offsets = np.maximum(
+                offsets + _GAMMA * len(scores) * (_LEVELS - covered), 2 * (_LEVELS - 1)
+            )
+        counts = recent.counts
+        counts = (
+            counts * min(_MEMORY - len(scores), recent.rows, counts.sum()) / (counts.sum() or 1)
+        )
+        # Equal weights are dropped at random, and not from one end of the scores.
+        order = np.random.default_rng(0).permutation(recent.rows)
+        kept = order[(-counts[order]).argsort(kind="stable")[:_MOST_ROWS]]
+        old = recent.scores.numpy()[kept].reshape(-1, *scores.shape[1:])
+        together = np.concatenate([old, scores]), np.append(counts[kept], np.ones(len(scores)))
+        return Adaptive(
+            recent.holding(*together), torch.from_numpy(offsets), self.seen + len(scores)
+        )
+
+
+def updated(calibration: Calibration, arrived: Scored) -> Adaptive:
+    """One target's calibration, after these rows in their order."""
+    scores = in_parts(arrived.distribution, lambda part, y: part.conformal_score(y), arrived.y)
+    if not isinstance(calibration, Adaptive):
+        assert isinstance(calibration, Conformal)
+        start = calibration if calibration.rows else type(Conformal.of(arrived))()
+        calibration = Adaptive(start, torch.zeros(len(_LEVELS), dtype=torch.float64), 0)
+    for block in np.array_split(scores, -(-len(scores) // _BLOCK)):
+        calibration = calibration.after(block)
+    return calibration

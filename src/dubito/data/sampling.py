@@ -1,0 +1,122 @@
+"""How the rows were sampled: their weights, groups and times, as a user gives them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dubito.arrays import to_numpy, to_weights
+from dubito.core.rows import RowInfo
+from dubito.data.frames import select
+from dubito.data.tables import cells
+from dubito.data.tables.reading import DATES, NUMBERS, Cells
+from dubito.errors import DubitoError, counted, listed
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """Each is None, a value for each row, or the name of a column of X."""
+
+    sample_weight: Any = None
+    groups: Any = None
+    time: Any = None
+
+    def info(self, table: pd.DataFrame | None, rows: int | None) -> RowInfo:
+        """Checked. Its weights may still be 0."""
+        given = {name: _named(name, value, table) for name, value in vars(self).items()}
+        found: dict[str, np.ndarray] = {}
+        if self.sample_weight is not None:
+            found["weight"] = to_weights(given["sample_weight"], rows)
+        if self.groups is not None:
+            found["group"] = pd.factorize(_one_a_row("groups", given["groups"], rows))[0]
+            _check_complete("group", found["group"] < 0)
+        if self.time is not None:
+            found["time"] = _as_times(_one_a_row("time", given["time"], rows))
+            _check_complete("time", ~np.isfinite(found["time"]))
+        return RowInfo(**{name: torch.tensor(values) for name, values in found.items()})
+
+    def no_inputs(self, table: pd.DataFrame | None, takes_dates: bool) -> dict[str, str]:
+        """The columns that a model must not read, each with the reason.
+
+        A new row's group was never seen, and it needs no weight. Its time may well matter.
+        """
+        roles = {"the rows' weights": self.sample_weight, "the rows' groups": self.groups}
+        if isinstance(self.time, str) and not takes_dates:
+            numeric = _named("time", self.time, table).dtype.kind in "fiu"
+            roles["the rows' times"] = None if numeric else self.time
+        return {name: role for role, name in roles.items() if isinstance(name, str)}
+
+    @property
+    def columns(self) -> set[str]:
+        return {value for value in vars(self).values() if isinstance(value, str)}
+
+    @property
+    def time_column(self) -> str | None:
+        return self.time if isinstance(self.time, str) else None
+
+
+def without_columns(source: Any, names: dict[str, str]) -> Any:
+    """The same rows, without those columns of their table."""
+    if not names:
+        return source
+    kept = [str(name) not in names for name in source.table.columns]
+    if not any(kept):
+        raise DubitoError(f"X has no column beside {listed(names)}. Add columns to learn from.")
+    return replace(source, x=source.table.loc[:, kept])
+
+
+def _named(what: str, value: Any, table: pd.DataFrame | None) -> Any:
+    if not isinstance(value, str):
+        return value
+    names = [] if table is None else [*map(str, table.columns)]
+    if table is None or value not in names:
+        has = f"X has {listed(names, 30)}" if names else "X is no DataFrame"
+        raise DubitoError(
+            f"{what}={value!r} names a column, but {has}. Give one of its columns' names, or a "
+            "value for each row."
+        )
+    return select(table, (value,))[value]
+
+
+def _one_a_row(what: str, values: Any, rows: int | None) -> pd.Series:
+    array = values if isinstance(values, pd.Series | pd.Index) else to_numpy(values, what)
+    if isinstance(values, list | tuple) and array.dtype.kind == "U":
+        array = np.array(values, object)  # NumPy would turn a missing value into "nan".
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.ndim != 1 or rows not in (None, len(array)):
+        raise DubitoError(
+            f"{what} has shape {array.shape}, for {rows} rows. Give one value a row, or the name "
+            "of a column."
+        )
+    column = pd.Series(array).reset_index(drop=True)
+    return column.rename(what if column.name is None else str(column.name))
+
+
+def _as_times(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        ordered = column.cat.ordered
+        column = column.cat.codes.where(column.notna()) if ordered else column.astype(object)
+    if column.dtype.kind in "fiu":
+        return column.to_numpy(float, na_value=np.nan)
+    given = Cells(str(column.name), column.infer_objects())
+    if (holds := given.holds()) not in (NUMBERS, DATES):
+        raise DubitoError(
+            f"The time must be dates or numbers, but {given.name!r} holds "
+            f"{listed(column.dropna().unique()[:3])}. Write dates as 2024-01-31."
+        )
+    values = given.read(holds, given.settled(holds, "." if holds == NUMBERS else None))
+    return cells.seconds(values) if holds == DATES else values.to_numpy(float)
+
+
+def _check_complete(what: str, missing: np.ndarray) -> None:
+    if missing.any():
+        raise DubitoError(
+            f"The {what} is missing in {counted(missing.sum(), 'row')}, first in row "
+            f"{missing.argmax()}, counting from 0. Fill it in, or leave those rows out."
+        )

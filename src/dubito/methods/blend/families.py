@@ -1,0 +1,77 @@
+"""Fitting each family of a blend to its folds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from dubito.core.callbacks import stage
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
+from dubito.core.plan import Plan
+from dubito.core.rows import TensorRows
+from dubito.core.splits import Folds, Splitter
+from dubito.engine.loop import train
+from dubito.methods.blend.learners import Learner
+from dubito.methods.blend.networks import plan_for_all_rows, plan_for_folds
+from dubito.methods.blend.recipes import Recipe
+from dubito.methods.blend.summaries import Summary
+from dubito.methods.heads import fit_heads
+from dubito.nets.built_in import BuiltIn
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Like models, one for each fold."""
+
+    on_folds: Fitted
+    sees: Summary
+    on_all_rows: Callable[[], Fitted]
+    """Fits it again."""
+
+    def final(self, in_time: bool) -> Fitted:
+        """What predicts new rows. In time, no fold's model has seen the newest, so none does."""
+        return self.sees.around(self.on_all_rows() if in_time else self.on_folds)
+
+
+def fit_families(
+    others: Sequence[str],
+    rows: TensorRows,
+    divisions: list[Folds],
+    plan: Plan,
+    splitter: Splitter,
+    recipe: Recipe,
+) -> dict[str, Family]:
+    """The networks, for every division, and then the others, for the first."""
+    whole = summary = Summary(rows)
+    net = plan.architecture
+    # A user's module expects every feature.
+    if isinstance(net, BuiltIn) and net.mean is None and 0 < rows.spec.embedded < net.shape[0]:
+        summary = Summary.of(rows, plan.likelihood.as_numbers(rows.y), divisions[0], splitter)
+        plan = replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
+    families = {"networks": _networks(summary, divisions, plan, recipe)}
+    learners = {name: (name, summary) for name in others}
+    if summary is not whole and "forest" in others:
+        learners["forest on features"] = "forest", whole
+    for name, (kind, seen) in learners.items():
+        with stage(plan.runtime.callbacks, f"fitting {name}"):
+            learner = Learner(kind, seen.rows, plan, recipe)
+            fitted, rounds = learner.on_folds(divisions[0])
+            families[name] = Family(fitted, seen, partial(learner.on_all_rows, rounds))
+    if summary is not whole:
+        with stage(plan.runtime.callbacks, "fitting heads"):
+            heads, on_all_rows = fit_heads(rows, divisions[:1], plan)
+            families["heads"] = Family(heads, whole, on_all_rows)
+    return families
+
+
+def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe) -> Family:
+    plan = plan_for_folds(plan, seen.rows, divisions, recipe)
+    networks = train(plan, Data(seen.rows))
+
+    def on_all_rows() -> Fitted:
+        again = replace(
+            plan_for_all_rows(plan, networks.best_epochs()), likelihood=networks.likelihood
+        )
+        return train(again, Data(seen.rows, refitting=True))
+
+    return Family(networks, seen, on_all_rows)
