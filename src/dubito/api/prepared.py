@@ -23,12 +23,14 @@ from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
 from dubito.data.sources import InMemory, Stream
 from dubito.data.tables.dependence import DependenceWarning
+from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning
 from dubito.drift.neighbours import Layers
 from dubito.drift.reference import Reference
 from dubito.errors import CheckpointMismatch, DubitoError, listed
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several import Several
+from dubito.methods.blend.horizon import HorizonVariance
 from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.heads import Heads
 from dubito.methods.shift.unlabelled import with_unlabelled
@@ -106,8 +108,11 @@ class PreparedFit:
             _warn_of_undrawn(net)
         rows = data.whole or data.train
         weight = None if rows.info.weight is None else rows.info.weight.numpy()
+        inputs = self.inputs
+        if isinstance(inputs, Frame) and all(isinstance(e.fitted, HorizonVariance) for e in each):
+            inputs = inputs.open_ended()
         return Model(
-            self.inputs,
+            inputs,
             plan.likelihood,
             str(method),
             fitted,

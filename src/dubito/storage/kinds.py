@@ -45,6 +45,7 @@ KINDS = {
     "full-curvature": "dubito.methods.laplace.curvature",
     "gaussian-mix": "dubito.methods.blend.mix",
     "growth": "dubito.methods.shift.distance_temperature",
+    "horizon": "dubito.methods.blend.horizon",
     "hub-backbone": "dubito.backbones.hub",
     "images": "dubito.data.inputs",
     "imported": "dubito.methods.combining.sklearn_member",

@@ -231,6 +231,8 @@ class Date(Column, kind="date-column"):
     first: float
     last: float
     cycles: tuple[str, ...]
+    open_ended: bool | None = field(default=None, metadata=OPTIONAL)
+    """Whether later dates are told apart after all, for a model that makes use of that."""
 
     holds = DATES
 
@@ -265,7 +267,8 @@ class Date(Column, kind="date-column"):
         features = []
         for index, column in enumerate(columns):
             times = x[index]
-            elapsed = ((times - column.first) / (column.last - column.first or 1)).clamp(0, 1)
+            elapsed = (times - column.first) / (column.last - column.first or 1)
+            elapsed = elapsed.clamp(0, _WILDEST if column.open_ended else 1)
             features.append(math.sqrt(12) * (elapsed - 0.5))
             for cycle in column.cycles:
                 turns = times / _PERIODS[cycle]

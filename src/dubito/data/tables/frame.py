@@ -19,7 +19,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.data.frames import positions, select
 from dubito.data.inputs import Inputs
 from dubito.data.tables.choosing import choose, within_memory
-from dubito.data.tables.columns import Category, Column, for_each_feature
+from dubito.data.tables.columns import Category, Column, Date, for_each_feature
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
 from dubito.storage.records import OPTIONAL
@@ -74,7 +74,21 @@ class Frame(Inputs, kind="frame"):
 
     @property
     def spec(self) -> InputSpec:
-        return replace(super().spec, unseen_levels=self._unseen_levels)
+        return replace(
+            super().spec, unseen_levels=self._unseen_levels, time_feature=self._time_feature
+        )
+
+    @cached_property
+    def _time_feature(self) -> int | None:
+        starts = self.starts().items()
+        return next((s for c, s in starts if c.name == self.time and c.holds != TEXT), None)
+
+    def open_ended(self) -> Self:
+        """For a model that wants to know how long after training a row's time is."""
+        return self.using(
+            replace(c, open_ended=True) if isinstance(c, Date) and c.name == self.time else c
+            for c in self.used
+        )
 
     def starts(self) -> dict[Column, int]:
         """Where each plain column's features begin in an encoded row."""

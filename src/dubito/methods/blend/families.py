@@ -12,7 +12,7 @@ from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
 from dubito.methods.blend.learners import Learner
-from dubito.methods.blend.networks import plan_for_all_rows, plan_for_folds
+from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.blend.summaries import Summary
 from dubito.methods.heads import fit_heads
@@ -65,13 +65,16 @@ def fit_families(
 
 
 def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe) -> Family:
-    plan = plan_for_folds(plan, seen.rows, divisions, recipe)
-    networks = train(plan, Data(seen.rows))
+    plan, data = plan_for_folds(plan, seen.rows, divisions, recipe), Data(seen.rows)
+    networks = train(plan, data)
+    if seen.rows.info.time is not None and plan.patience is not None:
+        # These calibrate the final networks, which have no rows to stop on. Had they stopped at
+        # their best, they would seem better than those are.
+        plan = replace(plan, epochs=networks.best_epochs() or plan.epochs, patience=None)
+        networks = train(plan, data)
 
     def on_all_rows() -> Fitted:
-        again = replace(
-            plan_for_all_rows(plan, networks.best_epochs()), likelihood=networks.likelihood
-        )
-        return train(again, Data(seen.rows, refitting=True))
+        again = replace(plan, samples=None, folds=None, likelihood=networks.likelihood)
+        return train(again, replace(data, refitting=True))
 
     return Family(networks, seen, on_all_rows)

@@ -27,9 +27,10 @@ from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.families import Family, fit_families
+from dubito.methods.blend.horizon import Horizons
 from dubito.methods.blend.learners import LEARNERS
 from dubito.methods.blend.mix import Mix
-from dubito.methods.blend.out_of_fold import divisions_of, every_row, out_of_fold
+from dubito.methods.blend.out_of_fold import divisions_of, every_row, of_folds, out_of_fold
 from dubito.methods.blend.recipes import Recipe, recipe_for
 from dubito.storage.records import UNSTORED
 
@@ -75,7 +76,7 @@ class Blend(Method):
             )
         divisions = divisions_of(data, rows, self.folds, plan.spawn(self.repeats).seeds)
         families = fit_families(self.others, rows, divisions, plan, data.splitter, recipe)
-        return recipe.finish(_mixed(families, rows, divisions, plan, recipe), rows, plan)
+        return _blended(families, rows, divisions, plan, recipe)
 
     def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
         return super().refit(first, plan, data) if data.reserved else first
@@ -113,28 +114,39 @@ class Blended(Fitted, kind="blended"):
         return {"shares": dict(zip(self.names, self.mix.shares, strict=True))}
 
 
-def _mixed(
+def _blended(
     families: dict[str, Family],
     rows: TensorRows,
     divisions: list[Folds],
     plan: Plan,
     recipe: Recipe,
-) -> Blended:
+) -> Fitted:
     """The best mix, by the out-of-fold predictions for a sample of the rows."""
     likelihood, networks = plan.likelihood, families["networks"]
     positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
-    unseen = {}
-    for name, family in families.items():
-        predicted = family.on_folds(family.sees.rows.x[positions].to(plan.runtime.device))
-        few = out_of_fold(predicted, divisions if family is networks else divisions[:1], positions)
-        unseen[name] = recipe.unseen(few, predicted.members)
-    tested = rows.take(positions).scored_by(unseen["networks"], likelihood)
+    horizons = Horizons(rows, divisions[0], positions)
+
+    def unseen(name: str, chosen: Tensor | None = None) -> Distribution:
+        family, used = families[name], divisions if name == "networks" else divisions[:1]
+        x = horizons.as_seen(family.sees.rows.x[positions], chosen)
+        every = family.on_folds(x.to(plan.runtime.device))
+        if chosen is None:
+            return recipe.unseen(out_of_fold(every, used, positions), every.members)
+        return recipe.unseen(of_folds(every, [chosen] * len(used)), every.members)
+
+    parts = {name: unseen(name) for name in families}
+    tested = rows.take(positions).scored_by(parts["networks"], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
-    mix = fit(list(unseen.values()))
+    mix = fit(list(parts.values()))
     # A model that adds next to nothing is not worth storing and running.
     names = tuple(n for n, share in zip(families, mix.shares, strict=True) if share > _NEGLIGIBLE)
-    parts = [unseen[name] for name in names]
     if len(names) < len(families):
-        mix = fit(parts)
+        mix = fit([parts[name] for name in names])
     kept = tuple(families[name].final(rows.info.time is not None) for name in names)
-    return Blended(names, kept, mix, tested._replace(distribution=mix(parts)))
+    tested = tested._replace(distribution=mix([parts[name] for name in names]))
+    model = recipe.finish(Blended(names, kept, mix, tested), rows, plan)
+    if isinstance(likelihood, Categorical):
+        return model
+    return horizons.around(
+        model, lambda chosen: tested._replace(distribution=mix([unseen(n, chosen) for n in names]))
+    )

@@ -34,13 +34,6 @@ def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: R
     return _timed(plan, kept.shape[1], recipe.fewest_steps)
 
 
-def plan_for_all_rows(plan: Plan, epochs: int | None) -> Plan:
-    """The same members on every row, for the `epochs` after which they did best on their folds."""
-    if plan.patience is not None and epochs:
-        plan = replace(plan, epochs=epochs)
-    return replace(plan, samples=None, folds=None)
-
-
 def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:
     # Batches of one size, because a last one of a few rows would jolt the weights every epoch.
     batches = math.ceil(rows / min(max(0.75 * math.sqrt(rows), 32), 512))

@@ -49,13 +49,17 @@ def divisions_of(data: Data, rows: TensorRows, count: int, seeds: Sequence[int])
 
 
 def out_of_fold(predicted: D, divisions: Sequence[Folds], positions: Tensor) -> D:
-    """For the rows at these positions, only the members that held them out.
+    """For the rows at these positions, only the members that held them out."""
+    if all(held is divisions[0].held[0] for held in divisions[0].held):
+        return predicted
+    return of_folds(predicted, [division.fold_of(positions) for division in divisions])
+
+
+def of_folds(predicted: D, folds: Sequence[Tensor]) -> D:
+    """Given a fold for each row in each division, only those members.
 
     There is a member for each fold of each division in turn.
     """
-    if all(held is divisions[0].held[0] for held in divisions[0].held):
-        return predicted
-    folds = [division.fold_of(positions) for division in divisions]
     size = predicted.members // len(folds)
     members = torch.stack([fold + size * division for division, fold in enumerate(folds)])
     few = predicted.map(lambda tensor: tensor[members, torch.arange(len(predicted))])

@@ -148,6 +148,9 @@ class _ForAmounts(_ForBounded):
     def __init__(self, deviance: str) -> None:
         self.deviance = deviance
 
+    def loss(self) -> Callable[[Step], Tensor]:
+        return _evened_by_size
+
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
         if not y.any():
             return super().boosting(y, **settings)
@@ -189,3 +192,10 @@ def _evened_by_dispersion(step: Step) -> Tensor:
         likelihood_loss(step)
         * (likelihood.dispersions_of(step.outputs.detach()) / likelihood.noise).sqrt()
     )
+
+
+@checkpoint_tag("_evened_by_size")
+def _evened_by_size(step: Step) -> Tensor:
+    """Large amounts count for more, or their absolute errors would be needlessly large."""
+    likelihood, first = cast(LimitedLikelihood, step.likelihood), step.outputs.detach()[:, :, 0]
+    return _evened_by_dispersion(step) * (likelihood.gain * first / 2).exp().clamp(0.1, 5)
