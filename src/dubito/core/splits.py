@@ -35,6 +35,11 @@ class Folds:
     def __len__(self) -> int:
         return len(self.held)
 
+    @property
+    def are_one(self) -> bool:
+        """Whether all folds hold out the same rows."""
+        return all(held is self.held[0] for held in self.held)
+
     def fold_of(self, positions: Tensor) -> Tensor:
         """For each of these rows, a fold that holds it out, or -1."""
         folds = torch.full([self.rows], -1)

@@ -7,6 +7,7 @@ from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
+from dubito.methods.blend.families import OTHERS, PROCESS
 from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.heads import Heads
@@ -17,7 +18,7 @@ from dubito.nets.warm_start import WarmStart
 
 _FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
-_MOST_CLASSES = {"forest": 100, "boosting": 10, "linear": 100}
+_MOST_CLASSES = {"forest": 100, "boosting": 10, "linear": 100, PROCESS: 10}
 _STREAMED_BYTES = 256 * 2**20
 
 
@@ -76,5 +77,5 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
         folds=folds,
         # The more rows, the less members differ, and the less another division of the rows pays.
         repeats=4 if rows <= 2_000 else 2 if rows <= 20_000 else 1,
-        others=tuple(name for name, most in _MOST_CLASSES.items() if plan.likelihood.width <= most),
+        others=tuple(name for name in OTHERS if plan.likelihood.width <= _MOST_CLASSES[name]),
     )

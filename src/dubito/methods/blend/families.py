@@ -4,19 +4,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from torch import Tensor
+
 from dubito.core.callbacks import stage
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted
+from dubito.core.fitted import Fitted, Pool
 from dubito.core.plan import Plan
-from dubito.core.rows import TensorRows
+from dubito.core.rows import TensorRows, shuffles
+from dubito.core.seeds import derive
 from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
-from dubito.methods.blend.learners import Learner
+from dubito.likelihoods.categorical import Categorical
+from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess, Kernel
+from dubito.methods.blend.learners import LEARNERS, Learner
 from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.blend.summaries import Summary
 from dubito.methods.heads import fit_heads
 from dubito.nets.built_in import BuiltIn
+
+PROCESS = "gaussian-process"
+OTHERS = (*LEARNERS, PROCESS)
+# With a squared error clearly over this many times a network's, a process is not worth its time.
+_WORTHWHILE, _TRIAL_ROWS = 1.15, 2000
+_ROWS_A_LENGTH = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +38,12 @@ class Family:
     sees: Summary
     on_all_rows: Callable[[], Fitted]
     """Fits it again."""
+    alone: bool = False
+    """Whether that one model always stands for the folds', which would cost too much to run."""
 
     def final(self, in_time: bool) -> Fitted:
         """What predicts new rows. In time, no fold's model has seen the newest, so none does."""
-        return self.sees.around(self.on_all_rows() if in_time else self.on_folds)
+        return self.sees.around(self.on_all_rows() if in_time or self.alone else self.on_folds)
 
 
 def fit_families(
@@ -49,7 +62,7 @@ def fit_families(
         summary = Summary.of(rows, plan.likelihood.as_numbers(rows.y), divisions[0], splitter)
         plan = replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
     families = {"networks": _networks(summary, divisions, plan, recipe)}
-    learners = {name: (name, summary) for name in others}
+    learners = {name: (name, summary) for name in others if name in LEARNERS}
     if summary is not whole and "forest" in others:
         learners["forest on features"] = "forest", whole
     for name, (kind, seen) in learners.items():
@@ -57,6 +70,9 @@ def fit_families(
             learner = Learner(kind, seen.rows, plan, recipe)
             fitted, rounds = learner.on_folds(divisions[0])
             families[name] = Family(fitted, seen, partial(learner.on_all_rows, rounds))
+    if PROCESS in others and not isinstance(plan.likelihood, Categorical):
+        with stage(plan.runtime.callbacks, f"fitting {PROCESS}"):
+            families |= _process(families["networks"], divisions[0], plan)
     if summary is not whole:
         with stage(plan.runtime.callbacks, "fitting heads"):
             heads, on_all_rows = fit_heads(rows, divisions[:1], plan)
@@ -78,3 +94,28 @@ def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe)
         return train(again, replace(data, refitting=True))
 
     return Family(networks, seen, on_all_rows)
+
+
+def _process(networks: Family, folds: Folds, plan: Plan) -> dict[str, Family]:
+    """Nothing, if the table is too large or the process does badly on the first fold."""
+    rows, seed = networks.sees.rows, derive(plan.seeds[0], PROCESS)
+    if len(rows) > 3 * MOST_ROWS or rows.x.shape[1] > MOST_FEATURES:
+        return {}
+
+    def fit(positions: Tensor, *kernels: Kernel) -> GaussianProcess:
+        return GaussianProcess.of(rows.take(positions[:MOST_ROWS]), plan.likelihood, seed, kernels)
+
+    first, held = fit(folds.kept[0]), rows.take(folds.held[0][:_TRIAL_ROWS])
+    ours, theirs = (model.scored(held, plan) for model in (first, networks.on_folds))
+    theirs = theirs._replace(distribution=theirs.distribution.member(0))
+    excess = (ours.errors() - _WORTHWHILE * theirs.errors()) * ours.weights
+    if excess.mean() > 2 * excess.std() / len(excess) ** 0.5:
+        return {}
+    if folds.are_one:  # Those may be the user's own validation rows, which must stay unseen.
+        return {PROCESS: Family(first, networks.sees, lambda: first)}
+    # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
+    shared = [first.kernel] if len(rows) > _ROWS_A_LENGTH * first.kernel.lengths.numel() else []
+    each = (first, *(fit(kept, *shared) for kept in folds.kept[1:]))
+    kernels = shared or [process.kernel for process in each]
+    on_all_rows = partial(fit, shuffles([seed], len(rows))[0], *kernels)
+    return {PROCESS: Family(Pool(each), networks.sees, on_all_rows, alone=True)}

@@ -26,9 +26,8 @@ from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.families import Family, fit_families
+from dubito.methods.blend.families import OTHERS, Family, fit_families
 from dubito.methods.blend.horizon import Horizons
-from dubito.methods.blend.learners import LEARNERS
 from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.out_of_fold import divisions_of, every_row, of_folds, out_of_fold
 from dubito.methods.blend.recipes import Recipe, recipe_for
@@ -51,7 +50,7 @@ class Blend(Method):
 
     folds: int = 5
     repeats: int = 4
-    others: tuple[str, ...] = tuple(LEARNERS)
+    others: tuple[str, ...] = OTHERS
 
     name = "blend"
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
@@ -63,7 +62,7 @@ class Blend(Method):
         check_count("repeats", self.repeats)
         others = self.others if isinstance(self.others, tuple | list) else (self.others,)
         for name in others:
-            check_choice("model in others", name, LEARNERS)
+            check_choice("model in others", name, OTHERS)
         object.__setattr__(self, "others", tuple(dict.fromkeys(others)))
 
     def fit(self, plan: Plan, data: Data) -> Fitted:

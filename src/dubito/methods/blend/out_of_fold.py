@@ -50,7 +50,7 @@ def divisions_of(data: Data, rows: TensorRows, count: int, seeds: Sequence[int])
 
 def out_of_fold(predicted: D, divisions: Sequence[Folds], positions: Tensor) -> D:
     """For the rows at these positions, only the members that held them out."""
-    if all(held is divisions[0].held[0] for held in divisions[0].held):
+    if divisions[0].are_one:
         return predicted
     return of_folds(predicted, [division.fold_of(positions) for division in divisions])
 
