@@ -95,6 +95,8 @@ LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
 NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
 AMOUNTS = pd.DataFrame({"paid": 3 ** TABLE[:, 0] - 1, "visits": (4 * TABLE[:, 1]).astype(int)})
 SHOPS = pd.DataFrame({"shop": [f"s{i % 32}" for i in range(128)], "size": np.tile(TABLE[:, 1], 2)})
+DATED = pd.DataFrame({"day": pd.to_datetime(np.arange(128), unit="D"), "size": SHOPS["size"]})
+DRIFTS = np.arange(128) ** 2 / 1000 + SHOPS["size"]
 TAKINGS = np.arange(128) * 5 % 16 + SHOPS["size"]
 
 TEXTS = [
@@ -198,6 +200,17 @@ MODELS = {
             sample_weight=1 + SHOPS["size"],
         ),
         SHOPS.replace("s1", "new"),
+        None,
+    ),
+    "drifting": (
+        lambda: regressed(
+            "gaussian",
+            "blend(folds=2, repeats=1, others=[gaussian-process])",
+            DATED[:96],
+            DRIFTS[:96],
+            time="day",
+        ),
+        DATED,
         None,
     ),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),

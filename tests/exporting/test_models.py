@@ -46,7 +46,7 @@ def test_auto_on_a_table_keeps_every_family(agree, task, monkeypatch):
     monkeypatch.setattr("dubito.methods.blend.method._NEGLIGIBLE", 0)
     kind, X, y, new = task
     estimator = kind(epochs=1, validation=0.5).fit(X[:80], y[:80])
-    assert len(estimator.details_["shares"]) == 4
+    assert len(estimator.details_["shares"]) == (4 if kind is Classifier else 5)
     agree(estimator, np.concatenate([new, X]))
 
 

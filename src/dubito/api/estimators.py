@@ -33,6 +33,7 @@ from dubito.likelihoods.categorical import Categorical, ClassMixture, ClassPredi
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.prediction import Prediction
 from dubito.likelihoods.regression import RegressionPrediction
+from dubito.likelihoods.several_mixtures import target_columns
 from dubito.settings import DEFAULTS, Settings
 from dubito.storage.files import PathLike, say
 
@@ -203,8 +204,8 @@ class Estimator(BaseEstimator, Generic[P]):
     def update(self, X: Any, y: Any = None) -> Self:
         """Adapt intervals and sets to labels as they arrive, so that coverage holds under drift.
 
-        Give each row once, in order of time, after it was predicted. Nothing is trained, so the
-        predictions themselves stay as they were.
+        Give each row once, after it was predicted. Rows count in the order of the column that was
+        named as `time`, or else as they stand. Nothing is trained, so the predictions stay.
         """
         self.dubito_model_ = model_of(self).updated(X, y)
         return self
@@ -347,6 +348,13 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         """
         return model_of(self).regions(X, level)["set"]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Of several labels, all must be right."""
+        if not (names := list(model_of(self).likelihood.each_target)):
+            return super().score(X, y, sample_weight)
+        right = (self.predict(X) == target_columns(y, names)).all(1)
+        return float(np.average(right, weights=sample_weight))
+
     @property
     def classes_(self) -> np.ndarray:
         return model_of(self).likelihood.labels
@@ -364,6 +372,11 @@ class Regressor(RegressorMixin, Estimator[RegressionPrediction]):
         """
         region = model_of(self).regions(X, level)
         return region["lower"], region["upper"]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R². Of several targets, its mean."""
+        names = list(model_of(self).likelihood.each_target)
+        return super().score(X, target_columns(y, names) if names else y, sample_weight)
 
 
 ESTIMATORS: dict[str, type[Classifier | Regressor]] = {

@@ -82,10 +82,9 @@ def prepare(
         )
     own = not isinstance(settings.net, str)
     net = start or (UserModule.of(settings.net, bool(settings.pretrained)) if own else None)
-    found = read_training_set(
-        settings, method, X, y, sampling or Sampling(), net, lines, skip_broken
-    )
-    found = with_given(found, *validation, settings)
+    sampling = sampling or Sampling()
+    found = read_training_set(settings, method, X, y, sampling, net, lines, skip_broken)
+    found = with_given(found, *validation, sampling, settings)
     usable = found.usable(likelihood)
     wild = ~usable if found.weight is None else ~usable & (found.weight > 0)
     warn_of_wild(found.y, wild, "the fit", found.lines)
@@ -135,7 +134,8 @@ class _Planner:
             if not (plainly or found.given):
                 dependence = find_dependence(inputs, levels.table, rows, likelihood)
         if found.given:
-            held = training.encode(found.given.source, inputs, likelihood, found.given.y)
+            source, targets, info = found.given
+            held = training.encode(source, inputs, likelihood, targets, info)
             data = Data(rows, held, splitter=Splitter(likelihood.strata), given=True)
         else:
             data = split(rows, likelihood, settings.validation, self.seed)

@@ -35,7 +35,9 @@ def choose_likelihood(
     low, high, median = y.min(), y.max(), np.median(y)
     if low < 0:
         return "gaussian", "the target can be negative"
-    if _is_lump(y == high):
+    # A small count's highest value may be common too, but each value is rarer than the last.
+    thins_out = low == 0 and (np.diff(np.unique(y[y > 0], return_counts=True)[1]) < 0).all()
+    if _is_lump(y == high) and not thins_out:
         low = low if low == 1 or _is_lump(y == low) else 0
         why = f"{np.mean(y == high):.0%} of the targets are at the highest value"
         return f"bounded({float(low)!r}, {float(high)!r})", why

@@ -12,7 +12,6 @@ import pandas as pd
 import torch
 
 from dubito.api.progress import counting_rows
-from dubito.arrays import to_weights
 from dubito.calibration.adaptive import updated
 from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
 from dubito.core.fitted import Fitted
@@ -20,6 +19,7 @@ from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
+from dubito.data.sampling import weights_of
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.training import targets_of
@@ -116,10 +116,11 @@ class Model(Record, kind="model"):
 
     def calibrated(self, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
         """The model with its temperature and conformal scores fitted to these rows instead."""
-        source = self.embedded(X)
+        given = open_source(X)
+        source = self.embedded(given)
         model = replace(self, inputs=self.inputs.named_after(source.table))
         targets = self.targets(source, y)
-        weight = None if sample_weight is None else to_weights(sample_weight, len(targets))
+        weight = weights_of(sample_weight, given.table, len(targets))
         wild = self.likelihood.wild(targets)
         warn_of_wild(targets, wild, "the calibration")
         kept = ~wild if weight is None else ~wild & (weight > 0)
@@ -138,11 +139,13 @@ class Model(Record, kind="model"):
         return replace(model, fitted=fitted, conformal=conformal, held_out=seen)
 
     def updated(self, X: Any, y: Any = None) -> Model:
-        """The model with its thresholds adapted to these rows, which are in order of time."""
+        """The model with its thresholds adapted to these rows, in order of their time if any."""
         source = self.embedded(X)
         targets = self.targets(source, y)
-        arrived = Scored(self.distribution(source), targets).each_target()
-        each = tuple(map(updated, self.conformal.each_target(), arrived))
+        arrived = Scored(self.distribution(source), targets)
+        if isinstance(self.inputs, Frame) and source.table is not None:
+            arrived = arrived.take(self.inputs.order_in_time(source.table))
+        each = tuple(map(updated, self.conformal.each_target(), arrived.each_target()))
         conformal = EachCalibrated(each) if self.likelihood.each_target else each[0]
         return replace(self, conformal=conformal, held_out=(), scores=self.held_out_scores())
 

@@ -40,6 +40,7 @@ class Given(NamedTuple):
 
     source: InMemory | Stream
     y: np.ndarray
+    info: RowInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,18 +164,25 @@ def read_training_set(
     return TrainingSet(source, inputs, y, several, info, lines, notes)
 
 
-def with_given(found: TrainingSet, X_val: Any, y_val: Any, settings: Settings) -> TrainingSet:
+def with_given(
+    found: TrainingSet, X_val: Any, y_val: Any, sampling: Sampling, settings: Settings
+) -> TrainingSet:
     """With the user's own validation rows, if there are any."""
     if X_val is None:
         if y_val is not None:
             raise DubitoError("y_val needs its rows. Give X_val too, or leave both out.")
         return found
     try:
-        source = embedded(found.inputs, X_val, settings.device, verbose=settings.verbose)
+        given = open_source(X_val)
+        source = embedded(found.inputs, given, settings.device, verbose=settings.verbose)
         y = as_targets_of(found.names, training.targets_of(source, y_val), y_val)
+        info = sampling.for_other_rows(given.table).info(given.table, len(y))
     except DubitoError as error:
         raise DubitoError(f"In X_val and y_val: {error}") from error
-    return replace(found, given=Given(source, y))
+    if isinstance(source, InMemory) and info.weight is not None:
+        kept = info.weight > 0
+        source, y, info = source.take(kept.numpy()), y[kept.numpy()], info.take(kept)
+    return replace(found, given=Given(source, y, info))
 
 
 def warn_of_one_hot(found: TrainingSet, kind: type[Likelihood]) -> None:

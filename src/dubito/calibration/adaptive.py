@@ -23,12 +23,14 @@ from dubito.likelihoods.scored import Scored
 _LEVELS = np.array([*np.arange(1, 16) / 20, *np.arange(80, 100) / 100, 0.995, 0.999])
 _GAMMA = 0.002
 # What the scores weigh together at most, and how many are stored.
-_MEMORY, _MOST_ROWS = 500, 5000
+_MEMORY, _MOST_ROWS = 200, 2000
 # Rows that arrive together are judged by the regions that they were given, up to this many.
 _BLOCK = 100
 # The paper's regions are infinite above a level of 1. These grow by so many times the scores' range
 # for each unit beyond it.
 _GROWTH = 5
+# A stored score is at most so many times the 95% threshold, so a mistyped label is only one miss.
+_WILDEST = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +74,8 @@ class Adaptive(Calibration, kind="adaptive"):
             offsets = np.maximum(
                 offsets + _GAMMA * len(scores) * (_LEVELS - covered), 2 * (_LEVELS - 1)
             )
+            usual = np.abs(np.nan_to_num(recent.bounds(np.array([0.95])), neginf=0)).max()
+            scores = scores.clip(-_WILDEST * max(usual, 1), _WILDEST * max(usual, 1))
         counts = recent.counts
         counts = (
             counts * min(_MEMORY - len(scores), recent.rows, counts.sum()) / (counts.sum() or 1)

@@ -147,7 +147,8 @@ class TwoTailed(Conformal, kind="two-tailed"):
 
     def completed(self, scores: np.ndarray, start: int = 0) -> np.ndarray:
         below, up_to = scores.T
-        turns = scores.sum(1).argsort(kind="stable").argsort() + start
+        # Equal rows take one turn, as a row of weight 2 does.
+        turns = np.unique(scores.sum(1).round(9), return_inverse=True)[1] + start
         share = (0.5 + _GOLDEN * turns) % 1
         between = logit((1 - share) * expit(below) + share * expit(up_to)).clip(below, up_to)
         return np.stack([below, up_to, between], 1)

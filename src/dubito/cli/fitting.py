@@ -30,6 +30,8 @@ def run(
     check_count("--seed", given["random_state"], 0)
     methods.parse(given["method"])
     settings = Settings(**given, verbose=True)
+    if "likelihood" not in settings.unset:
+        roles = roles._replace(task=roles.task or REGRESSION)
     check_output(out, path)
     with using_temporary_folder():
         data = read_training(path, roles, options, say)

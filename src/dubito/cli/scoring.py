@@ -174,7 +174,8 @@ def update_with(rows: Labelled, out: Path) -> None:
         table = after.table({when: {n: found.scores[n] for n in names} for when, found in pairs})
         show(f"Scores{_for(before)} on the {counted(len(y), 'new row')}:\n{aligned(table)}")
     say(
-        f"Saved {out}. Coverage now holds in the long run, as long as each new label is given once."
+        f"Saved {out}. Coverage now holds in the long run, as long as each new label is given once "
+        "and lies within any limits of the model's."
     )
 
 

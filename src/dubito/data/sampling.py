@@ -13,7 +13,7 @@ from dubito.arrays import to_numpy, to_weights
 from dubito.core.rows import RowInfo
 from dubito.data.frames import select
 from dubito.data.tables import cells
-from dubito.data.tables.reading import DATES, NUMBERS, Cells
+from dubito.data.tables.reading import DATES, NUMBERS, CellError, Cells
 from dubito.errors import DubitoError, counted, listed
 
 
@@ -50,6 +50,12 @@ class Sampling:
             roles["the rows' times"] = None if numeric else self.time
         return {name: role for role, name in roles.items() if isinstance(name, str)}
 
+    def for_other_rows(self, table: pd.DataFrame | None) -> Sampling:
+        """The weights and groups of rows in another table, if it has the columns for them."""
+        names = set() if table is None else set(map(str, table.columns))
+        named = (self.sample_weight, self.groups)
+        return Sampling(*(n if isinstance(n, str) and n in names else None for n in named))
+
     @property
     def columns(self) -> set[str]:
         return {value for value in vars(self).values() if isinstance(value, str)}
@@ -57,6 +63,13 @@ class Sampling:
     @property
     def time_column(self) -> str | None:
         return self.time if isinstance(self.time, str) else None
+
+
+def weights_of(sample_weight: Any, table: pd.DataFrame | None, rows: int) -> np.ndarray | None:
+    """From a value for each row, or the name of a column."""
+    if sample_weight is None:
+        return None
+    return to_weights(_named("sample_weight", sample_weight, table), rows)
 
 
 def without_columns(source: Any, names: dict[str, str]) -> Any:
@@ -110,7 +123,13 @@ def _as_times(column: pd.Series) -> np.ndarray:
             f"The time must be dates or numbers, but {given.name!r} holds "
             f"{listed(column.dropna().unique()[:3])}. Write dates as 2024-01-31."
         )
-    values = given.read(holds, given.settled(holds, "." if holds == NUMBERS else None))
+    try:
+        values = given.read(holds, given.settled(holds, "." if holds == NUMBERS else None))
+    except CellError as error:
+        raise DubitoError(
+            f"The time holds {holds}, but {error.fault} (row {error.row}). Convert it first, as "
+            "pandas.to_datetime does."
+        ) from None
     return cells.seconds(values) if holds == DATES else values.to_numpy(float)
 
 

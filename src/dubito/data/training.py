@@ -61,6 +61,11 @@ def check_targets(source: InMemory | Stream, y: Any) -> None:
     """Refuse targets that are missing or too few, where that shows without reading the rows."""
     if y is None and isinstance(source, InMemory) and source.y is None:
         raise _no_targets()
+    if isinstance(y, str):
+        raise DubitoError(
+            f"y is the text {y!r}, and no targets. To predict that column, give "
+            f"X.drop(columns={y!r}) and X[{y!r}]."
+        )
     if isinstance(y, Sized):
         _one_a_row(np.empty(len(y)), source.rows)
 

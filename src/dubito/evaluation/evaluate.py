@@ -9,8 +9,9 @@ from sklearn.pipeline import Pipeline
 
 from dubito.api.estimators import Estimator, model_of
 from dubito.api.model import Model
-from dubito.arrays import to_targets, to_weights
+from dubito.arrays import to_targets
 from dubito.data.embedding import remembering_features
+from dubito.data.sampling import weights_of
 from dubito.data.sources import InMemory, open_source
 from dubito.errors import DubitoError
 from dubito.evaluation.assessment import assess
@@ -43,6 +44,7 @@ def evaluate(
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
     test = _read(X)
+    table = test.table
     alone = isinstance(model, Estimator) and ood is None and not shifts
     if alone and model_of(model).inputs.backbones:
         test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
@@ -54,7 +56,7 @@ def evaluate(
         targets,
         parse(shifts or []),
         None if ood is None else _read(ood).x,
-        weight=None if sample_weight is None else to_weights(sample_weight, len(targets)),
+        weight=weights_of(sample_weight, table, len(targets)),
     )
     with remembering_features():
         cells, setting = compare_each(subjects, data)
@@ -93,7 +95,7 @@ def compare_each(
         part: {name: each for s in settings for name, each in getattr(s, part).items()}
         for part in ("methods", "curves")
     }
-    return tuple(cells), replace(settings[0], **merged)
+    return tuple(cells), replace(settings[0], targets=len(targets), **merged)
 
 
 def compare(subjects: Mapping[str, Subject], data: TestData) -> tuple[tuple[Cell, ...], Setting]:

@@ -244,6 +244,8 @@ class _TrainingReader:
     def _values(self, place: int, given: Cells, holds: str) -> pd.Series:
         """Values of the type that makes a DataFrame's column read the same way."""
         cure = f", or --category {quote(given.name)}, or --ignore {quote(given.name)}"
+        if place == self.sampling.get("--weight"):
+            cure = ", or give --weight a column of numbers"
         values = self.reader.read(given, holds, self.lines, cure)
         if holds == TEXT and (place in self.forced or given.declared):
             return values.astype("category")

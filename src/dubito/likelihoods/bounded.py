@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 from scipy.special import betainc
 from torch import Tensor
 
@@ -103,7 +104,8 @@ class BetaMixture(LimitedMixture):
         return logs.where(between, safe_log(body.at_high.where(u > 0, body.at_low)))
 
     def _body_cdf(self, u: Tensor) -> Tensor:
-        return betainc(*self._parameters(), u.clamp(max=1))
+        a, b = self._parameters()
+        return torch.from_numpy(betainc(a.numpy(), b.numpy(), u.clamp(max=1).numpy()))
 
     def _body_draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.beta(*self._parameters())

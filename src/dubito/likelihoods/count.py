@@ -57,8 +57,8 @@ class CountMixture(LimitedMixture):
         return body.where(u > 0, body.logaddexp(safe_log(self.zeros)))
 
     def _body_cdf(self, u: Tensor) -> Tensor:
-        size, odds = self._parameters()
-        return betainc(size, u.floor() + 1, 1 / (1 + odds))
+        size, odds = (each.numpy() for each in self._parameters())
+        return torch.from_numpy(betainc(size, u.floor().numpy() + 1, 1 / (1 + odds)))
 
     def _body_draw(self, rng: np.random.Generator) -> np.ndarray:
         size, odds = (each.numpy() for each in self._parameters())

@@ -260,7 +260,8 @@ class RegressionPrediction(Prediction):
         return np.sqrt(self.total)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """(rows,): the probability of a value up to each target."""
+        """(rows,): the probability of a value up to each target, or up to one number."""
+        y = np.full(len(self), y) if np.isscalar(y) else y
         return self._computed(lambda part, y: part.cdf(y), y)
 
     def quantile(self, q: float) -> np.ndarray:

@@ -109,7 +109,8 @@ class SeveralMixtures(Distribution):
         return {}
 
     def outputs(self, threshold: Threshold) -> dict[str, Tensor]:
-        return _stacked([part.outputs(own) for part, own in self._with(threshold)])
+        found = _stacked([part.outputs(own) for part, own in self._with(threshold)])
+        return found | {"probabilities": self.probs} if "probabilities" in found else found
 
     def columns(self, threshold: Threshold) -> dict[str, Any]:
         return {
@@ -196,6 +197,8 @@ class SeveralPredictions(Prediction):
         return self._each(lambda part: part.confidence)
 
     def cdf(self, y: Any) -> np.ndarray:
+        if np.ndim(y) == 0:
+            return self._each(lambda part: part.cdf(y))
         pairs = zip(self._parts, target_columns(y, self._mixtures.names).T, strict=True)
         return np.stack([part.cdf(column) for part, column in pairs], 1)
 

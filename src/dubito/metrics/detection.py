@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import digamma
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from dubito.errors import check_choice
@@ -38,21 +39,32 @@ def risk_coverage(
 
     Rows of equal uncertainty share their errors, so the order of the rows does not matter.
     """
-    doubts, wrong = _uncertainty(p, score), errors(p, y)
-    weights = weights_of(sample_weight, len(p))
-    doubts, wrong, weights = (each[weights > 0] for each in (doubts, wrong, weights))
-    place = np.unique(doubts, return_inverse=True)[1]
-    order = place.argsort(kind="stable")
-    ordered = (np.bincount(place, wrong * weights) / np.bincount(place, weights))[place[order]]
-    answered = weights[order].cumsum()
-    return answered / answered[-1], (ordered * weights[order]).cumsum() / answered
+    weights, wrong = _surest_first(p, y, score, sample_weight)
+    return weights.cumsum() / weights.sum(), (wrong * weights).cumsum() / weights.cumsum()
 
 
 @for_each_target
 def aurc(p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = None) -> float:
     """The area under the risk-coverage curve: the mean risk over all coverages."""
-    answered, risk = risk_coverage(p, y, score, sample_weight=sample_weight)
-    return float(risk.mean() if sample_weight is None else risk @ np.diff(answered, prepend=0))
+    weights, wrong = _surest_first(p, y, score, sample_weight)
+    answered = weights.cumsum()
+    # A row stands for as many as its weight, and their risks add up to a harmonic sum.
+    harmonic = digamma(answered + 1) - digamma(answered - weights + 1)
+    excess = (wrong * weights).cumsum() - wrong * answered
+    return float((wrong @ weights + excess @ harmonic) / answered[-1])
+
+
+def _surest_first(
+    p: Prediction, y: Any, score: str, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' weights and errors."""
+    doubts, wrong = _uncertainty(p, score), errors(p, y)
+    weights = weights_of(sample_weight, len(p))
+    doubts, wrong, weights = (each[weights > 0] for each in (doubts, wrong, weights))
+    place = np.unique(doubts, return_inverse=True)[1]
+    order = place.argsort(kind="stable")
+    shared = np.bincount(place, wrong * weights) / np.bincount(place, weights)
+    return weights[order], shared[place[order]]
 
 
 def _uncertainty(p: Prediction, score: str) -> np.ndarray:

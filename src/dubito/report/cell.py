@@ -55,3 +55,5 @@ class Setting:
     sweeps: tuple[Sweep, ...] = ()
     costs: tuple[dict[str, Any], ...] = ()
     """For each method and seed, what it cost."""
+    targets: int = 1
+    """Each of several stands where a method does, and none is a rival of another."""

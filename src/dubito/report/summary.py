@@ -12,6 +12,7 @@ from dubito.report.cost import COSTS, mean_costs
 from dubito.report.view import NAMES, Condition, View
 
 _HIGHER_IS_BETTER = ("accuracy", "auroc")
+_MOST_NAMED = 4
 
 
 class Entry(NamedTuple):
@@ -33,6 +34,10 @@ def finding(view: View) -> tuple[str, str]:
     rows = shifted if len(shifted) else view.frame[view.frame["shift"] == CLEAN]
     nll = rows.groupby("method", sort=False)["nll"].mean()
     close = (view.featured or [view.clean])[0]
+    if view.setting.targets > 1:
+        each = "; ".join(_honesty(view, close, name) for name in view.methods[:_MOST_NAMED])
+        main = f"Each of the {view.setting.targets} targets is scored on its own."
+        return main, f"{f'With {close.title},' if view.featured else where} {each}."
     if len(nll) == 1:
         (method,) = view.methods
         main = f"On clean test data {_honesty(view, view.clean, method)}."
@@ -73,7 +78,7 @@ def columns(view: View) -> list[Column]:
         for score in names
         if len(rows)
     ]
-    if set(RANKED_SCORES) <= set(frame) and len(view.methods) > 2:
+    if set(RANKED_SCORES) <= set(frame) and len(view.methods) > 2 and view.setting.targets == 1:
         ranks = mean_rank(frame)[view.methods]
         entries = [Entry(f"{rank:.2f}", "", rank == ranks.min()) for rank in ranks]
         found.append(Column("Overall", "Mean rank", entries))
@@ -92,7 +97,8 @@ def _entries(view: View, rows: pd.DataFrame, score: str) -> list[Entry]:
     cost = -cost if score in _HIGHER_IS_BETTER else cost
     form = ".1%" if score in ("accuracy", "coverage") else ".3f"
     form = ".4g" if score in ("rmse", "crps") else form
-    best = format(means[cost.idxmin()], form) if len(means) > 1 else None
+    rivals = len(means) > 1 and view.setting.targets == 1
+    best = format(means[cost.idxmin()], form) if rivals else None
     return [
         Entry(
             f"{mean:{form}}",

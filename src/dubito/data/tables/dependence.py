@@ -48,7 +48,9 @@ def find_dependence(
     for what, candidates in (("group", groups), ("time", _clocks(frame, table))):
         for _, (name, values) in zip(range(_MOST_TRIED), candidates, strict=False):
             info = replace(rows.info, **{what: torch.tensor(values)})
-            if ratio := _flattery(rows, info, likelihood):
+            # Other folds' targets reach a subject's rows through its level's mean.
+            own = _features_of(frame, name) if what == "group" else slice(0)
+            if ratio := _flattery(rows, info, own, likelihood):
                 found.append(DependenceWarning(_WORDS[what].format(name=name, ratio=ratio**0.5)))
                 break
     return found
@@ -92,6 +94,11 @@ def _subjects(frame: Frame, table: pd.DataFrame) -> Iterator[tuple[str, np.ndarr
         yield name, _groups(table, name)
 
 
+def _features_of(frame: Frame, name: str) -> slice:
+    starts = frame.starts().items()
+    return next((slice(s, s + c.width) for c, s in starts if c.name == name), slice(0))
+
+
 def _groups(table: pd.DataFrame, name: str) -> np.ndarray:
     return pd.factorize(select(table, (name,))[name])[0]
 
@@ -108,8 +115,12 @@ def _clocks(frame: Frame, table: pd.DataFrame) -> Iterator[tuple[str, np.ndarray
             yield column.name, times
 
 
-def _flattery(rows: TensorRows, info: RowInfo, likelihood: Likelihood) -> float | None:
-    """How many times larger the squared error is when the rows are split by `info`, if much."""
+def _flattery(
+    rows: TensorRows, info: RowInfo, hidden: slice, likelihood: Likelihood
+) -> float | None:
+    """How many times larger the squared error is when the rows are split by `info`, and the
+    `hidden` features are unknown, if it is much larger.
+    """
     rng = np.random.default_rng(0)
     order = rng.permutation(len(rows))
     if info.group is not None and len(rows) > _ROWS:
@@ -122,7 +133,7 @@ def _flattery(rows: TensorRows, info: RowInfo, likelihood: Likelihood) -> float 
     x, y = rows.x.numpy(), likelihood.as_numbers(rows.y).double().numpy()
     y = y[:, (-y.var(0)).argsort(kind="stable")[:8]]
 
-    def errors(by: RowInfo) -> np.ndarray:
+    def errors(x: np.ndarray, by: RowInfo) -> np.ndarray:
         found, features = np.full(len(y), np.nan), min(max(x.shape[1] // 2, 1), _FEATURES)
         forest = ExtraTreesRegressor(12, min_samples_leaf=2, max_features=features, random_state=0)
         for kept, held in folds_of(by, torch.zeros(len(y), dtype=torch.int64), _FOLDS, 0).pairs():
@@ -131,12 +142,14 @@ def _flattery(rows: TensorRows, info: RowInfo, likelihood: Likelihood) -> float 
             found[held] = ((predicted.reshape(len(held), -1) - y[held]) ** 2).sum(1)
         return found
 
+    blind = x.copy()
+    blind[:, hidden] = 0
     try:
-        honest = errors(info)
+        honest = errors(blind, info)
     except DubitoError:  # They cannot be split that way.
         return None
     tested = ~np.isnan(honest)
-    honest, random = honest[tested], errors(rows.info)[tested]
+    honest, random = honest[tested], errors(x, rows.info)[tested]
     gaps = honest - random
     clear = gaps.mean() > _EVIDENCE * gaps.std() / np.sqrt(len(gaps))
     ratio = honest.mean() / max(random.mean(), 1e-6 * y.var(0).sum(), 1e-300)

@@ -83,6 +83,13 @@ class Frame(Inputs, kind="frame"):
         starts = self.starts().items()
         return next((s for c, s in starts if c.name == self.time and c.holds != TEXT), None)
 
+    def order_in_time(self, table: pd.DataFrame) -> np.ndarray:
+        """The rows' positions, earliest first. With no column for the time, as they stand."""
+        for column in self.used:
+            if column.name == self.time and column.holds != TEXT:
+                return column.as_numbers(self.values_of(column, table)).argsort(kind="stable")
+        return np.arange(len(table))
+
     def open_ended(self) -> Self:
         """For a model that wants to know how long after training a row's time is."""
         return self.using(

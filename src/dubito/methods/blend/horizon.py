@@ -90,8 +90,9 @@ class Horizons:
         """For each row, a fold at random that knows neither its time nor its group."""
         time, group = cast(Tensor, self.rows.info.time), self.rows.info.group
         allowed = [time[self.positions] > time[kept].max() for kept in self.folds.kept]
-        for flags, kept in zip(allowed, self.folds.kept, strict=True) if group is not None else ():
-            flags &= ~torch.isin(group[self.positions], group[kept])
+        if group is not None:
+            for flags, kept in zip(allowed, self.folds.kept, strict=True):
+                flags &= ~torch.isin(group[self.positions], group[kept])
         rng = generator(0, "horizon")
         return torch.multinomial(torch.stack(allowed, 1).float(), 1, generator=rng)[:, 0]
 

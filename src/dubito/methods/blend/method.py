@@ -38,7 +38,7 @@ _NEGLIGIBLE = 0.02
 
 @dataclass(frozen=True)
 class Blend(Method):
-    """For tables: networks, trees and a linear model, mixed and calibrated out of fold.
+    """For tables: networks, trees and other models, mixed and calibrated out of fold.
 
     There is a network for each of the `folds` in each of `repeats` divisions of the rows, and one
     of each of the `others` for each fold of the first. They see a backbone's features as a few

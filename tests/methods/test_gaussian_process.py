@@ -1,0 +1,37 @@
+import numpy as np
+import torch
+from numpy.testing import assert_allclose
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
+from support import rows_of
+
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.methods.blend import gaussian_process
+from dubito.methods.blend.gaussian_process import GaussianProcess, Kernel, Targets
+
+
+def test_the_mean_and_the_left_out_error_are_scikit_learns(line, monkeypatch):
+    monkeypatch.setattr(gaussian_process, "_BLUR", 1e-20)
+    monkeypatch.setattr(gaussian_process, "_CHUNK_VALUES", 100)
+    x, y = (torch.tensor(each[:30]) for each in line)
+    lengths = np.array([[1, 2, 3, 4], [0.5, 0.5, 1, 9]])
+    kernel = Kernel(torch.tensor(lengths), torch.tensor([2, 0.3, 0.1], dtype=torch.float64))
+    theirs = 2 * Matern(lengths[0] * 3**0.5, nu=1.5) + 0.3 * Matern(lengths[1], nu=0.5)
+    oracle = GaussianProcessRegressor(theirs, alpha=float(kernel.noise(1)), optimizer=None)
+    targets = Targets.of(rows_of(x, y), of_logs=False)
+    ours = GaussianProcess.of(rows_of(x, y), Gaussian(), 0, [kernel])
+    expected = targets.centre + targets.scale * oracle.fit(x, targets.y).predict(line[0][30:])
+    assert_allclose(ours.predict(torch.tensor(line[0][30:])).mean, expected, atol=1e-5)
+    others = ~np.eye(30, dtype=bool)
+    left_out = [oracle.fit(x[kept], targets.y[kept]).predict(x[~kept])[0] for kept in others]
+    assert_allclose(kernel.error(targets), np.sum((targets.y.numpy() - left_out) ** 2), 1e-5)
+
+
+def test_it_finds_what_near_copies_share():
+    rng = np.random.default_rng(0)
+    batch, x = rng.integers(60, size=500), rng.normal(size=(500, 2))
+    x[:, 1] = rng.normal(size=60)[batch]
+    y = np.sin(x[:, 0]) + 0.5 * rng.normal(size=60)[batch] + 0.1 * rng.normal(size=500)
+    rows = rows_of(torch.tensor(x[:300]), torch.tensor(y[:300]))
+    p = GaussianProcess.of(rows, Gaussian(), 0).predict(torch.tensor(x[300:]))
+    assert np.std(p.mean - y[300:]) < 0.2
