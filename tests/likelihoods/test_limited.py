@@ -13,6 +13,7 @@ from dubito.arrays import doubles
 from dubito.likelihoods.bounded import BetaMixture
 from dubito.likelihoods.count import CountMixture
 from dubito.likelihoods.positive import AmountMixture
+from dubito.methods.blend.limited_mix import LimitedMix
 
 QUICK = {"net": "mlp(hidden=[16])", "method": "ensemble(members=2)", "epochs": 15, "lr": 0.02}
 WEIGHTS = [0.3, 0.7]
@@ -117,6 +118,12 @@ def test_a_region_holds_the_targets_whose_scores_it_admits(known):
         middle = special.logit(special.expit([below, up_to]).mean())
         region = mixture.region((middle - 1e-9, middle + 1e-9))
         assert_allclose(torch.cat([*region.values()]), [y, y], 1e-4)
+
+
+def test_a_wide_member_of_a_blend_cannot_swamp_the_variance():
+    mixture = amounts()[0]
+    mix = LimitedMix((0.9, 0.1), (1, 1), (0, 90), 0, 1.0, 0.1, 50, 0)
+    assert mix([mixture, mixture]).std < 2 * mixture.std
 
 
 def drawn(name, rows, seed):

@@ -79,13 +79,13 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
         numbers = to_floats(y, "y", self.unit)
         u = self.encoded(numbers)
         self._refuse(numbers, self.mixture.holds(u))
-        lumps = self._marginal(len(u)).encoded_log_prob(u)[0].isfinite()
+        lumps = self.marginal(len(u)).encoded_log_prob(u)[0].isfinite()
         self._refuse(numbers, lumps, ", and no limit that its first training never met")
 
     def _refuse(self, y: np.ndarray, possible: Tensor, more: str = "") -> None:
         if not possible.all():
             raise DubitoError(
-                f"likelihood='{self}' takes {self._marginal(1).support}{more}, but y holds "
+                f"likelihood='{self}' takes {self.marginal(1).support}{more}, but y holds "
                 f"{y[~possible.numpy()][0]:g}. Correct such rows, or use likelihood='gaussian'."
             )
 
@@ -119,7 +119,7 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
         return self._members(mean * ones, dispersion * ones, shares)
 
     def decode(self, y: Tensor) -> np.ndarray:
-        return self._marginal(1).decoded(y.double()).numpy()
+        return self.marginal(1).decoded(y.double()).numpy()
 
     def read(self, returned: Any) -> Tensor:
         if (outputs := side_by_side(returned, range(1, self.width + 1))) is None:
@@ -217,7 +217,8 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
     def _inside(self, means: Tensor) -> Tensor:
         return self.mixture.inside(means, self.margin)
 
-    def _marginal(self, rows: int) -> LimitedMixture:
+    def marginal(self, rows: int) -> LimitedMixture:
+        """The spread and the lumps of all training targets together."""
         shares = self.shares or [0.0] * len(self.mixture.share_names)
         return self.baseline([0.5, self.noise, *shares], rows)
 

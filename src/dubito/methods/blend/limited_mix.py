@@ -28,12 +28,14 @@ class LimitedMix(Mix, kind="limited-mix"):
 
     The reference is 1 for the networks, which come first, and theirs for the others. No variance is
     below `floor`. One more member, for outliers, has `tail_factor` times the average dispersion and
-    lies `tail_shift` deviations to one side. The others make room, so the mean stays.
+    lies `tail_shift` deviations to one side. The others make room, so the mean stays. No dispersion
+    is above both the `ceiling` and the networks'.
     """
 
     factors: tuple[float, ...]
     offsets: tuple[float, ...]
     floor: float
+    ceiling: float
     tail_share: float
     tail_factor: float
     tail_shift: float
@@ -47,18 +49,26 @@ class LimitedMix(Mix, kind="limited-mix"):
             if each:
                 zeros = torch.zeros_like(part.means)
                 edits = {name: zeros + getattr(networks, name) for name in part.share_names}
-                edits["dispersions"] = factor * part.dispersions + offset * networks.dispersions
+                borrowed = factor * part.dispersions + offset * networks.dispersions
+                edits["dispersions"] = self._capped(borrowed, each[0])
             each.append(replace(part, **edits).with_floor(self.floor))
         body = join_members(each, self.shares)
         tail = body.pooled().shifted(self.tail_shift)
-        tail = replace(tail, dispersions=self.tail_factor * tail.dispersions)
+        tail = replace(tail, dispersions=self._capped(self.tail_factor * tail.dispersions, each[0]))
         whole = join_members([body, tail], [1 - self.tail_share, self.tail_share])
         return whole.matched_to(body.answers())
+
+    def _capped(self, dispersions: Tensor, networks: LimitedMixture) -> Tensor:
+        # An amount's variance is exponential in it, so a small member could swamp the mixture's.
+        most = networks.mix(networks.dispersions).clamp(min=self.ceiling)
+        return most * (dispersions / most).tanh()
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def fit_limited(parts: Sequence[LimitedMixture], tested: Scored, floor: float) -> Mix:
+def fit_limited(
+    parts: Sequence[LimitedMixture], tested: Scored, floor: float, ceiling: float
+) -> Mix:
     """The best mix of these predictions for the `tested` rows, under a standard normal prior."""
     count, y, weights = len(parts), tested.targets.clone(), torch.from_numpy(evidence(tested))
     parts = [part.map(torch.clone) for part in parts]
@@ -73,6 +83,7 @@ def fit_limited(parts: Sequence[LimitedMixture], tested: Scored, floor: float) -
             claimed[0] * (1 - others) * (offsets - 2).exp()
             + others * (LEAST_VARIANCE + (offsets - 0.3).exp()),
             free.new_tensor(floor),
+            free.new_tensor(ceiling),
             (free[-3] - 3).sigmoid(),
             1 + (free[-2] + 1).exp(),
             free[-1],

@@ -36,6 +36,8 @@ from dubito.storage.identity import checkpoint_tag
 _DOUBT = 2e-3
 _QUANTILE_ROWS = 20_000
 _RIDGE = 2.0
+# A mix's widest member varies at most so many times as much as the target, for its mean.
+_WIDEST = 3.0
 
 
 class Recipe(ABC):
@@ -139,7 +141,8 @@ class _ForBounded(_ForNumbers):
         # The lumps are probabilities, which no floor needs to hold down.
         between = y[likelihood.mixture.link(y).isfinite()]
         floor = variance_floor(between.numpy()) if len(between) else 0
-        return fit_limited(parts, tested, 0 if likelihood.mixture.step else floor)
+        ceiling = float(likelihood.marginal(1).tempered(_WIDEST).dispersions)
+        return fit_limited(parts, tested, 0 if likelihood.mixture.step else floor, ceiling)
 
 
 class _ForAmounts(_ForBounded):
