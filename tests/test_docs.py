@@ -16,7 +16,8 @@ import dubito
 from dubito import Classifier, Prediction, Regressor, cli, methods, metrics
 from dubito.api.fitting import PreparedFit
 from dubito.settings import Settings
-from dubito.study.spec import parse_study, presets
+from dubito.study.named import presets
+from dubito.study.spec import parse_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -26,7 +26,8 @@ from dubito.core.expression import to_string
 from dubito.datasets.idx import read_idx
 from dubito.settings import DEFAULTS, Settings
 from dubito.storage import archive
-from dubito.study.spec import presets, read_study
+from dubito.study.named import presets
+from dubito.study.spec import read_study
 
 
 def cases(count):

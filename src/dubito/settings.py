@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dubito import choices
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.data import Data
@@ -203,7 +204,7 @@ def likelihood_named(text: Any) -> MakeLikelihood:
     if not isinstance(text, str):
         raise DubitoError(f"likelihood must be a string such as 'count'; got {text!r}.")
     call = parse(text)
-    check_choice("likelihood", call.name, ["auto", *_LIKELIHOODS])
+    check_choice("likelihood", call.name, choices.LIKELIHOODS)
     if call.name == "bounded" and len(call.args) + len(call.options) != 2:
         raise DubitoError("bounded needs both of its limits. Write it as in 'bounded(0, 5)'.")
     return construct(call, "likelihood", _LIKELIHOODS)

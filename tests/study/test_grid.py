@@ -7,7 +7,8 @@ from dubito import Classifier, DubitoError, metrics, shifts
 from dubito.api.fitting import PreparedFit
 from dubito.api.model import Model
 from dubito.study.grid import run_study
-from dubito.study.spec import presets, read_study
+from dubito.study.named import presets
+from dubito.study.spec import read_study
 
 STUDY = """
 title = "Zürich"

@@ -7,10 +7,10 @@ skewed target may well have normal errors.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
-from sklearn.ensemble import ExtraTreesRegressor
+import scipy
 
 from dubito.errors import counted
+from dubito.lazy import sklearn
 from dubito.process import ignoring_warnings, taking_turns
 
 PILOT_ROWS = 3000
@@ -48,7 +48,7 @@ def choose_likelihood(
     wide = y.std() >= _LEAST_SPREAD * y.mean()
     if sample and (whole or wide):
         means, targets = _pilot(*sample())
-        normal = stats.norm.logpdf(targets, means, np.std(targets - means) + 1e-12).mean()
+        normal = scipy.stats.norm.logpdf(targets, means, np.std(targets - means) + 1e-12).mean()
         # Near 0 a normal gives impossible values, so there a tie is enough.
         margin = -_MARGIN if np.quantile(y, 0.05) <= 10 else _MARGIN
         if whole and _as_counts(means, targets) > normal + margin:
@@ -68,7 +68,7 @@ def _is_lump(flags: np.ndarray) -> bool:
 def _pilot(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Out-of-bag means, none quite 0, and their targets."""
     features = min(max(2 * x.shape[1] // 3, 1), 64)
-    forest = ExtraTreesRegressor(
+    forest = sklearn.ensemble.ExtraTreesRegressor(
         30,
         min_samples_leaf=3,
         max_features=features,
@@ -84,11 +84,11 @@ def _pilot(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _as_counts(means: np.ndarray, y: np.ndarray) -> float:
     """The mean log probability under the best negative binomial."""
     sizes = np.logspace(-1, 5, 25)[:, None]
-    return stats.nbinom.logpmf(y, sizes, sizes / (sizes + means)).mean(1).max()
+    return scipy.stats.nbinom.logpmf(y, sizes, sizes / (sizes + means)).mean(1).max()
 
 
 def _as_amounts(means: np.ndarray, y: np.ndarray) -> float:
     """The mean log density of the targets above 0, under the best log-normal."""
     logs = np.log(y[y > 0])
     errors = logs - np.log(means[y > 0])
-    return (stats.norm.logpdf(errors, errors.mean(), errors.std() + 1e-12) - logs).mean()
+    return (scipy.stats.norm.logpdf(errors, errors.mean(), errors.std() + 1e-12) - logs).mean()

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dubito.api.progress import counting_rows
 from dubito.calibration.adaptive import updated
 from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
 from dubito.core.fitted import Fitted
@@ -242,6 +241,8 @@ def embedded(
     source = open_source(X)
     if not isinstance(inputs, EmbeddedFrame):
         return source
+    from dubito.api.progress import counting_rows  # rich takes a while to import
+
     total = source.rows and source.rows * len(inputs.backbones)
     with counting_rows(_backbone_names(inputs), total, verbose) as advance:
         how = Embedder(resolve_device(device), skip_broken, advance)

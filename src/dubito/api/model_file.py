@@ -52,8 +52,8 @@ def storable_params(params: Mapping[str, Any]) -> dict[str, Any]:
 def read_model(path: PathLike, device: Any = "auto", **supplied: Any) -> Model:
     """The reverse of `write_model`. `supplied` is the user's code, which no file holds."""
     # Installed plug-ins are imported before the file is opened, so it has no say in which.
-    methods.names()
-    supplied["methods"] = methods.registry()
+    supplied["methods"] = registry = methods.registry()
+    registry.working(registry.plugins)
     return replace(archive.read(path, "model", supplied, _checked), device=device)
 
 

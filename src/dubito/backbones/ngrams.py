@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
-from sklearn.feature_extraction.text import HashingVectorizer
 from torch import Tensor
 
 from dubito.backbones.base import TEXTS, Backbone
+from dubito.lazy import sklearn
 from dubito.storage.archive import digest
 
 _BUCKETS, _MOST_COUNTED, _BATCH = 2**17, 20_000, 1024
@@ -42,12 +42,12 @@ class NGrams(Backbone, kind="n-grams"):
         counts = _counts(items).tocoo()
         turn, feature = np.divmod(counts.col, self.width)
         values = (1 + np.log(counts.data)) * self.weights.numpy()[counts.col] * (1 - 2 * (turn % 2))
-        folded = sparse.coo_array((values, (counts.row, feature)), (len(items), self.width))
+        folded = scipy.sparse.coo_array((values, (counts.row, feature)), (len(items), self.width))
         return torch.from_numpy(folded.toarray()).float()
 
 
 def _counts(texts: Sequence[str]) -> Any:
-    hashing = HashingVectorizer(
+    hashing = sklearn.feature_extraction.text.HashingVectorizer(
         analyzer="char_wb", ngram_range=(2, 5), n_features=_BUCKETS, alternate_sign=False, norm=None
     )
     return hashing.transform(texts)

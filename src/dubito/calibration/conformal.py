@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import expit, logit
 from torch import Tensor
 
 from dubito.errors import check_number
@@ -150,7 +150,9 @@ class TwoTailed(Conformal, kind="two-tailed"):
         # Equal rows take one turn, as a row of weight 2 does.
         turns = np.unique(scores.sum(1).round(9), return_inverse=True)[1] + start
         share = (0.5 + _GOLDEN * turns) % 1
-        between = logit((1 - share) * expit(below) + share * expit(up_to)).clip(below, up_to)
+        between = scipy.special.logit(
+            (1 - share) * scipy.special.expit(below) + share * scipy.special.expit(up_to)
+        ).clip(below, up_to)
         return np.stack([below, up_to, between], 1)
 
     def as_threshold(self, lower: float, upper: float) -> Threshold:

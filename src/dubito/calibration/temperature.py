@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from dubito.arrays import as_doubles, doubles
 from dubito.likelihoods.scored import Scored
@@ -23,5 +23,7 @@ def best_temperature(held_out: Scored) -> Any:
 
     # A mixture's loss may have several dips, so a coarse grid finds the deepest first.
     start = min(np.arange(*_LOG_RANGE), key=loss)
-    found = minimize_scalar(loss, bounds=(start - 1, start + 1), options={"xatol": 1e-7})
+    found = scipy.optimize.minimize_scalar(
+        loss, bounds=(start - 1, start + 1), options={"xatol": 1e-7}
+    )
     return float(np.exp(found.x))

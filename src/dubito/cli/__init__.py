@@ -1,5 +1,7 @@
 """The command line. Commands import the library when they run, so that --help stays instant."""
 
+import atexit
+import gc
 import sys
 import warnings
 from contextlib import suppress
@@ -53,6 +55,9 @@ def methods() -> None:
 
 def main() -> None:
     """Run a command. A user's mistake gives one message and exit status 2."""
+    # Collecting garbage among torch's half a million objects takes a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, set())

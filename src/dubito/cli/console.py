@@ -2,9 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from dubito.errors import DubitoError
 from dubito.storage import files
 
 GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
@@ -34,14 +32,3 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     )
     return "\n".join(line.rstrip() for line in lines)
-
-
-def check_output(path: Path, *inputs: str | Path) -> None:
-    """Before any work: refuse a path that cannot be written, or that is one of the inputs."""
-    if str(path) == "-":
-        raise DubitoError("The output - is not an ordinary file. Give a file's name.")
-    files.check_writable(path)
-    target = path.expanduser()
-    for source in (Path(each).expanduser() for each in inputs):
-        if target.exists() and source.exists() and target.samefile(source):
-            raise DubitoError(f"The output would overwrite the input {source}. Give another name.")

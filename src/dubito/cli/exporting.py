@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from dubito.cli.console import check_output, say
+from dubito.cli import checks
+from dubito.cli.console import say
 from dubito.cli.flags import Level, ModelPath
-from dubito.errors import check_number
 
 
 def export(
@@ -16,8 +16,9 @@ def export(
     level: Level = 0.9,
 ) -> None:
     """Write a model as one ONNX graph, to serve without dubito."""
-    check_number("--level", level, 0, 1, "()")
-    check_output(out, model)
+    checks.check_level(level)
+    checks.check_output(out, model)
+    checks.check_model(model)
     from dubito.cli.predicting import open_model
     from dubito.exporting.writing import write_graph
 

@@ -8,10 +8,10 @@ from typing import Any
 from dubito import methods
 from dubito.api.fitting import DEFAULT_LIKELIHOODS, PreparedFit, prepare
 from dubito.api.model import Model
-from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
+from dubito.cli.console import GUARANTEE, aligned, say, show
 from dubito.cli.resuming import fit_and_save
 from dubito.data.tables.frame import Frame
-from dubito.errors import check_choice, check_count, counted, listed
+from dubito.errors import counted, listed
 from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
@@ -25,14 +25,10 @@ _MOST_LISTED = 60
 def run(
     path: str, out: Path, roles: Roles, options: Options, given: dict[str, Any], resume: bool
 ) -> None:
-    if roles.task is not None:
-        check_choice("task", roles.task, DEFAULT_LIKELIHOODS)
-    check_count("--seed", given["random_state"], 0)
     methods.parse(given["method"])
     settings = Settings(**given, verbose=True)
     if "likelihood" not in settings.unset:
         roles = roles._replace(task=roles.task or REGRESSION)
-    check_output(out, path)
     with using_temporary_folder():
         data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]

@@ -5,13 +5,22 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from dubito import choices
+from dubito.cli import checks
 from dubito.cli.flags import Data, Level, ModelOut, ModelPath, Target, Weight, reads_tables
+from dubito.errors import DubitoError, check_choice, check_count
 
 Device = Annotated[str, Option(metavar="D", help="Where to run: auto, cpu, cuda, cuda:1 or mps.")]
 
 
 def _columns(text: str) -> Any:
     return Option(metavar="COL", help=f"{text}; may be repeated.")
+
+
+def _check_inputs(model: Path, data: str, device: str) -> None:
+    checks.check_device(device)
+    checks.check_model(model)
+    checks.check_data(data)
 
 
 @reads_tables
@@ -55,6 +64,17 @@ def fit(
     options: Any = None,
 ) -> None:
     """Train a model on a table, images or texts."""
+    if task is not None:
+        check_choice("task", task, choices.TASKS)
+    check_count("--seed", seed, 0)
+    if epochs is not None:
+        check_count("epochs", epochs)
+    checks.check_method(method)
+    checks.check_call("network", net, choices.NETWORKS)
+    checks.check_call("likelihood", likelihood, choices.LIKELIHOODS)
+    checks.check_device(device)
+    checks.check_output(out, data)
+    checks.check_data(data)
     from dubito.cli.fitting import run
     from dubito.io.training import Roles
 
@@ -80,6 +100,10 @@ def predict(
     options: Any = None,
 ) -> None:
     """Predict each row, with its uncertainty."""
+    checks.check_level(level)
+    if out := None if str(out) == "-" else out:
+        checks.check_output(out, data, model)
+    _check_inputs(model, data, device)
     from dubito.cli.predicting import run
 
     run(model, data, out, level, keep or (), options, device)
@@ -102,6 +126,12 @@ def evaluate(
     options: Any = None,
 ) -> None:
     """Score a model on labelled rows."""
+    checks.check_level(level)
+    for each in shift or ():
+        checks.check_call("shift", each, choices.SHIFTS)
+    if report:
+        checks.check_output(report, data, model)
+    _check_inputs(model, data, device)
     from dubito.cli.scoring import Labelled, evaluate
 
     rows = Labelled(model, data, options, device, target or (), weight, by)
@@ -123,6 +153,10 @@ def calibrate(
     options: Any = None,
 ) -> None:
     """Refresh sets and intervals from new labelled rows."""
+    if update and weight:
+        raise DubitoError("--update counts each row once, as it arrives. Leave --weight out.")
+    checks.check_output(out, data)
+    _check_inputs(model, data, device)
     from dubito.cli.scoring import Labelled, calibrate, update_with
 
     work = update_with if update else calibrate

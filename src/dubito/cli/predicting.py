@@ -11,10 +11,9 @@ import pandas as pd
 
 from dubito.api.model import Model
 from dubito.api.model_file import read_model
-from dubito.cli.console import GUARANTEE, check_output, say
+from dubito.cli.console import GUARANTEE, say
 from dubito.data.sources import InMemory
 from dubito.engine.devices import resolve_device
-from dubito.errors import DubitoError, check_number
 from dubito.io.new_rows import NewRows, Part
 from dubito.io.options import Options
 from dubito.report.tables import to_csv
@@ -30,10 +29,6 @@ def run(
     options: Options,
     device: str,
 ) -> None:
-    check_number("--level", level, 0, 1, "()")
-    out = None if str(out) == "-" else out
-    if out:
-        check_output(out, path, model_path)
     model, header = open_model(model_path, device), True
     threshold = model.conformal.threshold(level)
     monitor = model.monitor() if model.reference else None
@@ -77,7 +72,4 @@ def embedded(model: Model, x: Any, options: Options) -> Any:
 
 
 def open_model(path: Path, device: str) -> Model:
-    """Load a model, with a plain message for a path that is not one."""
-    if not path.expanduser().is_file():
-        raise DubitoError(f"There is no model file {path}. Check the path, or run dubito fit.")
     return read_model(path, resolve_device(device))

@@ -11,9 +11,9 @@ import pandas as pd
 from dubito import shifts
 from dubito.api.model_file import write_model
 from dubito.arrays import to_weights
-from dubito.cli.console import GUARANTEE, aligned, check_output, say, show
+from dubito.cli.console import GUARANTEE, aligned, say, show
 from dubito.cli.predicting import embedded, open_model, parts_of
-from dubito.errors import DubitoError, check_number, counted
+from dubito.errors import DubitoError, counted
 from dubito.evaluation.assessment import assess, assess_predictions
 from dubito.evaluation.evaluate import compare_each, write_report
 from dubito.evaluation.results import Results
@@ -48,7 +48,7 @@ class Labelled:
         weight: str | None,
         by: str | None = None,
     ) -> None:
-        self.model_path, self.path, self.options = model, path, options
+        self.path, self.options = path, options
         self.targets, self.weight, self.by = targets, weight, by
         self.model = open_model(model, device)
 
@@ -100,7 +100,6 @@ class Labelled:
 def evaluate(
     rows: Labelled, level: float, shift_names: Sequence[str], report: Path | None, as_json: bool
 ) -> None:
-    check_number("--level", level, 0, 1, "()")
     chosen = shifts.parse(list(shift_names))
     inputs = rows.model.inputs
     if chosen and not inputs.reads_images_alone:
@@ -108,8 +107,6 @@ def evaluate(
             "--shift alters images, and this model reads a table or texts. Leave it out: evaluate "
             "on rows from another time or place instead, and the columns that drifted are named."
         )
-    if report:
-        check_output(report, rows.path, rows.model_path)
     x, y, by, weight = rows.read()
     each = assess(rows.model, x, y, level, by, weight=weight)
     shifted = pd.DataFrame()
@@ -142,7 +139,6 @@ def evaluate(
 
 
 def calibrate(rows: Labelled, out: Path) -> None:
-    check_output(out, rows.path)
     x, y, _, weight = rows.read()
     befores = assess(rows.model, x, y, weight=weight)
     model = rows.model.calibrated(x, y, weight)
@@ -162,9 +158,6 @@ def calibrate(rows: Labelled, out: Path) -> None:
 
 
 def update_with(rows: Labelled, out: Path) -> None:
-    if rows.weight:
-        raise DubitoError("--update counts each row once, as it arrives. Leave --weight out.")
-    check_output(out, rows.path)
     x, y, _, _ = rows.read()
     model = rows.model.updated(x, y)
     write_model(out, model)

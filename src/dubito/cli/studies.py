@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dubito.cli.checks import check_device
 from dubito.cli.console import say, show
+from dubito.study.named import find_study
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and the results.")]
 Device = Annotated[
@@ -36,6 +38,8 @@ def benchmark(
     device: Device = None,
 ) -> None:
     """Compare methods under shift. A rerun does only what is missing."""
+    check_device(device)
+    find_study(study)
     from dubito.study.grid import run_study
     from dubito.study.shorten import shorten, shorten_all
     from dubito.study.spec import Suite, read_study

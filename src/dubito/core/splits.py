@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.model_selection import KFold
 from torch import Tensor
 
 from dubito.core.rows import RowInfo, Rows, shuffles
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 
 # Forward folds score the newest half, so that even the first has half of the rows to learn from.
 _NEWEST = 0.5
@@ -104,7 +104,11 @@ class Splitter:
         """Folds that share no row, as scikit-learn's `cv` takes them."""
         if not rows.info.independent:
             return self.folds(rows, count, 0).pairs()
-        return list(KFold(min(count, len(rows)), shuffle=True, random_state=0).split(rows.y))
+        return list(
+            sklearn.model_selection.KFold(
+                min(count, len(rows)), shuffle=True, random_state=0
+            ).split(rows.y)
+        )
 
     def bootstrap(self, rows: Rows, seeds: Sequence[int]) -> Tensor:
         """(seeds, rows): for each seed, positions drawn with replacement, a group at a time."""

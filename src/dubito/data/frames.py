@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -13,6 +12,8 @@ def as_pandas(X: Any) -> Any:
     """A polars, Arrow or other frame as a pandas one. Anything else is left as it is."""
     if isinstance(X, pd.DataFrame | np.ndarray):
         return X
+    import narwhals as nw
+
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         if not (hasattr(X, "__arrow_c_stream__") and hasattr(X, "column_names")):
@@ -36,6 +37,8 @@ def positions(columns: int) -> tuple[str, ...]:
 
 
 def _values(column: Any) -> Any:
+    import narwhals as nw
+
     if column.dtype in (nw.Categorical, nw.Enum):
         return pd.Categorical(column.to_list())
     if column.dtype == nw.Date:

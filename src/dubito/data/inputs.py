@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
@@ -23,6 +22,7 @@ from dubito.data.frames import column_names, positions, select
 from dubito.data.images import as_images
 from dubito.data.items import are_items, as_pixels
 from dubito.errors import DubitoError, listed
+from dubito.lazy import sklearn
 from dubito.storage.records import OPTIONAL, Record, stored_as
 
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
@@ -105,7 +105,7 @@ class Table(Inputs, kind="table"):
         return spec if spec.dtype.is_floating_point else replace(spec, kind=InputKind.TOKENS)
 
     def learn(self, chunks: Iterable[Any], weight: np.ndarray | None = None) -> Self:
-        scaler, start = StandardScaler(), 0
+        scaler, start = sklearn.preprocessing.StandardScaler(), 0
         for chunk in chunks:
             numbers = self._numbers(chunk, start, "the model")
             own = None if weight is None else weight[start : start + len(chunk)]

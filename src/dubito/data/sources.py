@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
 from torch.utils import data
 
 from dubito.arrays import to_numpy, to_targets
@@ -189,14 +189,15 @@ def open_source(X: Any) -> InMemory | Stream:
         return _checked(
             Stream(X.dataset, X.num_workers, collate, start, X.multiprocessing_context, rows)
         )
-    if isinstance(X, Mapping) and not sparse.issparse(X):
+    sparse = hasattr(X, "toarray") and scipy.sparse.issparse(X)
+    if isinstance(X, Mapping) and not sparse:
         return _held(*_split(X))
     if isinstance(X, list) and X and isinstance(X[0], Mapping):
         return Stream(X)
     if isinstance(X, data.Dataset):
         tensors = _tensors(X)
         return _held(*_split(tensors)) if tensors else _checked(Stream(X))
-    if sparse.issparse(X):
+    if sparse:
         if math.prod(X.shape) > 2**28:
             raise DubitoError(
                 f"X is a sparse matrix of shape {X.shape}, too large to make dense. "

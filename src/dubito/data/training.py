@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import DataConversionWarning
 from torch import Tensor
 
 from dubito.arrays import to_targets
@@ -18,6 +17,7 @@ from dubito.data.sources import InMemory, Stream
 from dubito.data.streamed import IndexedRows, IteratedRows
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 
 
@@ -53,8 +53,9 @@ def scan(
         targets = [source.y]  # type: ignore[union-attr]
     else:
         inputs = recognise(first[0], module_dtype, pretrained).learn(inputs_only(), weight)
-    column = to_targets(y, DataConversionWarning) if y is not None else np.concatenate(targets)  # type: ignore[arg-type]
-    return inputs, _one_a_row(column, rows)
+    if y is None:
+        return inputs, _one_a_row(np.concatenate(targets), rows)  # type: ignore[arg-type]
+    return inputs, _one_a_row(to_targets(y, sklearn.exceptions.DataConversionWarning), rows)
 
 
 def check_targets(source: InMemory | Stream, y: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import stats
 
 from dubito.data.inputs import Inputs
 from dubito.data.sources import InMemory
@@ -106,6 +106,8 @@ class DriftMonitor:
 
     def warning(self) -> str | None:
         """A few sentences, if the batch has shifted."""
+        if self.rows < 2:  # One row is no batch, and SciPy's tests take a while to import.
+            return None
         drifted = self.drift().query("drifted")
         if not len(drifted) and not self._too_many_unfamiliar():
             return None
@@ -132,6 +134,6 @@ class DriftMonitor:
         size = min(self.sizes)
         # The true rate of false alarms is itself uncertain, as the limit came from a sample.
         beyond = max(int((size + 1) * self.false_alarms), 1)
-        p = stats.betabinom.sf(self.unfamiliar - 1, self.rows, beyond, size + 1 - beyond)
+        p = scipy.stats.betabinom.sf(self.unfamiliar - 1, self.rows, beyond, size + 1 - beyond)
         alpha = _ALPHA / (len(self.counts) + 1)
         return p < alpha and self.unfamiliar / self.rows > self.false_alarms + _UNFAMILIAR_GAP

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy.cluster.vq import kmeans2
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.process import ignoring_warnings
 from dubito.storage.records import OPTIONAL, Record
 
@@ -85,7 +85,9 @@ class OutlierDetector(Record, kind="familiar"):
     def _measure(cls, x: np.ndarray) -> OutlierDetector:
         mean = x.mean(0)
         count = min(_AXES, *x.shape)
-        _, singular, axes = randomized_svd(x - mean, count, n_iter=2, random_state=0)
+        _, singular, axes = sklearn.utils.extmath.randomized_svd(
+            x - mean, count, n_iter=2, random_state=0
+        )
         variances = singular**2 / len(x)
         rest = max(x.var(0).sum() - variances.sum(), 0) / max(x.shape[1] - count, 1)
         spreads = np.sqrt(np.append(variances, rest) + _RIDGE)
@@ -95,7 +97,9 @@ class OutlierDetector(Record, kind="familiar"):
         )
         z = measure._whiten(x)
         with ignoring_warnings():  # An empty cluster does no harm.
-            centres, _ = kmeans2(z, z[: min(max(len(x) // 50, 1), _CENTRES)], 5, minit="matrix")
+            centres, _ = scipy.cluster.vq.kmeans2(
+                z, z[: min(max(len(x) // 50, 1), _CENTRES)], 5, minit="matrix"
+            )
         return replace(measure, centres=torch.tensor(centres))
 
     def _whiten(self, x: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from dubito.storage.records import Record
 
@@ -104,4 +104,6 @@ def _fisher(
 ) -> np.ndarray:
     """Fisher's exact test, two-sided, that both counts come from one share."""
     urn = (rows_before + rows_now, before + now, rows_before)
-    return 2 * np.minimum(stats.hypergeom.cdf(before, *urn), stats.hypergeom.sf(before - 1, *urn))
+    return 2 * np.minimum(
+        scipy.stats.hypergeom.cdf(before, *urn), scipy.stats.hypergeom.sf(before - 1, *urn)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from dubito.api.model import Model
 from dubito.calibration.conformal import Calibration
@@ -120,7 +120,9 @@ def _undercovered(
 ) -> str | None:
     """A warning if chance, in these rows and in the calibration rows, cannot explain the misses."""
     count, rows = conformal.evidence + 1, round(weights.sum() ** 2 / (weights**2).sum())
-    chance = stats.betabinom.cdf(round(coverage * rows), rows, level * count, (1 - level) * count)
+    chance = scipy.stats.betabinom.cdf(
+        round(coverage * rows), rows, level * count, (1 - level) * count
+    )
     if chance > 0.01 or coverage > level - 0.02:
         return None
     return (

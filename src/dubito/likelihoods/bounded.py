@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import betainc
 from torch import Tensor
 
 from dubito.arrays import moments
@@ -105,7 +105,7 @@ class BetaMixture(LimitedMixture):
 
     def _body_cdf(self, u: Tensor) -> Tensor:
         a, b = self._parameters()
-        return torch.from_numpy(betainc(a.numpy(), b.numpy(), u.clamp(max=1).numpy()))
+        return torch.from_numpy(scipy.special.betainc(a.numpy(), b.numpy(), u.clamp(max=1).numpy()))
 
     def _body_draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.beta(*self._parameters())

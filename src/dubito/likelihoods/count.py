@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import betainc
 from torch import Tensor
 
 from dubito.likelihoods.distribution import safe_log
@@ -58,7 +58,7 @@ class CountMixture(LimitedMixture):
 
     def _body_cdf(self, u: Tensor) -> Tensor:
         size, odds = (each.numpy() for each in self._parameters())
-        return torch.from_numpy(betainc(size, u.floor().numpy() + 1, 1 / (1 + odds)))
+        return torch.from_numpy(scipy.special.betainc(size, u.floor().numpy() + 1, 1 / (1 + odds)))
 
     def _body_draw(self, rng: np.random.Generator) -> np.ndarray:
         size, odds = (each.numpy() for each in self._parameters())

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -205,7 +205,7 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
                 replace(self, noise=math.exp(log_noise)).nll(outputs[None], y[None])[0] @ weight
             )
 
-        found = minimize_scalar(
+        found = scipy.optimize.minimize_scalar(
             loss, bounds=(math.log(LEAST_DISPERSION), 4), options={"xatol": 1e-8}
         )
         return replace(self, noise=math.exp(found.x))

@@ -11,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from dubito.errors import counted
@@ -332,8 +331,8 @@ class LimitedMixture(RegressionMixture):
         at_low, at_high, centre, spread = self._outline()
 
         def bound(log_odds: float) -> Tensor:
-            below = (float(expit(log_odds)) - at_low).clamp(min=0)
-            above = (float(expit(-log_odds)) - at_high).clamp(min=0)
+            up_to, beyond = np.exp(-np.logaddexp(0, [-log_odds, log_odds])).tolist()
+            below, above = (up_to - at_low).clamp(min=0), (beyond - at_high).clamp(min=0)
             return self.inverse_link(
                 centre + _LOGISTIC * spread * (safe_log(below) - safe_log(above))
             )

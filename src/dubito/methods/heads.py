@@ -12,10 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
@@ -32,6 +30,7 @@ from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, folds_of
 from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_count
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
@@ -179,7 +178,9 @@ def _maps(
         others = held if len(kept) + len(held) == len(rows) else _one_of_each(strata)
         kept = torch.cat([kept, others[~torch.isin(strata[others], strata[kept])]])
         x = rows.x[kept].float().sub_(centre).div_(spread)
-        with ignoring_warnings(ConvergenceWarning):  # It is then a little more regularised.
+        with ignoring_warnings(
+            sklearn.exceptions.ConvergenceWarning
+        ):  # It is then a little more regularised.
             solve = _TASKS[likelihood.task][0]
             weight, bias = solve(x, rows.y[kept], shares[kept], centre / spread, likelihood)
         weight = weight.double() / spread
@@ -199,7 +200,9 @@ def _class_maps(
     classes = likelihood.width
     # NumPy's threads and SciPy's would wait for each other, which doubles the time.
     with taking_turns(), threadpool_limits(1, "blas"):
-        logistic = LogisticRegression(C=_C, max_iter=100).fit(x.numpy(), y.numpy(), shares.numpy())
+        logistic = sklearn.linear_model.LogisticRegression(C=_C, max_iter=100).fit(
+            x.numpy(), y.numpy(), shares.numpy()
+        )
     weight, bias = torch.from_numpy(logistic.coef_.T), torch.from_numpy(logistic.intercept_)
     if classes == 2:
         weight, bias = (torch.cat([-part, part], -1) / 2 for part in (weight, bias))
@@ -228,7 +231,11 @@ def _weigh_logits(logits: Tensor, tested: TensorRows, likelihood: Likelihood, ro
         total = (nll + prior / 2) / len(y)
         return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
-    best = factors(torch.from_numpy(minimize(loss, np.zeros(2), jac=True, bounds=[(-9, 9)] * 2).x))
+    best = factors(
+        torch.from_numpy(
+            scipy.optimize.minimize(loss, np.zeros(2), jac=True, bounds=[(-9, 9)] * 2).x
+        )
+    )
 
     def combine(weights: Tensor, biases: Tensor) -> LinearHeads:
         weight, bias = (
@@ -243,7 +250,9 @@ def _ridge_map(
     x: Tensor, y: Tensor, shares: Tensor, origin: Tensor, likelihood: Likelihood
 ) -> tuple[Tensor, Tensor]:
     inputs, shares = x.double().numpy(), shares.double()
-    ridge = RidgeCV(_RIDGES).fit(inputs, likelihood.as_numbers(y)[:, 0].numpy(), shares.numpy())
+    ridge = sklearn.linear_model.RidgeCV(_RIDGES).fit(
+        inputs, likelihood.as_numbers(y)[:, 0].numpy(), shares.numpy()
+    )
     # Reweighted least squares, so that the head gives the link of the mean.
     for _ in range(_REWEIGHTINGS if isinstance(likelihood, LimitedLikelihood) else 0):
         assert isinstance(likelihood, LimitedLikelihood)

@@ -7,27 +7,27 @@ import warnings
 from collections import UserDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
+from pkgutil import resolve_name
 from typing import Any, Self
 
+from dubito.choices import plugin_entries
 from dubito.core.expression import is_name
 from dubito.core.method import Method
 from dubito.errors import DubitoError
 from dubito.storage.records import Record, walk
 
-GROUP = "dubito.methods"
-
 
 class Registry(UserDict[str, Any]):
-    """Every method's class by name. Looking up a plug-in imports it, or says what is wrong."""
+    """Every method's class by name. Looking one up imports it, or says what is wrong."""
 
-    def __init__(self, built_in: Iterable[type[Method]], reserved: Iterable[str]) -> None:
-        """`reserved` has other names that may stand where a method's does."""
-        super().__init__({method.name: method for method in built_in})
+    def __init__(self, built_in: Mapping[str, str], reserved: Iterable[str]) -> None:
+        """`built_in` says where each class is. `reserved` has other names that are taken."""
+        super().__init__(built_in)
         self.plugins: dict[str, list[EntryPoint]] = {}
         self.failures: dict[str, str] = {}
         taken = {*self, *reserved}
-        for entry in _entries():
+        for entry in plugin_entries():
             if entry.name in taken or not is_name(entry.name):
                 why = "is one of dubito's own" if entry.name in taken else "cannot be a method's"
                 warnings.warn(
@@ -41,7 +41,7 @@ class Registry(UserDict[str, Any]):
 
     def __getitem__(self, name: str) -> type[Method]:
         if name not in self.plugins:
-            return self.data[name]
+            return resolve_name(self.data[name])
         entry, *others = self.plugins[name]
         if others:
             packages = " and ".join(sorted(map(_package, self.plugins[name])))
@@ -54,10 +54,10 @@ class Registry(UserDict[str, Any]):
                 f"({type(error).__name__}: {error}). Upgrade or mend that package."
             ) from error
 
-    def working(self) -> dict[str, type[Method]]:
-        """The methods that can be used, with the rest in `failures`. This imports every plug-in."""
+    def working(self, names: Iterable[str] | None = None) -> dict[str, type[Method]]:
+        """Import those or all methods. Gives those that work, with the rest in `failures`."""
         found, self.failures = {}, {}
-        for name in self:
+        for name in self if names is None else names:
             try:
                 found[name] = self[name]
             except DubitoError as error:
@@ -89,14 +89,6 @@ class RequiredPlugins(Record, kind="plug-ins"):
             if name in registry.failures:
                 raise DubitoError(registry.failures[name])
         return cls(**stored)
-
-
-def _entries() -> Iterable[EntryPoint]:
-    try:
-        return entry_points(group=GROUP)
-    except Exception as error:  # One package's damaged metadata fails the whole search.
-        warnings.warn(f"dubito cannot look for plug-ins ({error!r}).", stacklevel=2)
-        return ()
 
 
 def _package(entry: EntryPoint) -> str:

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma
-from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+import scipy
 
 from dubito.errors import check_choice
+from dubito.lazy import sklearn
 from dubito.likelihoods.prediction import Prediction
 from dubito.metrics.checks import expect, for_each_target, weights_of
 from dubito.metrics.scores import errors
@@ -18,17 +18,19 @@ def auroc(known: Prediction, unknown: Prediction, score: str = "total") -> float
     `score` is the uncertainty to use: "total", "aleatoric" or "epistemic". That of several
     targets is added up.
     """
-    return float(roc_auc_score(*_labelled(known, unknown, score)))
+    return float(sklearn.metrics.roc_auc_score(*_labelled(known, unknown, score)))
 
 
 def aupr(known: Prediction, unknown: Prediction, score: str = "total") -> float:
     """The average precision of flagging unknown inputs by their uncertainty."""
-    return float(average_precision_score(*_labelled(known, unknown, score)))
+    return float(sklearn.metrics.average_precision_score(*_labelled(known, unknown, score)))
 
 
 def fpr95(known: Prediction, unknown: Prediction, score: str = "total") -> float:
     """The share of known inputs flagged by the threshold that catches 95% of the unknown."""
-    false, true, _ = roc_curve(*_labelled(known, unknown, score), drop_intermediate=False)
+    false, true, _ = sklearn.metrics.roc_curve(
+        *_labelled(known, unknown, score), drop_intermediate=False
+    )
     return float(false[np.argmax(true >= 0.95)])
 
 
@@ -49,7 +51,7 @@ def aurc(p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = No
     weights, wrong = _surest_first(p, y, score, sample_weight)
     answered = weights.cumsum()
     # A row stands for as many as its weight, and their risks add up to a harmonic sum.
-    harmonic = digamma(answered + 1) - digamma(answered - weights + 1)
+    harmonic = scipy.special.digamma(answered + 1) - scipy.special.digamma(answered - weights + 1)
     excess = (wrong * weights).cumsum() - wrong * answered
     return float((wrong @ weights + excess @ harmonic) / answered[-1])
 

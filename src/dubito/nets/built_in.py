@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from dubito import choices
 from dubito.core.architecture import Architecture
 from dubito.core.expression import construct, parse, to_string
 from dubito.core.input_spec import InputSpec
@@ -70,7 +71,7 @@ class BuiltIn(Architecture, kind="built-in"):
 
 def check_name(net: str) -> None:
     """Refuse a string that names no network."""
-    check_choice("network", parse(net).name, ["auto", *_FOR_IMAGES])
+    check_choice("network", parse(net).name, choices.NETWORKS)
 
 
 def pick(net: str, spec: InputSpec) -> str:

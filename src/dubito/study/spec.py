@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from dubito.errors import DubitoError, check_choice, check_count
 from dubito.storage.files import PathLike
 from dubito.study import own_data
 from dubito.study.entries import Entry, read_entries, read_settings
+from dubito.study.named import find_study
 from dubito.study.own_data import Domains
 
 _KEYS: tuple[str, ...] = (
@@ -64,12 +64,6 @@ class Suite:
     studies: tuple[Study, ...]
 
 
-def presets() -> dict[str, str]:
-    """The text of each preset, by name."""
-    files = sorted((resources.files("dubito.study") / "presets").iterdir(), key=str)
-    return {f.name[:-5]: f.read_text("utf-8") for f in files if f.name.endswith(".toml")}
-
-
 def read_study(
     study: str, device: str | None = None, data_dir: PathLike | None = None
 ) -> Study | Suite:
@@ -79,14 +73,7 @@ def read_study(
     """
     if device is not None:
         resolve_device(device)
-    path = Path(study).expanduser()
-    if path.is_file():
-        text = _decode(path.read_bytes())
-    elif path.suffix or len(path.parts) > 1:
-        raise DubitoError(f"There is no file {study}. Check the path, or name a preset.")
-    else:
-        check_choice("preset", study, presets())
-        text = presets()[study]
+    path, text = Path(study).expanduser(), _decode(find_study(study))
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.ensemble import ExtraTreesRegressor
 
 from dubito.core.rows import RowInfo, TensorRows
 from dubito.core.splits import folds_of
@@ -16,6 +15,7 @@ from dubito.data.tables.choosing import IDENTIFIER
 from dubito.data.tables.columns import Category, Date, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 from dubito.process import taking_turns
 
@@ -135,7 +135,9 @@ def _flattery(
 
     def errors(x: np.ndarray, by: RowInfo) -> np.ndarray:
         found, features = np.full(len(y), np.nan), min(max(x.shape[1] // 2, 1), _FEATURES)
-        forest = ExtraTreesRegressor(12, min_samples_leaf=2, max_features=features, random_state=0)
+        forest = sklearn.ensemble.ExtraTreesRegressor(
+            12, min_samples_leaf=2, max_features=features, random_state=0
+        )
         for kept, held in folds_of(by, torch.zeros(len(y), dtype=torch.int64), _FOLDS, 0).pairs():
             with taking_turns():
                 predicted = forest.fit(x[kept], y[kept].squeeze()).predict(x[held])

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.tree import DecisionTreeClassifier
 
 from dubito.data.tables.columns import Category, Column, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import listed
+from dubito.lazy import sklearn
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 
@@ -82,8 +81,13 @@ def _sorts(x: np.ndarray, labels: np.ndarray) -> bool:
     changes = np.count_nonzero(np.diff(labels[x.argsort(kind="stable")]))
     if trivial < 10 or changes > len(counts) + trivial / 2 or len(counts) > len(labels) / 2:
         return False
-    tree = DecisionTreeClassifier(random_state=0)
-    errors = (cross_val_predict(tree, x[:, None], labels, cv=KFold(5)) != labels).sum()
+    tree = sklearn.tree.DecisionTreeClassifier(random_state=0)
+    errors = (
+        sklearn.model_selection.cross_val_predict(
+            tree, x[:, None], labels, cv=sklearn.model_selection.KFold(5)
+        )
+        != labels
+    ).sum()
     return errors <= _ERRORS * trivial
 
 

@@ -14,9 +14,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import stats
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from dubito.core.rows import RowInfo, TensorRows
@@ -32,6 +31,7 @@ from dubito.data.tables.choosing import (
 from dubito.data.tables.columns import Category, Column, Effects, Number
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT, Cells
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 
 _MOST_TARGETS = 8
@@ -118,7 +118,7 @@ class Levels:
                 continue
             if left is None:
                 x, targets = frame.plain().encode(table).double().numpy(), self._targets[some]
-                ridge = Ridge().fit(x, targets, info.weight)
+                ridge = sklearn.linear_model.Ridge().fit(x, targets, info.weight)
                 slopes = ridge.coef_.reshape(targets.shape[1], -1)
                 left = targets - ridge.predict(x).reshape(targets.shape)
             found = _analyse(places, left + x[:, start, None] * slopes[:, start], info)
@@ -194,7 +194,7 @@ def _analyse(places: np.ndarray, targets: np.ndarray, info: RowInfo) -> _Varianc
     within = max(squares(by_unit) - squares(by_level), 1e-9) / (total - levels)
     among = (squares(by_level) - squares(by_level.sum().to_frame().T)) / (levels - 1)
     between = (among - within) * (levels - 1) / (total - counts @ counts / total)
-    chance = stats.f.sf(among / within, levels - 1, total - levels)
+    chance = scipy.stats.f.sf(among / within, levels - 1, total - levels)
     steps = np.diff(by_level.drop(columns="weight").to_numpy() / counts[:, None], axis=0)
     noise = within * (1 / counts[1:] + 1 / counts[:-1])
     precision = 1 / (noise + max(between, 1e-9))

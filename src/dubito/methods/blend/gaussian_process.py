@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import scipy
 import torch
-from scipy.linalg import cho_factor, cho_solve
 from torch import Tensor
 
 from dubito.arrays import moments
@@ -116,8 +116,8 @@ class Kernel(Record, kind="kernel"):
             end = start + step
             matrix[start:end, :end] = self.weighted(*self.correlations(x[start:end], x[:end]))
         matrix.diagonal().add_(self.noise(weight))
-        factor = cho_factor(matrix.numpy().T, overwrite_a=True, check_finite=False)
-        return torch.from_numpy(cho_solve(factor, y.numpy(), check_finite=False))
+        factor = scipy.linalg.cho_factor(matrix.numpy().T, overwrite_a=True, check_finite=False)
+        return torch.from_numpy(scipy.linalg.cho_solve(factor, y.numpy(), check_finite=False))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from dubito.core.data import Data
@@ -79,7 +79,9 @@ class Horizons:
             aged = _aged(stale.distribution, np.expm1(log_rate) * beyond)
             return -float(aged.log_prob(y) @ weights)
 
-        best = minimize_scalar(loss, bounds=(0, np.log1p(_FASTEST)), options={"xatol": 1e-3}).x
+        best = scipy.optimize.minimize_scalar(
+            loss, bounds=(0, np.log1p(_FASTEST)), options={"xatol": 1e-3}
+        ).x
         return HorizonVariance(model, self.place, float(time.max()), usual, float(np.expm1(best)))
 
     def _ends(self, chosen: Tensor | None) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from dubito.core.fitted import Fitted, Pool
@@ -14,6 +13,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
@@ -81,7 +81,7 @@ def _boosting(fold: _Fold, recipe: Recipe) -> Any:
 def _linear(fold: _Fold, recipe: Recipe) -> Any:
     x, y, weight = fold.training(10_000)
     # One that stops short of the optimum is only a little more regularised.
-    with ignoring_warnings(ConvergenceWarning):
+    with ignoring_warnings(sklearn.exceptions.ConvergenceWarning):
         return recipe.linear(y).fit(x.astype(np.float64), y, weight)
 
 

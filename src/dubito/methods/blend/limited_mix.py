@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -101,5 +101,7 @@ def fit_limited(
     start = mix(torch.zeros(size, dtype=torch.float64))(parts).log_prob(y)
     options = {"maxiter": 60, "ftol": 1e-6}
     with taking_turns(), threadpool_limits(1, "blas"):
-        found = minimize(loss, np.zeros(size), jac=True, bounds=[(-8, 8)] * size, options=options)
+        found = scipy.optimize.minimize(
+            loss, np.zeros(size), jac=True, bounds=[(-8, 8)] * size, options=options
+        )
     return mix(torch.from_numpy(found.x), plain=True)

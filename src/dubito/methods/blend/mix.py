@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
-from scipy.special import expit, softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -136,7 +135,7 @@ def fit_numbers(parts: Sequence[NormalMixture], tested: Scored, floor: float) ->
             tuple((error / claimed * np.exp(factors)).tolist()),
             tuple((error * (least + np.exp(offsets - 2))).tolist()),
             floor,
-            float(expit(free[-2] - 3)),
+            float(scipy.special.expit(free[-2] - 3)),
             1 + math.exp(free[-1] + 1.5),
         )
 
@@ -168,7 +167,7 @@ def variance_floor(y: np.ndarray) -> float:
 
 
 def _shares(free: np.ndarray) -> tuple[float, ...]:
-    shares = (1 - LEAST_SHARE) * softmax(free)
+    shares = (1 - LEAST_SHARE) * scipy.special.softmax(free)
     shares[0] += LEAST_SHARE
     return tuple(shares.tolist())
 
@@ -193,4 +192,6 @@ def _best(
     options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
     # SciPy's idle threads would spin while torch's work, which triples the time.
     with taking_turns(), threadpool_limits(1, "blas"):
-        return minimize(loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options).x
+        return scipy.optimize.minimize(
+            loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options
+        ).x

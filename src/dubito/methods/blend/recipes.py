@@ -2,17 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from sklearn import ensemble, linear_model
 from torch import Tensor
 
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.rows import Rows, TensorRows
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.bounded import Bounded
 from dubito.likelihoods.categorical import Categorical
@@ -44,7 +43,10 @@ class Recipe(ABC):
     """The choices that a blend makes differently for classes and for numbers."""
 
     fewest_steps: ClassVar[int]
-    forest: ClassVar[Callable[..., Any]]
+
+    @abstractmethod
+    def forest(self, **settings: Any) -> Any:
+        """scikit-learn's."""
 
     @abstractmethod
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
@@ -81,15 +83,17 @@ class Recipe(ABC):
 
 class _ForClasses(Recipe):
     fewest_steps = 1000
-    forest = staticmethod(
-        partial(ensemble.ExtraTreesClassifier, 30, max_features=0.4, min_samples_split=4)
-    )
+
+    def forest(self, **settings: Any) -> Any:
+        return sklearn.ensemble.ExtraTreesClassifier(
+            30, max_features=0.4, min_samples_split=4, **settings
+        )
 
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
-        return ensemble.HistGradientBoostingClassifier(**settings)
+        return sklearn.ensemble.HistGradientBoostingClassifier(**settings)
 
     def linear(self, y: np.ndarray) -> Any:
-        return linear_model.LogisticRegression(C=0.5)
+        return sklearn.linear_model.LogisticRegression(C=0.5)
 
     def member(self, name: str, function: Function, likelihood: Likelihood) -> Fitted:
         classes = likelihood.width
@@ -101,13 +105,15 @@ class _ForClasses(Recipe):
 
 class _ForNumbers(Recipe):
     fewest_steps = 2500
-    forest = staticmethod(partial(ensemble.ExtraTreesRegressor, 20, max_features=0.6))
+
+    def forest(self, **settings: Any) -> Any:
+        return sklearn.ensemble.ExtraTreesRegressor(20, max_features=0.6, **settings)
 
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
-        return ensemble.HistGradientBoostingRegressor(**settings)
+        return sklearn.ensemble.HistGradientBoostingRegressor(**settings)
 
     def linear(self, y: np.ndarray) -> Any:
-        return linear_model.Ridge(_RIDGE)
+        return sklearn.linear_model.Ridge(_RIDGE)
 
     def loss(self) -> Callable[[Step], Tensor]:
         return _beta_nll
@@ -157,14 +163,14 @@ class _ForAmounts(_ForBounded):
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
         if not y.any():
             return super().boosting(y, **settings)
-        return ensemble.HistGradientBoostingRegressor(self.deviance, **settings)
+        return sklearn.ensemble.HistGradientBoostingRegressor(self.deviance, **settings)
 
     def linear(self, y: np.ndarray) -> Any:
         if not y.any():
             return super().linear(y)
         if self.deviance == "gamma":
-            return linear_model.GammaRegressor(alpha=_RIDGE / len(y))
-        return linear_model.PoissonRegressor(alpha=_RIDGE * float(y.mean()) / len(y))
+            return sklearn.linear_model.GammaRegressor(alpha=_RIDGE / len(y))
+        return sklearn.linear_model.PoissonRegressor(alpha=_RIDGE * float(y.mean()) / len(y))
 
 
 def recipe_for(likelihood: Likelihood) -> Recipe:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
 from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, Splitter
+from dubito.lazy import sklearn
 from dubito.likelihoods.distribution import Distribution
 
 _RIDGES = np.logspace(-2, 4, 13)
@@ -91,6 +91,8 @@ def _ridge(x: Tensor, y: Tensor, counts: Tensor | None, rows: Tensor) -> tuple[T
         y[rows],
         None if counts is None else (counts[rows] / counts.mean()).numpy(),
     )
-    ridge = RidgeCV(_RIDGES * max(float(x.var(0).sum()), 1e-12)).fit(x.numpy(), y.numpy(), shares)
+    ridge = sklearn.linear_model.RidgeCV(_RIDGES * max(float(x.var(0).sum()), 1e-12)).fit(
+        x.numpy(), y.numpy(), shares
+    )
     weight = torch.from_numpy(ridge.coef_).reshape(y.shape[1], -1).T
     return weight, torch.tensor(ridge.intercept_).reshape(-1)

@@ -16,7 +16,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+import scipy
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
@@ -70,7 +70,9 @@ class BMA(Combination):
         pairs = zip(models, members, strict=True)
         evidence = np.array([self._log_evidence(model, plan, data) for model, (_, plan) in pairs])
         notes = {"members": tuple(str(member) for member, _ in members), "log_evidence": evidence}
-        return weighted_pool(models, softmax(evidence + np.log(self.prior or 1)), notes)
+        return weighted_pool(
+            models, scipy.special.softmax(evidence + np.log(self.prior or 1)), notes
+        )
 
     def _check(self, member: Method, plan: Plan, data: Data) -> None:
         if self.evidence == "held-out":
@@ -98,4 +100,4 @@ class BMA(Combination):
             else:
                 size = len(flat_weights(network))
                 each.append(fit - size / 2 * math.log(data.train.total_weight))
-        return logsumexp(each) - math.log(len(each))
+        return scipy.special.logsumexp(each) - math.log(len(each))

@@ -15,8 +15,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp
-from scipy.stats import qmc
+import scipy
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, WithDetails, pooled
@@ -91,7 +90,7 @@ def _random_settings(plan: Plan, count: int) -> list[Method]:
     rates = rule.lr * (np.array([0.5, 10]) if "lr" in plan.unset else np.array([1 / 3, 3]))
     decay = rule.weight_decay or (1e-2 if rule.name == "adamw" else 1e-4)
     low, high = np.log([rates, [decay / 30, decay * 30]]).T
-    shares = qmc.LatinHypercube(2, rng=derive(plan.seeds[0], "search")).random(count)
+    shares = scipy.stats.qmc.LatinHypercube(2, rng=derive(plan.seeds[0], "search")).random(count)
     return [
         Variant(Single(), (("lr", float(f"{lr:.2g}")), ("weight_decay", float(f"{decay:.2g}"))))
         for lr, decay in np.exp(low + shares * (high - low))
@@ -112,5 +111,7 @@ def _forward_selection(log_probs: np.ndarray, size: int, counts: np.ndarray) -> 
     kept: list[int] = []
     for _ in range(size):
         rest = [index for index in range(len(log_probs)) if index not in kept]
-        kept.append(max(rest, key=lambda i: logsumexp(log_probs[[*kept, i]], 0) @ counts))
+        kept.append(
+            max(rest, key=lambda i: scipy.special.logsumexp(log_probs[[*kept, i]], 0) @ counts)
+        )
     return kept

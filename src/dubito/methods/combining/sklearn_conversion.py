@@ -9,36 +9,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn import ensemble, linear_model, tree
-from sklearn.base import is_classifier
 from torch import Tensor
 
 from dubito.arrays import doubles
 from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.nets.tabular import Affine, Function, LogLinked, Trees
 
 
-def _kinds(module: Any, *stems: str) -> tuple[type, ...]:
-    return tuple(getattr(module, s + end) for s in stems for end in ("Classifier", "Regressor"))
+def _kinds(*stems: str) -> list[str]:
+    return [stem + end for stem in stems for end in ("Classifier", "Regressor")]
 
 
-_LINEAR = tuple(
-    getattr(linear_model, name)
-    for name in (
-        "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV BayesianRidge "
-        "HuberRegressor LogisticRegression LogisticRegressionCV PoissonRegressor GammaRegressor"
-    ).split()
-)
-_FORESTS = _kinds(tree, "DecisionTree", "ExtraTree") + _kinds(
-    ensemble, "RandomForest", "ExtraTrees"
-)
-_BOOSTED, _BINNED = _kinds(ensemble, "GradientBoosting"), _kinds(ensemble, "HistGradientBoosting")
+_LOG_LINEAR = ["PoissonRegressor", "GammaRegressor"]
+_LINEAR = (
+    "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV BayesianRidge "
+    "HuberRegressor LogisticRegression LogisticRegressionCV"
+).split() + _LOG_LINEAR
+_FORESTS = _kinds("DecisionTree", "ExtraTree", "RandomForest", "ExtraTrees")
+_BOOSTED, _BINNED = _kinds("GradientBoosting"), _kinds("HistGradientBoosting")
 _PLAIN_LOSSES = ("log_loss", "squared_error", "absolute_error", "quantile", "huber")
-_LOG_LOSSES, _LOG_LINEAR = (
-    ("poisson", "gamma"),
-    (linear_model.PoissonRegressor, linear_model.GammaRegressor),
-)
+_LOG_LOSSES = ("poisson", "gamma")
 _CURE = "Train again without it; scikit-learn's trees, forests, gradient boosting and linear models"
 
 
@@ -54,7 +46,9 @@ class UnconvertedSklearn(Function, kind="live"):
             raise DubitoError(f"The member {name} cannot be exported. {_CURE} can be.")
         if needs_gradient(x):
             raise no_gradient(name)
-        predict = getattr(self.model, "predict_proba" if is_classifier(self.model) else "predict")
+        predict = getattr(
+            self.model, "predict_proba" if sklearn.base.is_classifier(self.model) else "predict"
+        )
         return doubles(np.asarray(predict(x.detach().double().numpy()))).reshape(len(x), -1)
 
     def check_storable(self) -> None:
@@ -68,7 +62,7 @@ def can_convert(model: Any) -> bool:
     """Whether `convert_sklearn` knows this model, fitted or not."""
     params = model.get_params()
     return (
-        type(model) in (*_LINEAR, *_FORESTS, *_BOOSTED, *_BINNED)
+        _kind_of(model) in (*_LINEAR, *_FORESTS, *_BOOSTED, *_BINNED)
         and params.get("loss", "log_loss") in _PLAIN_LOSSES + _LOG_LOSSES
         and params.get("init") is None
         and isinstance(params.get("categorical_features"), str | None)
@@ -82,24 +76,29 @@ def convert_sklearn(model: Any, sample: Tensor) -> Function:
     with suppress(AttributeError, LookupError, ValueError, RuntimeError):
         if can_convert(model):
             converted = _copy(model, sample.numpy())
-            if isinstance(model, _LOG_LINEAR) or getattr(model, "loss", None) in _LOG_LOSSES:
+            if _kind_of(model) in _LOG_LINEAR or getattr(model, "loss", None) in _LOG_LOSSES:
                 converted = LogLinked(converted)
             if torch.allclose(converted(sample), original(sample)):
                 return converted
     return original
 
 
+def _kind_of(model: Any) -> str | None:
+    """The name of its class, if that is scikit-learn's own."""
+    return type(model).__name__ if type(model).__module__.startswith("sklearn.") else None
+
+
 def _copy(model: Any, sample: np.ndarray) -> Function:
-    logits = is_classifier(model)
-    if isinstance(model, _LINEAR):
+    logits = sklearn.base.is_classifier(model)
+    if _kind_of(model) in _LINEAR:
         fitted: Any = model
         weight, bias = np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
         # In the layout that a file gives back, so that a loaded model rounds alike.
         return Affine(doubles(weight).contiguous(), doubles(bias), logits)
-    if type(model) in _BINNED:
+    if _kind_of(model) in _BINNED:
         rounds = [[_binned(each.nodes) for each in trees] for trees in model._predictors]
         return _join(rounds, model._baseline_prediction, logits)
-    if type(model) in _BOOSTED:
+    if _kind_of(model) in _BOOSTED:
         rounds = [
             [_exact(t.tree_, model.learning_rate) for t in trees] for trees in model.estimators_
         ]

@@ -9,9 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 import torch
-from sklearn import ensemble, linear_model
-from sklearn.base import clone, is_regressor
-from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from dubito.arrays import doubles
@@ -24,6 +21,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_choice
+from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
@@ -77,9 +75,11 @@ class SklearnMember(Method):
     def check(self, plan: Plan, data: Data) -> None:
         """Refuse a model that does not suit the task, and warn of one that cannot be saved."""
         model = self._make(plan)
-        if not (task := _TASKS[plan.likelihood.task]).suits(model):
+        if not (task := _task(plan)).suits(model):
             raise DubitoError(f"{self} {task.otherwise}")
-        if _weights(plan, data.train) is not None and not has_fit_parameter(model, "sample_weight"):
+        if _weights(
+            plan, data.train
+        ) is not None and not sklearn.utils.validation.has_fit_parameter(model, "sample_weight"):
             raise DubitoError(f"{self} takes no weights for its rows. Use a model that does.")
         if not can_convert(model):
             warnings.warn(
@@ -100,16 +100,16 @@ class SklearnMember(Method):
         except ValueError as error:
             raise DubitoError(f"{self} could not be fitted: {error}") from error
         fitted = FittedSklearn(convert_sklearn(model, x[:64]), plan.likelihood)
-        return _TASKS[plan.likelihood.task].finish(fitted, model, data)
+        return _task(plan).finish(fitted, model, data)
 
     def _make(self, plan: Plan) -> Any:
         if isinstance(self.source, Call):
-            model = _TASKS[plan.likelihood.task].named[self.source.name]()
+            model = _task(plan).named[self.source.name]()
             for name, value in self.source.options.items():
                 check_choice(f"option of {self.source.name}", name, model.get_params())
                 model.set_params(**{name: to_string(value) if isinstance(value, Call) else value})
         else:
-            model = clone(self.source)
+            model = sklearn.base.clone(self.source)
         unseeded = [k for k, v in model.get_params().items() if "random_state" in k and v is None]
         return model.set_params(**dict.fromkeys(unseeded, plan.seeds[0] % 2**32))
 
@@ -151,7 +151,7 @@ def _with_noise(fitted: FittedSklearn, model: Any, data: Data) -> FittedSklearn:
         x, y, weight = _matrix(rows).double().numpy(), rows.y.numpy(), rows.info.weight
         for kept, held in data.splitter.partition(rows, 3):
             weights = _named(None if weight is None else weight[kept])
-            means = clone(model).fit(x[kept], y[kept], **weights).predict(x[held])
+            means = sklearn.base.clone(model).fit(x[kept], y[kept], **weights).predict(x[held])
             parts.append((doubles(means), rows.y[held], rows.weights[held]))
     held_out = [(likelihood.outputs_for(m.reshape(1, -1, 1)), y, w) for m, y, w in parts]
     return replace(fitted, likelihood=likelihood.fit_noise(held_out))
@@ -175,32 +175,33 @@ class _Task(NamedTuple):
     finish: Callable[[FittedSklearn, Any, Data], FittedSklearn]
 
 
-_TASKS = {
-    Categorical.task: _Task(
-        {
-            "gradient-boosting": partial(
-                ensemble.HistGradientBoostingClassifier, l2_regularization=1.0
-            ),
-            "random-forest": partial(ensemble.RandomForestClassifier, min_samples_leaf=3),
-            "extra-trees": partial(ensemble.ExtraTreesClassifier, min_samples_leaf=3),
-            "linear": partial(linear_model.LogisticRegression, max_iter=1000),
-        },
-        lambda model: hasattr(model, "predict_proba"),
-        "gives no probabilities. Use a classifier with predict_proba.",
-        _with_classes,
-    ),
-    Gaussian.task: _Task(
+def _task(plan: Plan) -> _Task:
+    ensemble, linear_model = sklearn.ensemble, sklearn.linear_model
+    if plan.likelihood.task == Categorical.task:
+        return _Task(
+            {
+                "gradient-boosting": partial(
+                    ensemble.HistGradientBoostingClassifier, l2_regularization=1.0
+                ),
+                "random-forest": partial(ensemble.RandomForestClassifier, min_samples_leaf=3),
+                "extra-trees": partial(ensemble.ExtraTreesClassifier, min_samples_leaf=3),
+                "linear": partial(linear_model.LogisticRegression, max_iter=1000),
+            },
+            lambda model: hasattr(model, "predict_proba"),
+            "gives no probabilities. Use a classifier with predict_proba.",
+            _with_classes,
+        )
+    return _Task(
         {
             "gradient-boosting": ensemble.HistGradientBoostingRegressor,
             "random-forest": partial(ensemble.RandomForestRegressor, min_samples_leaf=3),
             "extra-trees": partial(ensemble.ExtraTreesRegressor, min_samples_leaf=3),
             "linear": linear_model.Ridge,
         },
-        is_regressor,
+        sklearn.base.is_regressor,
         "is not a regressor. Use one that predicts numbers.",
         _with_noise,
-    ),
-}
+    )
 
 
 def _matrix(rows: Rows) -> Tensor:

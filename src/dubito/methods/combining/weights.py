@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from dubito.core.fitted import Fitted, Pool, WithDetails
 
@@ -23,7 +23,7 @@ def convex_weights(log_probs: np.ndarray, counts: np.ndarray | None = None) -> n
         return value, 1 - np.average(likelihoods / mixed, 1, counts)
 
     count = len(likelihoods)
-    found = minimize(
+    found = scipy.optimize.minimize(
         loss, np.full(count, 1 / count), jac=True, bounds=[(1e-9, None)] * count, tol=1e-12
     )
     weights = np.where(found.x > 1e-6, found.x, 0)

@@ -16,8 +16,8 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
 
 from dubito.core.data import Data
@@ -140,7 +140,7 @@ def best_precision(spectrum: Tensor, squared_norm: float) -> float:
     low, high = -20.0, 20.0
     if slope(low) <= 0 or slope(high) >= 0:
         return float(np.exp(low if slope(low) <= 0 else high))
-    return float(np.exp(brentq(slope, low, high)))
+    return float(np.exp(scipy.optimize.brentq(slope, low, high)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

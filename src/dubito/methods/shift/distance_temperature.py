@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from dubito.arrays import as_doubles, doubles
@@ -129,7 +129,9 @@ def fit_distance_temperature(
 
     bounds = [(-3, 5) if level is None else (level, level), *[(0, None)] * hinges.shape[1]]
     start = np.array([level or 0, *[0.0] * hinges.shape[1]])
-    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 100}).x
+    found = scipy.optimize.minimize(
+        objective, start, jac=True, bounds=bounds, options={"maxiter": 100}
+    ).x
     return DistanceTemperature(results.novelty, knots, torch.tensor(found[1:]), float(found[0]))
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from sklearn.cluster import KMeans
 from torch import Generator, Tensor
 
 from dubito.core.data import Data
@@ -15,6 +14,7 @@ from dubito.core.plan import Plan
 from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.methods.subplans import restricted
 from dubito.storage.identity import checkpoint_tag
 from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
@@ -56,7 +56,9 @@ def without_a_cluster(plan: Plan, data: Data) -> tuple[Plan, Data, Rows]:
     if plan.samples is not None or len(sample.unique(dim=0)) < 4 * _CLUSTERS:
         raise DubitoError("The stand-in 'clusters' needs 20 distinct rows, and no resampling.")
     centre, scale = sample.mean(0), sample.std(0).clamp(min=1e-6)
-    means = KMeans(_CLUSTERS, random_state=derive(plan.seeds[0], "clusters") % 2**32)
+    means = sklearn.cluster.KMeans(
+        _CLUSTERS, random_state=derive(plan.seeds[0], "clusters") % 2**32
+    )
     means.fit((sample - centre) / scale)
 
     def clusters_of(rows: Rows) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from dubito.core.data import Data
@@ -14,6 +13,7 @@ from dubito.core.method import Method
 from dubito.data.inputs import Inputs
 from dubito.data.sources import open_source
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.storage.records import walk
 
 _MOST_ROWS = 5000
@@ -42,7 +42,7 @@ def density_ratio_weights(parts: Sequence[Tensor], deployed: Tensor) -> Tensor:
     both = torch.cat([signals, deployed]).asinh()
     features = torch.cat([both, both.square()], 1).numpy()
     is_deployed = np.arange(len(both)) >= len(signals)
-    classifier = LogisticRegression(class_weight="balanced", max_iter=300).fit(
+    classifier = sklearn.linear_model.LogisticRegression(class_weight="balanced", max_iter=300).fit(
         features, is_deployed
     )
     odds = torch.from_numpy(classifier.decision_function(features[: len(signals)])).softmax(0)
