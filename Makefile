@@ -3,7 +3,7 @@ BIN := .venv/bin
 FLOORS ?= .venv-floors
 PYTEST_ARGS ?= -n 2 --dist loadfile
 
-.PHONY: demo test test-floors docs install
+.PHONY: demo test test-floors test-gpu docs install
 
 demo: install
 	$(BIN)/dubito demo
@@ -17,6 +17,13 @@ test: install docs
 
 test-floors: $(FLOORS)/installed
 	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(PYTEST_ARGS)
+
+# With a Python that has a CUDA build of torch, pytest and dubito's dependencies.
+test-gpu: export PYTHONPATH := src
+test-gpu:
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU.')"
+	timeout 200 $(PYTHON) -m pytest -m gpu tests/engine/test_replay.py tests/engine/test_devices.py; \
+	status=$$?; timeout 270 $(PYTHON) -u benchmarks/gpu.py && exit $$status
 
 docs: install
 	$(BIN)/mkdocs build

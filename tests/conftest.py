@@ -3,9 +3,15 @@ from unittest import mock
 import numpy as np
 import pytest
 import tiny_backbones
+import torch
 
 import dubito
 from dubito.backbones.base import Encoder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
 
 
 @pytest.fixture(scope="session")

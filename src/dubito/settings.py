@@ -31,7 +31,7 @@ from dubito.likelihoods.bounded import Bounded
 from dubito.likelihoods.count import Count
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.positive import Positive
-from dubito.nets.built_in import check_name
+from dubito.nets.built_in import BuiltIn, check_name
 from dubito.storage.files import PathLike
 from dubito.transforms.augment import augmentation
 
@@ -41,6 +41,9 @@ TRAINING_SETTINGS = (
 """Those that go into a plan, and that one member among others may have to itself."""
 MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose")
 """Those that belong to the machine and not to the model."""
+
+# Multiplications in one member's forward pass. `docs/speed.md` has the timings on either side.
+_SMALL_STEP = 10**7
 
 MakeLikelihood = Callable[[np.ndarray, np.ndarray | None], Likelihood]
 """From training targets and their weights."""
@@ -121,8 +124,20 @@ class Settings:
         """The plan for these rows, with whatever was left as "auto" filled in."""
         batch_size, epochs, patience = self.length(len(data.train))
         runtime = replace(self.runtime(), callbacks=tuple(callbacks))
+        if runtime.device.type == "cuda" and self._quicker_on_a_cpu(architecture, batch_size):
+            runtime = replace(runtime, device=torch.device("cpu"))
         plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
         return replace(plan.using(**self._training(data.inputs)), runtime=runtime, unset=self.unset)
+
+    def _quicker_on_a_cpu(self, architecture: Architecture, batch_size: int) -> bool:
+        """Whether a GPU would only wait for Python. A user's own code may count on having one."""
+        free = "device" in self.unset and not (self.mixed_precision or callable(self.augment))
+        if not (free and self.execution != "graph" and isinstance(architecture, BuiltIn)):
+            return False
+        if len(architecture.shape) > 1:
+            return False
+        weights = sum(parameter.numel() for parameter in architecture.build(0).parameters())
+        return weights * batch_size < _SMALL_STEP
 
     def length(self, rows: int) -> tuple[int, int, int | None]:
         """Batch size, epochs and patience. "auto" aims at 3,000 steps, eight or more an epoch."""

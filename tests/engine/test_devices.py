@@ -4,9 +4,8 @@ import torch
 from support import Small
 
 import dubito
-from dubito import Classifier, DubitoError
-
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+from dubito import Classifier, DubitoError, Regressor, methods, testing
+from dubito.likelihoods.gaussian import Gaussian
 
 
 @pytest.mark.parametrize(("device", "message"), [("gpu", "Unknown"), ("cuda:99", "not available")])
@@ -15,7 +14,7 @@ def test_a_device_that_is_not_there(blobs, device, message):
         Classifier(device=device).fit(*blobs)
 
 
-@CUDA
+@pytest.mark.gpu
 @pytest.mark.parametrize("net", ["mlp", "lenet5", "resnet20"])
 def test_cuda_stack_equals_its_loop(digits, net):
     def probs(execution):
@@ -25,7 +24,7 @@ def test_cuda_stack_equals_its_loop(digits, net):
     np.testing.assert_allclose(probs("stacked"), probs("loop"), atol=2e-2)
 
 
-@CUDA
+@pytest.mark.gpu
 @pytest.mark.parametrize("mixed", [False, True])
 @pytest.mark.parametrize(("saved", "loaded"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_model_moves_between_devices(blobs, tmp_path, saved, loaded, mixed):
@@ -38,3 +37,14 @@ def test_a_model_moves_between_devices(blobs, tmp_path, saved, loaded, mixed):
         moved.predict_proba(blobs[0]), model.predict_proba(blobs[0]), atol=1e-4
     )
     assert torch.cuda.get_rng_state().equal(before)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+@pytest.mark.parametrize("method", methods.BUILT_IN)
+def test_every_method_learns_on_cuda(method, kind):
+    X, y = testing._classes() if kind is Classifier else testing._line()
+    if kind is Regressor and not methods.parse(method).supports_likelihood(Gaussian()):
+        pytest.skip("it is for classes")
+    model = kind(method=method, **testing._SETTINGS | {"device": "cuda"})
+    assert model.fit(X, y).score(X, y) > 0.8

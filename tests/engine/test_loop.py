@@ -225,9 +225,9 @@ def test_a_step_alone_is_a_plain_update_that_reads_nothing_back(blobs):
     step = TrainStep(plan, [member], runner, plan.seeds, lambda tensor: tensor)
     batch = next(data.train.batches([0], [len(data.train)]))
     with NoReading():
-        losses = step(batch, Clock(0, 1, 0))
+        step(batch, Clock(0, 1, 0))
     loss = torch.nn.functional.cross_entropy(twin(batch.x[0]), batch.y[0])
     loss.backward()
     torch.optim.SGD(twin.parameters(), 0.1).step()
-    torch.testing.assert_close(losses.mean(), loss)
+    torch.testing.assert_close(step.total[0] / len(data.train), loss)
     torch.testing.assert_close(module.state_dict(), twin.state_dict())

@@ -10,10 +10,13 @@ from support import Small, planned
 
 import dubito
 from dubito import Classifier, DubitoError
+from dubito.api.fitting import prepare
 from dubito.engine import devices
 from dubito.engine.devices import check_mixed_precision, resolve_device, without_cudnn
+from dubito.likelihoods.categorical import Categorical
 from dubito.methods import OverallDiversity
 from dubito.methods.shift.novelty import _pooled
+from dubito.settings import Settings
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
@@ -133,3 +136,17 @@ def test_gradients_are_taken_whatever_the_precision(blobs, method):
     X, y = blobs[0][:40], blobs[1][:40]
     model = Classifier(Branching, method, epochs=2, execution="loop", device="cpu").fit(X, y)
     assert "fgsm" in set(dubito.evaluate(model, X[:6], y[:6], shifts=["fgsm"]).to_frame()["shift"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "device"),
+    [
+        ({}, CPU),
+        ({"device": "cuda"}, CUDA),
+        ({"execution": "graph"}, CUDA),
+        ({"net": "mlp(hidden=[1000, 1000])"}, CUDA),
+        ({"net": Small}, CUDA),
+    ],
+)
+def test_auto_leaves_a_small_built_in_network_on_the_cpu(gpu, blobs, settings, device):
+    assert prepare(Settings(**settings), Categorical, *blobs).plan.runtime.device == device

@@ -66,7 +66,8 @@ class Estimator(BaseEstimator, Generic[P]):
     patience : epochs without a better validation loss before a member stops and keeps its best
         weights. "auto" is a fifth of the run, and at least 5; None keeps the last weights.
     pretrained : start every member from `net`'s own weights, to fine-tune them.
-    execution : "auto", "stacked" or "loop".
+    execution : "auto", "stacked" or "loop"; or "graph", which replays each step as a CUDA graph
+        and is untried on a GPU.
     random_state : the seed. None draws a new one.
     device : "auto", "cpu", "cuda", "cuda:1" or "mps".
     mixed_precision : train in bfloat16 where that is safe.
@@ -77,7 +78,7 @@ class Estimator(BaseEstimator, Generic[P]):
     Attributes
     ----------
     method_ : the method that ran, with "auto" resolved.
-    execution_ : which path ran and why, as "stacked: ..." or "loop: ...".
+    execution_ : which path ran and why, as "stacked: ...", "loop: ..." or "graph: ...".
     history_ : training curves by name, each (members, epochs).
     columns_ : how each column of a DataFrame is read, or why it was set aside.
     details_ : what the method learned, by name, such as a temperature or its members' weights.

@@ -29,7 +29,11 @@ Prior = Callable[[Mapping[str, Tensor]], Tensor]
 
 
 class Clock(NamedTuple):
-    """Where a run stands: `step` of its `steps` are done, and this is `epoch`, counted from 0."""
+    """Where a run stands: `step` of its `steps` are done, and this is `epoch`, counted from 0.
+
+    While a step is recorded for replay, `step` and `epoch` are tensors on the device. Arithmetic on
+    them replays; a branch on them makes the run eager.
+    """
 
     step: int
     steps: int
@@ -114,7 +118,7 @@ class Runtime:
     """Numbers the runs of one fit, so that each has a checkpoint file of its own."""
 
     def __post_init__(self) -> None:
-        check_choice("execution", self.execution, ["auto", "stacked", "loop"])
+        check_choice("execution", self.execution, ["auto", "stacked", "loop", "graph"])
         check_flag("mixed_precision", self.mixed_precision)
         check_count("n_jobs", self.n_jobs)
 

@@ -155,9 +155,13 @@ class TensorRows(Rows):
         self, seeds: Sequence[int], sizes: Sequence[int], samples: Tensor | None = None
     ) -> Iterator[Batch]:
         for index in shuffles(seeds, len(self), samples).to(self.x.device).split(list(sizes), 1):
-            flat = index.reshape(-1)
-            x, y = self.x.index_select(0, flat), self.y.index_select(0, flat)
-            yield Batch(x.unflatten(0, index.shape), y.unflatten(0, index.shape), index)
+            yield self.batch(index)
+
+    def batch(self, index: Tensor) -> Batch:
+        """The rows at these positions, (shuffles, rows)."""
+        flat = index.reshape(-1)
+        x, y = self.x.index_select(0, flat), self.y.index_select(0, flat)
+        return Batch(x.unflatten(0, index.shape), y.unflatten(0, index.shape), index)
 
     def to(self, device: torch.device) -> TensorRows:
         if device.type == "cuda" and self.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:

@@ -31,11 +31,18 @@ def generator(*parts: int | str, device: torch.device | str = "cpu") -> torch.Ge
 def seeded(*parts: int | str) -> Iterator[None]:
     """Seed the global generators that users' code draws from, and restore them afterwards."""
     seed = derive(*parts)
-    with taking_turns():
-        before = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    with restoring_global_generators():
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed % 2**32)
         random.seed(seed)
+        yield
+
+
+@contextmanager
+def restoring_global_generators() -> Iterator[None]:
+    """Those of torch's CPU, NumPy and Python."""
+    with taking_turns():
+        before = torch.get_rng_state(), np.random.get_state(), random.getstate()
         try:
             yield
         finally:

@@ -15,6 +15,7 @@ from dubito.errors import DubitoError
 from dubito.process import taking_turns
 
 _CUDNN_TURN = threading.RLock()
+_standing_in: list[torch.Generator] = []
 
 
 def resolve_device(name: Any) -> torch.device:
@@ -101,11 +102,39 @@ def _set_random_state(state: Tensor, device: torch.device) -> None:
 def drawing_from(generator: torch.Generator) -> Iterator[None]:
     """Make code that uses the global generator, such as dropout, draw from this one."""
     device = generator.device
-    with taking_turns():
-        before = random_state(device)
-        _set_random_state(generator.get_state(), device)
+    capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    with taking_turns(), _by_reference(generator) if capturing else _by_value(generator):
+        _standing_in.append(generator)
         try:
             yield
         finally:
-            generator.set_state(random_state(device))
-            _set_random_state(before, device)
+            _standing_in.pop()
+
+
+def current_generator() -> torch.Generator | None:
+    """The one that is being drawn from, for a caller whose turn it is."""
+    return _standing_in[-1] if _standing_in else None
+
+
+@contextmanager
+def _by_value(generator: torch.Generator) -> Iterator[None]:
+    device = generator.device
+    before = random_state(device)
+    _set_random_state(generator.get_state(), device)
+    try:
+        yield
+    finally:
+        generator.set_state(random_state(device))
+        _set_random_state(before, device)
+
+
+@contextmanager
+def _by_reference(generator: torch.Generator) -> Iterator[None]:
+    """The only way that the capture of a CUDA graph allows."""
+    default = torch.cuda.default_generators[torch.cuda.current_device()]
+    before = default.graphsafe_get_state()
+    default.graphsafe_set_state(generator)
+    try:
+        yield
+    finally:
+        default.graphsafe_set_state(before)

@@ -40,6 +40,16 @@ class ExecutionPlan:
     """None where the modules themselves are called."""
     shares_batches: bool = False
     """Whether members take each batch in turn, since they have a frozen part in common."""
+    random: bool = True
+    """Whether a forward may draw from its member's generator."""
+
+    def replayed(self, obstacles: Sequence[str], device: torch.device) -> "ExecutionPlan":
+        """As it turned out, where a graph was asked for."""
+        if obstacles:
+            return replace(self, reason=f"{self.reason}; steps ran eagerly, since {obstacles[0]}")
+        graph = "a CUDA graph" if device.type == "cuda" else "a slow stand-in for a CUDA graph"
+        reason = f"steps that repeat are replayed as {graph}; {self.name}, since {self.reason}"
+        return replace(self, name="graph", reason=reason)
 
     def groups(self, members: int) -> list[slice]:
         """The members, split into stacks of even size."""
@@ -132,7 +142,9 @@ def plan_execution(
         name, reason = "loop", "activations this large run faster one member at a time"
     chunk = min(max(int(budget / 2 / (row_bytes * group)), 8), 4096)
     trace_cache = TraceCache({op.name for trace in traces for op in trace.ops})
-    return ExecutionPlan(name, reason, group, 2 ** int(math.log2(chunk)), trace_cache)
+    random = any(op.random for trace in traces for op in trace.ops)
+    chunk = 2 ** int(math.log2(chunk))
+    return ExecutionPlan(name, reason, group, chunk, trace_cache, random=random)
 
 
 @contextmanager

@@ -1,29 +1,39 @@
 """Members that take their steps together, and the passes over the rows that drive them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from dubito.core.callbacks import Callback
-from dubito.core.plan import Clock, Plan
+from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive, seeded
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.execution import ExecutionPlan
 from dubito.engine.member import Member
+from dubito.engine.replay.cuda import ParallelRunners
+from dubito.engine.replay.driver import Replaying
 from dubito.engine.runner import ChainedRunners, Runner
-from dubito.engine.step import TrainStep
+from dubito.engine.step import Eager, TrainStep, unit_weights
 
 
 class MemberGroup:
     """Some members, with the step that they share."""
 
     def __init__(
-        self, members: Sequence[Member], runner: Runner, plan: Plan, ranks: Ranks, same_rows: bool
+        self,
+        members: Sequence[Member],
+        runner: Runner,
+        plan: Plan,
+        ranks: Ranks,
+        same_rows: bool,
+        make_driver: Callable[[TrainStep, Rows], Eager],
     ) -> None:
+        self.make_driver = make_driver
+        self.driver: Eager | None = None
         self.members, self.plan = members, plan.only(torch.tensor([m.index for m in members]))
         self.everyone = partial(ranks.everyone, members=len(plan.seeds))
         self.shuffle_seeds = self.plan.seeds
@@ -33,28 +43,22 @@ class MemberGroup:
         self.step = TrainStep(self.plan, members, runner, self.shuffle_seeds, self.everyone)
 
     def train(self, rows: Rows, epoch: int, callbacks: Sequence[Callback]) -> None:
-        """Take one pass over the rows."""
-        plan, members = self.plan, self.members
-        sizes = plan.batch_sizes(len(rows))
+        """Take one pass over the rows, which are the same each time."""
+        members, total = self.members, self.step.total.zero_()
+        driver = self.driver = self.driver or self.make_driver(self.step, rows)
         orders = [derive(seed, "shuffle", epoch) for seed in self.shuffle_seeds]
-        batches = rows.batches(orders, sizes, plan.samples)
-        total = torch.zeros(len(members), device=plan.runtime.device, dtype=torch.float32)
         self.step.reseed(epoch)
-        weight = self._weight(rows)
         with seeded(members[0].seed, "python", epoch):
-            for number, batch in enumerate(batches, epoch * len(sizes)):
-                clock = Clock(number, plan.epochs * len(sizes), epoch)
-                losses = self.step(batch, clock, weight)
-                total += losses.sum(1)
-                if number == 0:
-                    for member, loss in zip(members, losses.mean(1).tolist(), strict=True):
-                        member.first_loss = loss
-                for collect in plan.collectors:
+            for clock in driver.epoch(epoch, orders):
+                if clock.step == 0:
+                    for member, loss in zip(members, total.tolist(), strict=True):
+                        member.first_loss = loss / driver.sizes[0]
+                for collect in self.plan.collectors:
                     for member in members:
-                        collect(member.memory, member.module, clock._replace(step=number + 1))
+                        collect(member.memory, member.module, clock._replace(step=clock.step + 1))
                 for callback in callbacks:
                     callback.step_end(len(members))
-        self._log("loss", total / sum(sizes))
+        self._log("loss", total / sum(driver.sizes))
 
     @torch.no_grad()
     def validate(self, rows: Rows, chunk: int) -> None:
@@ -68,7 +72,7 @@ class MemberGroup:
         losses = torch.cat(parts, 1)
         if self.plan.criterion:
             losses = self.plan.criterion(self.everyone(losses))[[m.index for m in self.members]]
-        if (weight := self._weight(rows)) is not None:
+        if (weight := unit_weights(rows, self.step.device)) is not None:
             losses = losses * weight
         self._log("validation_loss", losses.mean(1))
         for member, answers in zip(self.members, torch.cat(points, -1).cpu(), strict=True):
@@ -82,7 +86,7 @@ class MemberGroup:
         seeds = [derive(member.seed, "fold") for member in self.members]
         sizes = [len(part) for part in folds[0].split(chunk)]
         total = torch.zeros(len(self.members), device=self.plan.runtime.device, dtype=torch.float32)
-        weight = self._weight(rows)
+        weight = unit_weights(rows, self.step.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y, index in rows.batches(seeds, sizes, folds):
                 losses = self._evaluate(x, y)[1]
@@ -90,11 +94,6 @@ class MemberGroup:
         self._log(
             "validation_loss", total / (sum(sizes) if weight is None else weight[folds].sum(1))
         )
-
-    def _weight(self, rows: Rows) -> Tensor | None:
-        """Scaled to average 1, so that the size of a step does not depend on their unit."""
-        weight = rows.info.weight
-        return None if weight is None else (weight / weight.mean()).float().to(self.step.device)
 
     def _evaluate(self, x: InputBatch, y: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs as the members would predict, and their losses."""
@@ -107,13 +106,25 @@ class MemberGroup:
 
 
 def make_groups(
-    members: Sequence[Member], execution: ExecutionPlan, plan: Plan, ranks: Ranks
+    members: Sequence[Member],
+    execution: ExecutionPlan,
+    plan: Plan,
+    ranks: Ranks,
+    obstacles: list[str] | None = None,
 ) -> list[MemberGroup]:
-    """A group for each stack, or one of all the members if they must see the same rows."""
+    """A group for each stack, or one of all the members if they must see the same rows.
+
+    Given a list for any `obstacles`, they replay their steps, and all in one graph.
+    """
     modules, generators = [m.module for m in members], [m.generator for m in members]
     runners = execution.runners(modules, plan.training_head.read, generators)
-    same_rows = bool(plan.penalty) or execution.shares_batches
-    if same_rows and len(runners) > 1:
-        return [MemberGroup(members, ChainedRunners(runners), plan, ranks, same_rows)]
+    same_rows, device = bool(plan.penalty) or execution.shares_batches, plan.runtime.device
+    driver = Eager if obstacles is None else partial(Replaying, obstacles=obstacles)
+    group = partial(MemberGroup, plan=plan, ranks=ranks, same_rows=same_rows, make_driver=driver)
+    if len(runners) > 1 and (same_rows or obstacles == []):
+        # Members that share a frozen part take its result from each other.
+        parallel = obstacles == [] and device.type == "cuda" and not execution.shares_batches
+        joined = ParallelRunners(runners, device) if parallel else ChainedRunners(runners)
+        return [group(members, joined)]
     pairs = zip(execution.groups(len(members)), runners, strict=True)
-    return [MemberGroup(members[span], runner, plan, ranks, same_rows) for span, runner in pairs]
+    return [group(members[span], runner) for span, runner in pairs]

@@ -23,6 +23,7 @@ from dubito.engine.frozen import frozen_norms, keep_in_evaluation_mode
 from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
+from dubito.engine.replay.driver import obstacle
 from dubito.errors import Diverged, DubitoError
 from dubito.likelihoods.base import HeldOut
 
@@ -64,13 +65,16 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     validated = bool(held_out) or plan.folds is not None
     callbacks = plan.runtime.callbacks if ranks.rank == 0 else ()
     state = _state(plan, rows, members, ranks, checkpoint.resume())
+    obstacles = None
+    if plan.runtime.execution == "graph":
+        obstacles = [*filter(None, [obstacle(rows, device, bool(plan.penalty) and ranks.size > 1)])]
     active: list[Member] = []
     groups: list[MemberGroup] = []
     with heap.retained(), torch.enable_grad(), reported_run(callbacks, state):
         while not state.finished:
             running = [member for member in members if not member.stopped]
             if running != active:
-                active, groups = running, make_groups(running, execution, plan, ranks)
+                active, groups = running, make_groups(running, execution, plan, ranks, obstacles)
             for group in groups:
                 group.train(rows, state.epochs_done, callbacks)
                 if plan.folds is not None:
@@ -89,6 +93,8 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     for index, tensors in enumerate(weights):
         if any(tensor.isnan().any() for tensor in tensors.values()):
             raise _diverged(plan, index, state.epochs_done, "weights are NaN")
+    if obstacles is not None:
+        execution = execution.replayed(obstacles, device)
     reason = execution.reason + (
         f"; {ranks.size} processes share the members" if ranks.size > 1 else ""
     )

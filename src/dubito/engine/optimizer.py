@@ -1,6 +1,7 @@
 """Adam, AdamW and SGD over a runner's tensors, as one fused call a step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,8 +27,8 @@ class FusedOptimizer:
         self.state = [[_adopt(leaf, kind, members) for leaf in leaves] for kind in kinds]
 
     @torch.no_grad()
-    def step(self, factor: float) -> None:
-        """Apply the gradients at `factor` times the learning rate, and clear them."""
+    def step(self, lr: Any) -> None:
+        """Apply the gradients, and clear them. The rate is a number, or a tensor on the device."""
         settings, tensors, state = self.settings, self.tensors, self.state
         if settings.clip is not None:
             self._clip(settings.clip)
@@ -36,7 +37,7 @@ class FusedOptimizer:
             used = [i for i, grad in enumerate(grads) if grad is not None]
             tensors, state = [tensors[i] for i in used], [[s[i] for i in used] for s in state]
         dense = [_dense(grad) for grad in grads if grad is not None]
-        lr, decay = float(settings.lr * factor), float(settings.weight_decay)
+        decay = float(settings.weight_decay)
         if settings.name == "sgd":
             sgd(
                 tensors,

@@ -1,13 +1,13 @@
-"""One training step. `group.py` drives it."""
+"""One training step, and an epoch of them taken eagerly. `replay/` is the other way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from dubito.core.plan import Augment, Clock, Plan, Step
-from dubito.core.rows import Batch
+from dubito.core.rows import Batch, Rows
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch, as_batch
 from dubito.engine.member import Member
@@ -39,6 +39,9 @@ class TrainStep:
         self.row_weights = None if weights is None else weights.float().to(self.device)
         self.batch_rngs = [torch.Generator(self.device) for _ in shuffle_seeds]
         self.member_rngs = [torch.Generator(self.device) for _ in members]
+        self.generators = [*self.batch_rngs, *self.member_rngs, *(m.generator for m in members)]
+        self.total = torch.zeros(len(members), device=self.device, dtype=torch.float32)
+        """Each member's losses, added up."""
         self.forward_in_training = partial(self.forward, training=True)
 
     def reseed(self, epoch: int) -> None:
@@ -49,10 +52,17 @@ class TrainStep:
             rng.manual_seed(derive(member.seed, "own augment", epoch))
             member.generator.manual_seed(derive(member.seed, "noise", epoch))
 
-    def __call__(self, batch: Batch, clock: Clock, sample_weight: Tensor | None = None) -> Tensor:
-        """Update the weights, and give the losses before the update, (members, rows).
+    def __call__(
+        self,
+        batch: Batch,
+        clock: Clock,
+        sample_weight: Tensor | None = None,
+        rate: Tensor | None = None,
+    ) -> None:
+        """Update the weights, and add the losses before the update to the `total`.
 
-        `sample_weight` has a factor for every training row, on the device.
+        `sample_weight` has a factor for every training row, on the device. A `rate` there takes
+        the place of the schedule's.
         """
         plan, forward = self.plan, self.forward_in_training
         x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
@@ -67,14 +77,19 @@ class TrainStep:
         for prior in plan.priors:
             objective = objective + sum(prior(stack).sum() for stack in self._weights())
         objective.backward()
-        self.optimizer.step(plan.schedule(clock.progress))
-        return losses.detach()
+        if rate is None:
+            self.optimizer.step(float(plan.optimizer.lr * plan.schedule(clock.progress)))
+        else:
+            self.optimizer.step(rate)
+        self.total += losses.detach().sum(1)
 
     def forward(self, x: InputBatch, training: bool) -> Tensor:
         """(members, rows, width)."""
         if not self.plan.runtime.mixed_precision:
             return self.runner(x, training)
-        with torch.autocast(self.device.type, torch.bfloat16):
+        # A graph must hold its own casts of the weights.
+        cached = self.plan.runtime.execution != "graph"
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=cached):
             return self.runner(x, training).float()
 
     def for_each_member(self, values: InputBatch) -> InputBatch:
@@ -96,6 +111,32 @@ class TrainStep:
         for name, tensor, members, stacked in self.runner.leaves:
             stacks.setdefault(members, {})[name] = tensor if stacked else tensor[None]
         return list(stacks.values())
+
+
+class Eager:
+    """Takes each step by calling it."""
+
+    def __init__(self, step: TrainStep, rows: Rows) -> None:
+        self.step, self.rows, self.sizes = step, rows, step.plan.batch_sizes(len(rows))
+        self.weight = unit_weights(rows, step.device)
+
+    def epoch(self, epoch: int, seeds: Sequence[int]) -> Iterator[Clock]:
+        """Shuffle by these seeds, and after each step give the clock that it had."""
+        batches = self.rows.batches(seeds, self.sizes, self.step.plan.samples)
+        for batch, clock in zip(batches, self.clocks(epoch), strict=True):
+            self.step(batch, clock, self.weight)
+            yield clock
+
+    def clocks(self, epoch: int) -> list[Clock]:
+        count = len(self.sizes)
+        steps = self.step.plan.epochs * count
+        return [Clock(epoch * count + number, steps, epoch) for number in range(count)]
+
+
+def unit_weights(rows: Rows, device: torch.device) -> Tensor | None:
+    """The rows' weights, scaled to average 1 so that a step does not depend on their unit."""
+    weight = rows.info.weight
+    return None if weight is None else (weight / weight.mean()).float().to(device)
 
 
 def _each(

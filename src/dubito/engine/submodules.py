@@ -22,9 +22,11 @@ class SubmoduleStack:
 
     def __call__(self, x: InputBatch, training: bool) -> Tensor:
         """(modules, rows, width)."""
-        _, runner, generators = self._prepare(x, training)
+        execution, runner, generators = self._prepare(x, training)
         for generator in generators if training else ():
-            generator.manual_seed(int(torch.randint(2**62, (), device=x.device)))
+            seed = torch.randint(2**62, (), device=x.device)
+            if execution.random:  # Reading it makes the host wait for the device.
+                generator.manual_seed(int(seed))
         return runner(x.expand(len(self.modules), *x.shape), training)
 
     def execution_plan(self, x: InputBatch, training: bool) -> ExecutionPlan:

@@ -107,12 +107,12 @@ def trace(module: nn.Module, read: Read, x: InputBatch, generator: torch.Generat
     with torch.autocast(x.device.type, enabled=False), drawing_from(rng), unchanged(module):
         x = x.detach().clone()
         recorder = _Recorder(x, tensors_of(module))
-        before = _python_state(module)
+        before = python_state(module)
         with recorder:
             result = read(module(x))
         if recorder.refusal:
             raise Unstackable(recorder.refusal)
-        if _python_state(module) != before:
+        if python_state(module) != before:
             raise Unstackable("its forward sets attributes or draws from Python's generators")
     return recorder.finish(result)
 
@@ -247,7 +247,7 @@ def _containers(module: nn.Module) -> list[Any]:
     return [value for value in vars(module).values() if isinstance(value, list | dict | set)]
 
 
-def _python_state(module: nn.Module) -> list[Any]:
+def python_state(module: nn.Module) -> list[Any]:
     """What a replay could not reproduce: attributes by identity, and Python's generators."""
     state: list[Any] = [random.getstate(), swap(np.random.get_state(), np.ndarray, bytes)]
     for part in module.modules():

@@ -76,12 +76,11 @@ class _BestKLoss:
 
     def __call__(self, step: Step) -> Tensor:
         losses = self.loss(step)
-        if step.clock.progress < self.warmup:
-            return losses
         # This process may hold only some members; the gradient picks out which.
         local = losses.detach().requires_grad_()
         (chosen,) = torch.autograd.grad(self.counted(step.everyone(local)).sum(), local)
-        return losses * chosen
+        # Without a branch, so that the step can be replayed.
+        return losses * (chosen + (1 - chosen) * (step.clock.progress < self.warmup))
 
     def counted(self, losses: Tensor) -> Tensor:
         """All members' losses, with 0 for those that are not among a row's k best."""
