@@ -93,6 +93,7 @@ FRAME = pd.DataFrame(
 # The first label to appear is not the first in order, and the numbers are far from 0.
 LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
 NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
+MANY = TABLE[:36, 0].argsort(stable=True).argsort() // 4
 AMOUNTS = pd.DataFrame({"paid": 3 ** TABLE[:, 0] - 1, "visits": (4 * TABLE[:, 1]).astype(int)})
 SHOPS = pd.DataFrame({"shop": [f"s{i % 32}" for i in range(128)], "size": np.tile(TABLE[:, 1], 2)})
 DATED = pd.DataFrame({"day": pd.to_datetime(np.arange(128), unit="D"), "size": SHOPS["size"]})
@@ -123,6 +124,12 @@ def fitted(*arguments, **settings):
 def regressed(likelihood, method, x, y, **known):
     settings = {"likelihood": likelihood, "epochs": 4, "lr": 0.05, "device": "cpu"}
     return Regressor(TINY, method, **settings).fit(x, y, **known)
+
+
+def in_cells():
+    """A Gaussian process as a large table's is kept."""
+    with patch.multiple("dubito.methods.blend.gaussian_process", _MOST_EXACT_ROWS=50, _NEAR=40):
+        return fitted("blend(folds=2, repeats=1, others=[gaussian-process])", y=NUMBERS)
 
 
 def on_bert(method, x=TEXTS, **settings):
@@ -211,6 +218,12 @@ MODELS = {
             time="day",
         ),
         DATED,
+        None,
+    ),
+    "cells": (in_cells, TABLE, None),
+    "many-classes": (
+        lambda: fitted("blend(folds=2, repeats=1, others=[forest])", TABLE[:36], MANY, epochs=1),
+        TABLE,
         None,
     ),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),

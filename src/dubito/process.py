@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from threadpoolctl import threadpool_limits
+
 _lock = threading.RLock()
 
 
@@ -18,6 +20,15 @@ def taking_turns() -> AbstractContextManager[bool]:
 def ignoring_warnings(category: type[Warning] = Warning) -> Iterator[None]:
     """As `warnings.catch_warnings`, which two threads at once would leave in disorder."""
     with taking_turns(), warnings.catch_warnings(action="ignore", category=category):
+        yield
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For NumPy's small products among torch's work. Each one's idle threads spin on the other's
+    cores, which can triple the time.
+    """
+    with taking_turns(), threadpool_limits(1, "blas"):
         yield
 
 

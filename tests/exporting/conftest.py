@@ -22,6 +22,8 @@ def agree(tmp_path):
         else:
             lower, upper = estimator.predict_interval(X, level)
             expected |= {"std": p.std, "lower": lower, "upper": upper}
+        if estimator.dubito_model_.reference:
+            expected["unfamiliar"] = estimator.unfamiliar(X)
         assert {output.name for output in session.get_outputs()} == expected.keys()
         for rows in (slice(1), slice(None)):
             given = {name: x[rows] for name, x in (feeds or {"x": X}).items()}

@@ -13,6 +13,7 @@ import dubito
 from dubito import Classifier, Regressor
 from dubito.data.tables.frame import Frame
 from dubito.exporting.tracing import trace
+from dubito.exporting.unfamiliar import Safeguard
 
 SERVE = Path(__file__).parents[2] / "examples" / "serve_onnx.py"
 
@@ -50,6 +51,33 @@ def test_the_graph_encodes_every_kind_of_column(agree):
     }
     agree(estimator, new, feeds)
     agree(estimator, new, feeds, example=new[:4])
+
+
+def test_the_graph_flags_a_new_level_a_new_blank_and_a_far_row(agree):
+    X, y = table(200, 0)
+    X = X[["size", "zone"]].fillna(90)
+    estimator = Regressor("mlp(hidden=[8])", "single", epochs=2).fit(X, y)
+    new = pd.DataFrame({"size": [90, 90, 90, np.nan, 900], "zone": ["a", "c", None, "a", "a"]})
+    assert estimator.unfamiliar(new).tolist() == [False, True, True, True, True]
+    feeds = {"numbers": new[["size"]].to_numpy(), "text": new[["zone"]].fillna("").to_numpy(object)}
+    agree(estimator, new, feeds)
+
+
+def test_a_safeguard_that_fails_its_check_is_left_out_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(Safeguard, "__call__", lambda self, given, x: self.ratios(x) < 1)
+    estimator = Regressor("mlp(hidden=[8])", "single", epochs=1).fit(*table(200, 0))
+    with pytest.warns(UserWarning, match="no output 'unfamiliar'"):
+        dubito.export(estimator, tmp_path / "m.onnx")
+    outputs = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_outputs()
+    assert outputs[-1].name != "unfamiliar"
+
+
+def test_one_row_and_many_are_encoded_as_the_rows_that_were_read():
+    frame, new = Frame.of(table(200, 0)[0]), table(12, 1)[0]
+    new.loc[:4, "town"] = ["OSLO", "Rome", " Riga ", "n/a", ""]
+    expected = frame.encode(frame.read(new))
+    assert torch.equal(frame.encode(new), expected)
+    assert torch.equal(torch.cat([frame.encode(new[i : i + 1]) for i in range(12)]), expected)
 
 
 def test_dates_keep_the_smallest_digits_that_a_tree_may_split_on():

@@ -8,7 +8,10 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
+from dubito.methods.blend.gaussian_process import Cells
 from dubito.methods.combining.sklearn_member import SklearnMember
+from dubito.nets.trees import SparseTrees
+from dubito.storage.records import walk
 
 TINY = "mlp(hidden=[8])"
 
@@ -43,7 +46,7 @@ def test_methods(agree, task, method):
 
 
 def test_auto_on_a_table_keeps_every_family(agree, task, monkeypatch):
-    monkeypatch.setattr("dubito.methods.blend.method._NEGLIGIBLE", 0)
+    monkeypatch.setattr("dubito.methods.blend.selection._NEGLIGIBLE", 0)
     kind, X, y, new = task
     estimator = kind(epochs=1, validation=0.5).fit(X[:80], y[:80])
     assert len(estimator.details_["shares"]) == (4 if kind is Classifier else 5)
@@ -116,6 +119,7 @@ def test_a_threshold_between_two_floats_sends_each_its_way(agree, line):
     trees = getattr(fitted, "function", None) or fitted.base.function
     low = np.float32(0.3)
     high = np.nextafter(low, np.float32(1))
+    object.__setattr__(trees, "threshold", trees.threshold.double())  # As older files have it.
     trees.threshold[0] = 0.1 * float(low) + 0.9 * float(high)
     new = np.array([[low], [high]]) * table.scale.numpy() + table.mean.numpy()
     assert np.ptp(estimator.predict(new)) > 1
@@ -135,3 +139,21 @@ def test_refused(digits, tmp_path, method, reason):
     with pytest.raises(DubitoError, match=reason):
         dubito.export(estimator, tmp_path / "m.onnx")
     assert not list(tmp_path.glob("*"))
+
+
+def test_a_forest_of_many_classes(agree):
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 20
+    X = 0.1 * X + np.column_stack([y, y % 2])
+    estimator = Classifier(method="blend(folds=2, repeats=1, others=[forest])", epochs=1)
+    assert any(walk(estimator.fit(X[:240], y[:240]).dubito_model_.fitted, SparseTrees))
+    agree(estimator, X[240:])
+
+
+def test_a_gaussian_process_in_cells(agree, monkeypatch):
+    for name, value in [("_MOST_EXACT_ROWS", 50), ("_NEAR", 48)]:
+        monkeypatch.setattr(f"dubito.methods.blend.gaussian_process.{name}", value)
+    X = np.random.default_rng(0).normal(size=(180, 2))
+    estimator = Regressor(method="blend(folds=2, repeats=1, others=[gaussian-process])", epochs=1)
+    estimator.fit(X[:150], np.sin(X[:150]).sum(1))
+    assert any(walk(estimator.dubito_model_.fitted, Cells))
+    agree(estimator, X[150:])

@@ -9,7 +9,7 @@ from dubito import Classifier, DubitoError, methods, testing
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.shift.distance_temperature import DistanceTemperature
-from dubito.nets.tabular import Trees
+from dubito.nets.trees import Trees
 from dubito.storage.records import walk
 from dubito.testing import check_method
 

@@ -6,13 +6,14 @@ from sklearn.gaussian_process.kernels import Matern
 from support import rows_of
 
 from dubito.likelihoods.gaussian import Gaussian
-from dubito.methods.blend import gaussian_process
-from dubito.methods.blend.gaussian_process import GaussianProcess, Kernel, Targets
+from dubito.methods.blend.gaussian_process import GaussianProcess
+from dubito.methods.blend.kernel import Kernel, Targets
 
 
 def test_the_mean_and_the_left_out_error_are_scikit_learns(line, monkeypatch):
-    monkeypatch.setattr(gaussian_process, "_BLUR", 1e-20)
-    monkeypatch.setattr(gaussian_process, "_CHUNK_VALUES", 100)
+    monkeypatch.setattr("dubito.methods.blend.kernel._BLUR", 1e-20)
+    for module in ("kernel", "gaussian_process"):
+        monkeypatch.setattr(f"dubito.methods.blend.{module}.CHUNK_VALUES", 100)
     x, y = (torch.tensor(each[:30]) for each in line)
     lengths = np.array([[1, 2, 3, 4], [0.5, 0.5, 1, 9]])
     kernel = Kernel(torch.tensor(lengths), torch.tensor([2, 0.3, 0.1], dtype=torch.float64))
@@ -35,3 +36,17 @@ def test_it_finds_what_near_copies_share():
     rows = rows_of(torch.tensor(x[:300]), torch.tensor(y[:300]))
     p = GaussianProcess.of(rows, Gaussian(), 0).predict(torch.tensor(x[300:]))
     assert np.std(p.mean - y[300:]) < 0.2
+
+
+def test_cells_predict_nearly_as_every_row_does():
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(2600, 3)))
+    y = x[:, 0].sin() + x[:, 1] * x[:, 2] + 0.2 * torch.tensor(rng.normal(size=len(x)))
+    kernel = Kernel(x.new_tensor([[3, 3, 3], [1, 1, 1]]), x.new_tensor([4, 0.02, 0.04]))
+    exact = GaussianProcess.of(rows_of(x[:2100], y[:2100]), Gaussian(), 0, [kernel])
+    cells = exact.in_cells()
+    assert cells.coefficients.shape[1] < len(exact.coefficients) / 8
+    p, q = exact.predict(x[2100:]), cells.predict(x[2100:])
+    assert np.std(p.mean - q.mean) < 0.1 * np.std(p.mean - y[2100:].numpy())
+    assert_allclose(q.std, p.std, rtol=0.01)
+    assert_allclose(cells.predict(x[-1:]).mean, q.mean[-1:])

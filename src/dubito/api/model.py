@@ -41,7 +41,7 @@ from dubito.metrics.table import score
 from dubito.storage.records import OPTIONAL, UNSTORED, Record
 
 # With more members, fewer rows are predicted at a time, so working memory stays the same.
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES, _CHUNK_ROWS = 2**21, 2**14
 
 # The CRPS takes time in the square of the members.
 _MOST_FOR_CRPS = 200
@@ -218,13 +218,11 @@ class Model(Record, kind="model"):
 
     def _distributions(self, source: InMemory | Stream) -> Iterator[Distribution]:
         device, start = resolve_device(self.device), 0
-        rows = max(_CHUNK_VALUES // (self.fitted.members * self.likelihood.width), 1)
+        rows = _CHUNK_VALUES // (self.fitted.members * self.likelihood.width)
+        rows = min(max(rows, 1), _CHUNK_ROWS)
         unseen = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None
         for chunk in self.chunks(source):
-            if unseen:
-                chunk = unseen.frame.read(chunk, start, self.owner)
-                unseen.add(chunk)
-            x = self.inputs.encode(chunk, start, self.owner)
+            x = (unseen or self.inputs).encode(chunk, start, self.owner)
             for part in x.split(rows):
                 with torch.no_grad():
                     predicted = self.fitted(part.to(device))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -102,15 +103,21 @@ class Conformal(Calibration, kind="conformal"):
     def counts(self) -> np.ndarray:
         return np.ones(self.rows) if self.weights is None else self.weights.numpy()
 
-    @property
+    @cached_property
     def _count(self) -> float:
         return round(float(self.counts.sum()), 6)
 
     def threshold(self, level: float) -> Threshold:
         if self.shortfall(level):
             return math.inf
-        lower, upper = self.bounds(np.array([level]))[:, 0].tolist()
-        return self.as_threshold(lower, upper)
+        return self._threshold(float(level))
+
+    @cached_property
+    def _threshold(self) -> Callable[[float], Threshold]:
+        # A server asks for the same level with every row.
+        return lru_cache(8)(
+            lambda level: self.as_threshold(*self.bounds(np.array([level]))[:, 0].tolist())
+        )
 
     def as_threshold(self, lower: float, upper: float) -> Threshold:
         # Repeated rows tie, and rounding must not put all of them beyond the threshold at once.

@@ -6,7 +6,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -142,14 +141,6 @@ class Fitted(Record, ABC):
         curves = [run.curves.get("validation_loss") for run in self.runs()]
         best = [curve.nan_to_num(math.inf).argmin(1) + 1 for curve in curves if curve is not None]
         return math.ceil(torch.cat(best).double().mean()) if best else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy leaves out cached properties, which may hold modules and locks."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,5 +1,6 @@
 """Data frames of any library, and their columns by name."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -50,12 +51,23 @@ def _values(column: Any) -> Any:
 
 def select(frame: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
     """Those columns of the frame, each of which it must have once."""
-    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    if missing := [name for name in columns if name not in frame.columns]:
+    return frame.take(_places(frame, columns), axis=1).set_axis(list(columns), axis=1)
+
+
+def series_of(frame: pd.DataFrame, columns: tuple[str, ...]) -> list[pd.Series]:
+    """The same one by one, which for a few rows is far quicker."""
+    every = [values for _, values in frame.items()]
+    return [every[place] for place in _places(frame, columns)]
+
+
+def _places(frame: pd.DataFrame, columns: tuple[str, ...]) -> list[int]:
+    names = [*map(str, frame.columns.tolist())]
+    places = dict(zip(names, range(len(names)), strict=True))
+    if missing := [name for name in columns if name not in places]:
         raise DubitoError(
             f"X lacks the column {listed(missing)}. Add it; order and extra columns do not matter."
         )
-    chosen = frame[list(columns)]
-    if twice := chosen.columns[chosen.columns.duplicated()].unique().tolist():
+    counts = Counter(names) if len(places) < len(names) else {}
+    if twice := [name for name in dict.fromkeys(columns) if counts.get(name, 1) > 1]:
         raise DubitoError(f"X has more than one column named {listed(twice)}. Rename them.")
-    return chosen
+    return [places[name] for name in columns]

@@ -59,6 +59,9 @@ class InMemory:
         """Every row once, in order. `encoded` is the shape that a row will grow to."""
         width = max(math.prod(self.x.shape[1:]), math.prod(encoded))
         size = min(max(_CHUNK_VALUES // width, 1), 2**16)
+        if 0 < self.rows <= size:
+            yield self.x, self.y
+            return
         rows = getattr(self.x, "iloc", self.x)
         for start in range(0, self.rows, size):
             part = slice(start, start + size)

@@ -10,16 +10,20 @@ import numpy as np
 import pandas as pd
 import scipy
 import torch
+from torch import Tensor
 
+from dubito.core.tensor_batch import InputBatch
 from dubito.data.inputs import Inputs
 from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.drift.outliers import FALSE_ALARMS, limit_at
-from dubito.drift.reference import FEWEST_ROWS, Reference, view
+from dubito.drift.plain import as_read, named_values, plain_features
+from dubito.drift.reference import FEWEST_ROWS, Reference
 from dubito.errors import DubitoError, check_number, counted
 
 # A batch has shifted if a test at this level says so, and a share has moved by this much.
 _ALPHA, _GAP, _UNFAMILIAR_GAP = 0.01, 0.1, 0.04
+_PLAIN = "plain"
 _CPU = torch.device("cpu")
 
 
@@ -43,8 +47,8 @@ class DriftMonitor:
         self.inputs, self.reference, self.device = inputs, reference, device
         detector, self.neighbours = reference.detector, reference.neighbours or ()
         share = rate / (bool(detector) + len(self.neighbours))
-        self.limits = [detector.limit_at(share)] if detector else []
-        self.limits += [limit_at(each.scores, share) for each in self.neighbours]
+        self.limits = {_PLAIN: detector.limit_at(share)} if detector else {}
+        self.limits |= {each.name: limit_at(each.scores, share) for each in self.neighbours}
         self.sizes = [detector.rows] if detector else []
         self.sizes += [len(each.scores) for each in self.neighbours]
         self.false_alarms = sum(max(share, 1 / (size + 1)) for size in self.sizes)
@@ -60,12 +64,13 @@ class DriftMonitor:
         """The same, giving each row's distance as a multiple of the limit."""
         found = []
         for part, _ in InMemory(chunk).chunks(self.inputs.shape):
-            if self.unseen_values:
-                part = self.unseen_values.frame.read(part, self.rows)
-            values, distances = self._distances(part)
-            ratios = np.max(
-                [each / top for each, top in zip(distances, self.limits, strict=True)], 0
-            )
+            encoded = self.inputs.encode(part := as_read(self.inputs, part, self.rows), self.rows)
+            distances = self.distances(encoded)
+            ratios, values = self.ratios(distances).numpy(), {}
+            if self.reference.detector:
+                values = dict(named_values(self.inputs, part, encoded).items())
+            for each in self.neighbours:
+                values[each.name] = pd.Series(distances[each.name].numpy())
             if self.unseen_values:
                 ratios[self.unseen_values.add(part)] = math.inf
             for counts, profile in zip(self.counts, self.reference.profiles, strict=True):
@@ -75,19 +80,17 @@ class DriftMonitor:
             found.append(ratios)
         return np.concatenate(found)
 
-    def _distances(self, part: Any) -> tuple[dict[str, pd.Series], list[np.ndarray]]:
-        """The values of each profile, and each detector's distances."""
-        values, distances, reference = {}, [], self.reference
+    def distances(self, encoded: InputBatch) -> dict[str, Tensor]:
+        """Each detector's, by its name. Export traces this."""
+        found, reference = {}, self.reference
         if reference.detector and reference.scale is not None:
-            columns, x = view(self.inputs, part, self.rows)
-            values = dict(columns.items())
-            scaled = (x / reference.scale.numpy()).clip(-1e9, 1e9)
-            distances.append(reference.detector.distances(scaled))
-        encoded = self.inputs.encode(part, self.rows) if self.neighbours else None
-        for each in self.neighbours:
-            distances.append(each.distances(encoded, self.device))
-            values[each.name] = pd.Series(distances[-1])
-        return values, distances
+            x = (plain_features(self.inputs, encoded) / reference.scale).clamp(-1e9, 1e9)
+            found[_PLAIN] = reference.detector.distances(x)
+        return found | {each.name: each.distances(encoded, self.device) for each in self.neighbours}
+
+    def ratios(self, distances: dict[str, Tensor]) -> Tensor:
+        """(rows,): the greatest of these distances, as a multiple of its limit."""
+        return torch.stack([each / self.limits[name] for name, each in distances.items()]).amax(0)
 
     def drift(self) -> pd.DataFrame:
         """Each column's largest change so far, with those that drifted first."""

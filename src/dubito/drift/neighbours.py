@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -19,6 +18,7 @@ from torch.nn import functional as F
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind, InputSpec
+from dubito.core.recording import chunks_of
 from dubito.core.tensor_batch import InputBatch
 from dubito.drift.outliers import Pairs
 from dubito.engine.networks import Networks
@@ -90,7 +90,7 @@ class Activations(View, kind="activations"):
 
     def parts(self, x: InputBatch, device: torch.device) -> list[Tensor]:
         """Each layer's features as they are."""
-        chunks = [self._parts(chunk.to(device)) for chunk in x.split(_ROWS_AT_ONCE)]
+        chunks = [self._parts(chunk.to(device)) for chunk in chunks_of(x, _ROWS_AT_ONCE)]
         return [torch.cat(each) for each in zip(*chunks, strict=True)]
 
     def scaled_to(self, parts: list[Tensor]) -> Activations:
@@ -120,7 +120,7 @@ class Activations(View, kind="activations"):
     def _parts(self, x: InputBatch) -> list[Tensor]:
         found = []
         if self.with_inputs:
-            steps = x.float().diff(dim=1).abs() if x.shape[1] > 1 else x.float()
+            steps = (x[:, 1:].float() - x[:, :-1].float()).abs() if x.shape[1] > 1 else x.float()
             found.append(torch.cat([_pooled(x, -1), _pooled(steps, -1)], 1))
         if self.network is not None:
             (member,) = self.network.frozen(x.device)
@@ -170,15 +170,15 @@ class Neighbours(Record, kind="neighbours"):
             scores = scores.maximum(beside)
         return replace(found, scores=scores)
 
-    def distances(self, x: InputBatch, device: torch.device) -> np.ndarray:
-        return self.distances_of(self.view(x, device)).numpy()
+    def distances(self, x: InputBatch, device: torch.device) -> Tensor:
+        return self.distances_of(self.view(x, device))
 
     def distances_of(self, points: Tensor, own: bool = False, among: Any = slice(None)) -> Tensor:
         """Never below zero. Its `own` points each leave themselves out."""
         bank, crowding = self.points[among].float(), (self.spacing.max() - self.spacing)[among]
         found = []
         count = min(_SURROUNDING + own, len(bank))
-        for part in points.split(512):
+        for part in chunks_of(points, 512):
             squares = torch.addmm(bank.square().sum(1), part, bank.T, alpha=-2)
             nearest = squares.topk(count, largest=False).indices[:, int(own) :]
             # Measured anew, since those sums cancel badly for a row that is in the bank.
@@ -206,6 +206,6 @@ def _pooled(values: Tensor, channels: int) -> Tensor:
         return torch.cat([_pooled(row[None], channels) for row in values.unbind()])
     values = values.float()
     if values.ndim > 2:
-        values = values.movedim(channels, 1).flatten(2)
+        values = values.movedim(channels % values.ndim, 1).flatten(2)
         values = torch.cat([values.mean(2), values.std(2, correction=0)], 1)
-    return values[:, :: 1 + (values.shape[1] - 1) // _MOST_FEATURES].cpu()
+    return values[:, :: 1 + (int(values.shape[1]) - 1) // _MOST_FEATURES].cpu()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
-from dubito.process import ignoring_warnings
+from dubito.process import ignoring_warnings, one_blas_thread
 from dubito.storage.records import OPTIONAL, Record
 
 FALSE_ALARMS = 0.01
@@ -51,19 +51,18 @@ class OutlierDetector(Record, kind="familiar"):
     """Their distances, in rising order. Older files have only the limit."""
 
     @classmethod
+    @one_blas_thread()
     def of(cls, x: np.ndarray, folds: Pairs = ()) -> OutlierDetector:
         """Learn from rows in random order. Each row that sets the limit is new to its measure."""
-        if folds:
-            measure = cls._measure(x)
-            distances = np.concatenate([cls._measure(x[k]).distances(x[h]) for k, h in folds])
-        elif len(x) >= _ENOUGH_TO_HALVE:
+        if not folds and len(x) >= _ENOUGH_TO_HALVE:
             measure = cls._measure(x[::2])
-            distances = measure.distances(x[1::2])
+            distances = measure.distances(torch.from_numpy(x[1::2]))
         else:
             measure, fold = cls._measure(x), np.arange(len(x)) % _FOLDS
-            parts = [cls._measure(x[fold != k]).distances(x[fold == k]) for k in range(_FOLDS)]
-            distances = np.concatenate(parts)
-        scores = torch.from_numpy(np.sort(distances))
+            folds = folds or [(fold != k, fold == k) for k in range(_FOLDS)]
+            parts = [cls._measure(x[k]).distances(torch.from_numpy(x[h])) for k, h in folds]
+            distances = torch.cat(parts)
+        scores = distances.sort().values
         limit = limit_at(scores, FALSE_ALARMS)
         return replace(measure, limit=limit, rows=len(distances), scores=scores.float())
 
@@ -77,9 +76,9 @@ class OutlierDetector(Record, kind="familiar"):
             )
         return limit_at(self.scores, rate)
 
-    def distances(self, x: np.ndarray) -> np.ndarray:
-        z, centres = self._whiten(x), self.centres.numpy()
-        return (z * z).sum(1) + ((centres * centres).sum(1) - 2 * z @ centres.T).min(1)
+    def distances(self, x: Tensor) -> Tensor:
+        z, centres = self._whiten(x), self.centres
+        return (z * z).sum(1) + ((centres * centres).sum(1) - 2 * z @ centres.T).amin(1)
 
     @classmethod
     def _measure(cls, x: np.ndarray) -> OutlierDetector:
@@ -95,13 +94,13 @@ class OutlierDetector(Record, kind="familiar"):
         measure = cls(
             torch.tensor(mean), torch.tensor(axes.copy()), torch.tensor(spreads), no_centres
         )
-        z = measure._whiten(x)
+        z = measure._whiten(torch.from_numpy(x)).numpy()
         with ignoring_warnings():  # An empty cluster does no harm.
             centres, _ = scipy.cluster.vq.kmeans2(
                 z, z[: min(max(len(x) // 50, 1), _CENTRES)], 5, minit="matrix"
             )
         return replace(measure, centres=torch.tensor(centres))
 
-    def _whiten(self, x: np.ndarray) -> np.ndarray:
-        x, axes, spreads = x - self.mean.numpy(), self.axes.numpy(), self.spreads.numpy()
+    def _whiten(self, x: Tensor) -> Tensor:
+        x, axes, spreads = x - self.mean, self.axes, self.spreads
         return x / spreads[-1] + (x @ axes.T) * (1 / spreads[:-1] - 1 / spreads[-1]) @ axes

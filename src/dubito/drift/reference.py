@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from dubito.core.input_spec import InputSpec
 from dubito.core.repeats import distinct
@@ -21,13 +20,13 @@ from dubito.core.rows import RowInfo, Rows
 from dubito.core.splits import folds_of
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
-from dubito.data.inputs import Inputs, Table
+from dubito.data.inputs import Inputs
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream
-from dubito.data.tables.columns import Category, Date
 from dubito.data.tables.frame import Frame
 from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours, View
 from dubito.drift.outliers import OutlierDetector, Pairs
+from dubito.drift.plain import as_read, named_values, plain_features
 from dubito.drift.profile import Profile
 from dubito.errors import DubitoError
 from dubito.storage.records import OPTIONAL, Record, stored_as
@@ -35,7 +34,7 @@ from dubito.storage.records import OPTIONAL, Record, stored_as
 FEWEST_ROWS = 10
 _ROWS, _IMAGES, _VALUES = 10_000, 2000, 2**21
 _NETWORK_ROWS = 1000
-_THUMBNAIL, _FOLDS = 8, 5
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +86,11 @@ class Reference(Record, kind="reference"):
         return found if found.profiles else None
 
 
+def distance_name(source: str) -> str:
+    """What a report calls the distances in a column's or a network's features."""
+    return f"{source} (distance from training)"
+
+
 def _sample(source: InMemory | Stream, most: int, step: int) -> Iterator[Any]:
     """Some rows at random, `step` at a time; or the first of those that cannot be indexed."""
     if source.rows is None:
@@ -121,8 +125,12 @@ def _of_inputs(
         return Reference()
     most = _IMAGES if spec.is_image else min(max(_VALUES // (size - spec.embedded), 200), _ROWS)
     chunks = _sample(source, most, max(_VALUES // size, 1))
-    frames, features = zip(*(view(inputs, chunk) for chunk in chunks), strict=True)
-    values, x = pd.concat(frames), np.concatenate(features)
+    frames, features = [], []
+    for chunk in chunks:
+        encoded = inputs.encode(chunk := as_read(inputs, chunk))
+        frames.append(named_values(inputs, chunk, encoded))
+        features.append(plain_features(inputs, encoded))
+    values, x = pd.concat(frames), torch.cat(features).numpy()
     scale = np.ones(x.shape[1]) if isinstance(inputs, Frame) else x.std(0)
     if spec.is_image:
         # A corner that is always dark should not become all-important.
@@ -145,7 +153,7 @@ def _of_backbones(
         present = table[column.name].notna().to_numpy(copy=True)
         points = directions(x[torch.from_numpy(present)])
         known = info.take(torch.from_numpy(_positions(source.rows or 0, most)[present]))
-        yield from _among(f"{column.name} (distance from training)", directions, points, known)
+        yield from _among(distance_name(column.name), directions, points, known)
 
 
 def _of_network(
@@ -171,9 +179,7 @@ def _of_network(
         return
     activations = activations.scaled_to(features)
     points = activations.points(features), activations.points(unseen) if unseen else None
-    yield from _among(
-        "features (distance from training)", activations, points[0], RowInfo(), points[1]
-    )
+    yield from _among(distance_name("features"), activations, points[0], RowInfo(), points[1])
 
 
 def _among(
@@ -182,44 +188,3 @@ def _among(
     """Without copies, which would make ordinary new rows look far away."""
     if len(points) and len(first := distinct(points)[0]) >= FEWEST_ROWS:
         yield Neighbours.of(name, seen, points[first], unseen, _pairs(info, first.numpy()))
-
-
-def view(inputs: Inputs, chunk: Any, start: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
-    """Plain rows as columns that a person can name, and as features to measure distance in."""
-    if isinstance(inputs, Frame):
-        return _view_frame(inputs, inputs.read(chunk, start))
-    x = inputs.encode(chunk, start).double()
-    if inputs.spec_of(x).is_image:
-        return _view_images(x)
-    values = x.numpy()
-    if isinstance(inputs, Table) and inputs.mean is not None and inputs.scale is not None:
-        values = (x * inputs.scale + inputs.mean).numpy()
-    names = getattr(inputs, "columns", None) or [*map(str, range(x.shape[1]))]
-    return pd.DataFrame(values, columns=names), x.numpy()
-
-
-def _view_frame(frame: Frame, values: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    x = frame.encode(values)[:, : frame.plain_width].double().numpy()
-    for column, start in frame.starts().items():
-        # A new date is expected, and says nothing about the row.
-        if isinstance(column, Date) or column.name == frame.time:
-            x[:, start : start + column.width] = 0
-        if isinstance(column, Category):
-            # Effects would tell a new row from a training row, whose own target is in them.
-            x[:, start + column.one_hot_count : start + column.feature_count] = 0
-            values[column.name] = column.as_trained(values[column.name])
-    return values, x
-
-
-def _view_images(x: Tensor) -> tuple[pd.DataFrame, np.ndarray]:
-    steps = [x.diff(dim=axis).abs().sum((1, 2, 3)) / x[0].numel() for axis in (2, 3)]
-    measures = {
-        "brightness": x.mean((1, 2, 3)),
-        "contrast": x.std((1, 2, 3), correction=0),
-        "sharpness": steps[0] + steps[1],
-    }
-    thumbnails = F.adaptive_avg_pool2d(x, _THUMBNAIL).flatten(1)
-    # Blur and noise hardly show in a thumbnail.
-    textures = (torch.stack([measures["contrast"], *steps], 1) + 1e-3).log()
-    values = pd.DataFrame({name: each.numpy() for name, each in measures.items()})
-    return values, torch.cat([thumbnails, textures], 1).numpy()

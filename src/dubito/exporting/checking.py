@@ -10,11 +10,14 @@ from dubito.api.model import Model
 from dubito.errors import DubitoError
 from dubito.exporting.inputs import GraphInputs
 from dubito.exporting.tracing import first_line
+from dubito.exporting.unfamiliar import NAME, Safeguard
 
 _TOLERANCE = 1e-4
 
 
-def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float:
+def check(
+    content: bytes, model: Model, inputs: GraphInputs, safeguard: Safeguard | None, cure: str
+) -> float:
     """The largest difference, for one row and for many. An error if it is too large."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -23,13 +26,14 @@ def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float
     feeds, worst, batches = inputs.feeds, 0.0, (slice(1), slice(None))
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        runs = [
-            session.run([*expected], {n: x[rows] for n, x in feeds.items()}) for rows in batches
-        ]
+        names = [*expected, NAME] if safeguard else [*expected]
+        runs = [session.run(names, {n: x[rows] for n, x in feeds.items()}) for rows in batches]
     except Exception as error:  # Its errors have no narrower base.
         message = f"ONNX Runtime cannot run the graph: {first_line(error)} {cure}"
         raise DubitoError(message) from error
     for rows, found in zip(batches, runs, strict=True):
+        if safeguard:
+            _check_flags(found.pop(), safeguard, inputs, rows)
         for got, (name, (values, unit)) in zip(found, expected.items(), strict=True):
             alike = got.shape == values[rows].shape
             gap = float((abs(got - values[rows]).T / unit[rows].T).max()) if alike else np.inf
@@ -40,6 +44,13 @@ def check(content: bytes, model: Model, inputs: GraphInputs, cure: str) -> float
                 )
             worst = max(worst, gap)
     return worst
+
+
+def _check_flags(found: np.ndarray, safeguard: Safeguard, inputs: GraphInputs, rows: slice) -> None:
+    """A row on the limit may fall on either side."""
+    ratios = np.where(inputs.unseen, math.inf, safeguard.ratios(inputs.encoded).numpy())[rows]
+    if found.shape != ratios.shape or (found != (ratios > 1))[abs(ratios - 1) > 0.01].any():
+        raise DubitoError("Its flags would differ from the model's. Serve it with dubito.load.")
 
 
 def _expected(model: Model, x: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -1,5 +1,6 @@
 """A table's columns at the door of the graph: the spellings of text, and rows to try it on."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,19 @@ from dubito.data.tables.columns import Category, Column, Date, Number
 from dubito.data.tables.reading import TEXT, Cells
 
 
-def slots(column: Category) -> dict[str, float]:
-    """Each likely spelling's number, or NaN if it means no value. Other text gets `unseen`."""
+def lookup(column: Category) -> tuple[dict[str, float], float]:
+    """Each likely spelling's number, or NaN if it means no value; and that of any other text.
+
+    The last has a half added, which tells a new level from the rare ones that share its number.
+    """
     texts = [*column.levels, *sorted(cells.MISSING)]
     ways = (str, str.lower, str.upper, str.title, cells.loosely)
     spellings = [way(text) for text in texts for way in ways] + ["NaN", "NaT"]
     spellings += [f"{level}.0" for level in column.levels if level.lstrip("-").isdigit()]
     values = Cells(column.name, pd.Series(spellings, dtype=object)).read(TEXT)
     pairs = zip(spellings, column.as_numbers(values).tolist(), strict=True)
-    return {text: slot for text, slot in pairs if slot != column.unseen}
+    known = column.places(values) != -1
+    return dict(itertools.compress(pairs, known)), column.unseen + 0.5
 
 
 def made_up(column: Column, rows: int, rng: np.random.Generator) -> pd.Series:

@@ -18,7 +18,7 @@ from dubito.data.inputs import Inputs, Table
 from dubito.data.items import objects
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import open_source
-from dubito.data.tables.frame import Frame
+from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
 from dubito.exporting import backbones, columns
@@ -45,6 +45,10 @@ class GraphInputs:
     """One blank row, for each input that a caller may leave out."""
     preprocessing: dict[str, Any] = field(default_factory=dict)
     """For each column of images or texts, how to get its inputs."""
+    left_out: tuple[str, ...] = ()
+    """The columns that it cannot read."""
+    unseen: np.ndarray | bool = False
+    """Which of the rows have a value that training never showed."""
 
 
 def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
@@ -107,10 +111,16 @@ def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs
     return GraphInputs(
         feeds,
         frame.encode(values),
-        frame.features,
+        lambda given: frame.features(_whole(given)),
         {holds: [c.name for c in group] for holds, group in frame.by_kind.items()},
-        [(columns.slots(c), float(c.unseen)) for c in categories],
+        [*map(columns.lookup, categories)],
+        unseen=UnseenValues(frame.plain()).add(values),
     )
+
+
+def _whole(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Without the mark that `columns.lookup` puts on a new level."""
+    return {name: x.floor() if name == TEXT else x for name, x in given.items()}
 
 
 def _of_preprocessed(inputs: Preprocessed, chunk: Any, rng: np.random.Generator) -> GraphInputs:
@@ -131,8 +141,9 @@ def _of_embedded(frame: EmbeddedFrame, chunk: Any, rng: np.random.Generator) -> 
         made |= {c.name: backbones.made_up(c.backbone, rows, rng) for c in frame.embedded}
         chunk = pd.DataFrame(made)
     table = frame.embed(chunk, Embedder())
-    for column in (column for column, door in doors.items() if door is None):
-        table[column.name] = None
+    left_out = tuple(column.name for column, door in doors.items() if door is None)
+    for name in left_out:
+        table[name] = None
 
     def encode(given: Mapping[str, Tensor]) -> Tensor:
         # An input that was left out has one row, which stands for all.
@@ -141,9 +152,12 @@ def _of_embedded(frame: EmbeddedFrame, chunk: Any, rng: np.random.Generator) -> 
             column.directions(*door.features(given)) if door else column.scale * column.centre
             for column, door in doors.items()
         ]
-        return frame.joined(given, [rows + part for part in parts])
+        return frame.joined(_whole(given), [rows + part for part in parts])
 
-    found = replace(_of_frame(frame, table, rng), encode=encode)
+    found = replace(_of_frame(frame, table, rng), encode=encode, left_out=left_out)
+    for column in frame.embedded:
+        if not column.missing and column.name not in left_out:
+            found = replace(found, unseen=found.unseen | table[column.name].isna().to_numpy())
     for column, door in doors.items():
         if door:
             items = objects(map(item_of, table[column.name]))

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from dubito.arrays import doubles
 from dubito.exporting.trees import leaves_operator
-from dubito.nets.tabular import find_leaves
+from dubito.nets.trees import find_leaves
 
 # π in three parts, of which small multiples are not rounded.
 _PI = (3.140625, math.pi - 3.140625, math.sin(math.pi))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dubito.errors import DubitoError
-from dubito.nets.tabular import Trees
+from dubito.nets.trees import Trees, rounded_down
 
 # The operator answers in float32, which counts exactly up to here.
 _MOST_NODES = 2**24
@@ -48,7 +48,7 @@ class _Leaves(torch.autograd.Function):
             nodes_nodeids_i=(nodes - start).tolist(),
             nodes_featureids_i=trees.feature.tolist(),
             nodes_modes_s=np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
-            nodes_values_f=_rounded_down(trees.threshold.numpy()).tolist(),
+            nodes_values_f=rounded_down(trees.threshold.numpy()).tolist(),
             nodes_truenodeids_i=below.tolist(),
             nodes_falsenodeids_i=above.tolist(),
             target_treeids_i=tree[leaf].tolist(),
@@ -57,9 +57,3 @@ class _Leaves(torch.autograd.Function):
             target_weights_f=nodes[leaf].astype(float).tolist(),
         )
         return leaves.setType(x.type().with_sizes([None, len(roots)]))
-
-
-def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
-    """In float32. Every float32 input then falls on the side that it does in float64."""
-    near = thresholds.astype(np.float32)
-    return np.where(near > thresholds, np.nextafter(near, np.float32(-np.inf)), near)

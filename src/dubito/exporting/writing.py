@@ -14,8 +14,11 @@ import dubito
 from dubito.api.estimators import Estimator, model_of
 from dubito.api.model import Model
 from dubito.data.tables.reading import TEXT
+from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
+from dubito.exporting import unfamiliar
 from dubito.exporting.inputs import GraphInputs, graph_inputs
+from dubito.exporting.unfamiliar import Safeguard
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.storage.files import PathLike, write_atomically
 
@@ -27,7 +30,7 @@ _TRACED_ROWS = 3
 def export(
     estimator: Estimator[Any], path: PathLike, *, level: float = 0.9, example: Any = None
 ) -> float | None:
-    """Write a fitted estimator as one ONNX graph, with its encoding and its calibration.
+    """Write a fitted estimator as one ONNX graph, with its encoding, calibration and safeguard.
 
     Its sets or intervals are at `level`. `example` is a few rows of X, for modules that `wrap`
     holds or that made-up rows do not suit. Nothing is written unless ONNX Runtime agrees with the
@@ -49,37 +52,56 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
     inputs = graph_inputs(model.inputs, example)
     # A module that does not suit the rows gets its usual message here, and not one from the trace.
     model.fitted(inputs.encoded)
-    content, fixed = _graph(model, inputs, float(level))
-    places = f"The network turns a tensor into a Python value ({'; '.join(fixed[:3])})"
-    difference = None
-    if find_spec("onnxruntime") is None:
-        warnings.warn(f"The graph is unchecked without onnxruntime. {_INSTALL}", stacklevel=3)
-    else:
-        from dubito.exporting.checking import check
-
-        cure = "Serve the model with dubito.load, or look for a step that is random or in float64."
-        if fixed:
-            cure = f"{places}. Write x.shape[0] for len(x), and torch.where for an if on values."
-        difference = check(content, model, inputs, cure)
-    if fixed:
-        warnings.warn(f"{places}. The graph keeps that value whatever its input.", stacklevel=3)
+    if shortfall := model.conformal.shortfall(level):
+        warnings.warn(f"The graph's sets and intervals are unbounded. {shortfall}", stacklevel=3)
+    safeguard = None
+    if model.reference:
+        safeguard = Safeguard(DriftMonitor(model.inputs, model.reference), inputs.left_out)
+    try:
+        graph = _checked(model, inputs, level, safeguard)
+    except DubitoError as error:
+        if safeguard is None:
+            raise
+        graph = _checked(model, inputs, level, None)
+        warnings.warn(f"The graph has no output {unfamiliar.NAME!r}. {error}", stacklevel=3)
+    content, difference, cautions = graph
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=3)
     write_atomically(path, content)
     return difference
 
 
-def _graph(model: Model, inputs: GraphInputs, level: float) -> tuple[bytes, list[str]]:
+def _checked(
+    model: Model, inputs: GraphInputs, level: float, safeguard: Safeguard | None
+) -> tuple[bytes, float | None, list[str]]:
+    """The file's content, its largest difference from the model, and what to warn of."""
+    content, fixed = _graph(model, inputs, float(level), safeguard)
+    places = f"The network turns a tensor into a Python value ({'; '.join(fixed[:3])})"
+    cautions = [f"{places}. The graph keeps that value whatever its input."] if fixed else []
+    if find_spec("onnxruntime") is None:
+        return content, None, [f"The graph is unchecked without onnxruntime. {_INSTALL}", *cautions]
+    from dubito.exporting.checking import check
+
+    cure = "Serve the model with dubito.load, or look for a step that is random or in float64."
+    if fixed:
+        cure = f"{places}. Write x.shape[0] for len(x), and torch.where for an if on values."
+    return content, check(content, model, inputs, safeguard, cure), cautions
+
+
+def _graph(
+    model: Model, inputs: GraphInputs, level: float, safeguard: Safeguard | None
+) -> tuple[bytes, list[str]]:
     """The file's content, and the lines of a user's code whose values it has fixed."""
     import onnx
 
     from dubito.exporting import editing
     from dubito.exporting.tracing import trace
 
-    if shortfall := model.conformal.shortfall(level):
-        warnings.warn(f"The graph's sets and intervals are unbounded. {shortfall}", stacklevel=4)
     threshold = model.conformal.threshold(level)
 
     def forward(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return model.fitted(inputs.encode(given)).outputs(threshold)
+        outputs = model.fitted(x := inputs.encode(given)).outputs(threshold)
+        return outputs | {unfamiliar.NAME: safeguard(given, x)} if safeguard else outputs
 
     sample = {}
     for name, x in inputs.feeds.items():

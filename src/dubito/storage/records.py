@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -68,6 +69,14 @@ class Record:
 
     def check_storable(self) -> None:
         """Raise if this record holds something that no file can."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves out cached properties, which may hold modules and locks."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
 
 def stored_fields(record: type[Record]) -> dict[str, str]:

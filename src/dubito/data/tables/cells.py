@@ -65,6 +65,9 @@ def spell(value: Any) -> str:
 
 def distinct(column: pd.Series, missing: Collection[str] = MISSING) -> tuple[np.ndarray, list[str]]:
     """The distinct cells as text, and each row's place among them, or -1 where it is missing."""
+    if len(column) == 1 and isinstance(cell := column.array[0], str):  # As a server is given.
+        blank = (text := spell(cell)).lower() in missing
+        return np.array([-blank]), [] if blank else [text]
     try:
         codes, values = pd.factorize(column)
     except TypeError:  # Lists and dicts cannot be hashed.
@@ -72,9 +75,9 @@ def distinct(column: pd.Series, missing: Collection[str] = MISSING) -> tuple[np.
     texts = values.tolist()
     # Most long columns are plain numbers, with nothing to trim and no word for a missing value.
     if pd.api.types.infer_dtype(values) == "string" and not _NOT_BARE.search("".join(texts)):
-        blank = np.array([text in missing for text in texts], bool)
-        places = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)
-        return places[codes], list(itertools.compress(texts, ~blank))
+        blanks = np.array([text in missing for text in texts], bool)
+        places = np.append(np.where(blanks, -1, np.cumsum(~blanks) - 1), -1)
+        return places[codes], list(itertools.compress(texts, ~blanks))
     cells = [None if (text := spell(v)).lower() in missing else text for v in texts]
     places, values = pd.factorize(np.array([*cells, None], dtype=object))
     return places[codes], values.tolist()

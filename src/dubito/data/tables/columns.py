@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dubito.arrays import doubles, median_of, moments
 from dubito.data.tables import cells
-from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT
+from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.storage.records import OPTIONAL, Record
 
 # With fewer examples than this, what a network learns about missing values is noise.
@@ -63,6 +63,10 @@ class Column(Record):
         """What `features` takes, with NaN for a missing value."""
         return values.to_numpy(float, na_value=np.nan)
 
+    def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
+        """The same, straight from the cells."""
+        return self.as_numbers(given.read(self.holds, form))
+
     @classmethod
     def features(cls, columns: Sequence[Any], x: Tensor) -> Tensor:
         """From (columns, rows) in float64, with no NaN, to each column's features in turn."""
@@ -101,6 +105,9 @@ class Number(Column, kind="number-column"):
     @property
     def _summary(self) -> str:
         return f"number, {self.low:.6g} to {self.high:.6g}"
+
+    def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
+        return given.as_floats(NUMBERS, form)
 
     @classmethod
     def features(cls, columns: Sequence[Number], x: Tensor) -> Tensor:
@@ -154,10 +161,13 @@ class Category(Column, kind="category-column"):
     def places(self, values: pd.Series) -> np.ndarray:
         """Each value's place among the levels: -1 if it is unseen, and -2 if it is missing."""
         codes, texts = pd.factorize(values)
+        return np.array([*map(self._place, texts), -2])[codes]
+
+    def _place(self, text: str) -> int:
         exact, loose = self._lookups
-        found = [exact[t] if t in exact else loose.get(cells.loosely(t), -1) for t in texts]
-        blank = [text.lower() in self.blanks for text in texts]
-        return np.append(np.where(blank, -2, found), -2).astype(int)[codes]
+        if text.lower() in self.blanks:
+            return -2
+        return exact[text] if text in exact else loose.get(cells.loosely(text), -1)
 
     @cached_property
     def blanks(self) -> frozenset[str]:
@@ -202,9 +212,15 @@ class Category(Column, kind="category-column"):
 
     def as_numbers(self, values: pd.Series) -> np.ndarray:
         """Each value's place among the levels that are told apart."""
-        places = self.places(values)
-        shared = (places == -1) | (places > self.unseen)
-        return np.where(places == -2, np.nan, np.where(shared, self.unseen, places))
+        return self._numbers(*pd.factorize(values))
+
+    def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
+        return self._numbers(*given.as_texts())
+
+    def _numbers(self, codes: np.ndarray, texts: Iterable[str]) -> np.ndarray:
+        special, unseen = {-2: np.nan, -1: self.unseen}, self.unseen
+        found = [special.get(place, min(place, unseen)) for place in map(self._place, texts)]
+        return np.array([*found, np.nan])[codes]
 
     @classmethod
     def features(cls, columns: Sequence[Category], x: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dubito.arrays import doubles
 from dubito.core.input_spec import InputSpec
-from dubito.data.frames import positions, select
+from dubito.data.frames import positions, select, series_of
 from dubito.data.inputs import Inputs
 from dubito.data.tables.choosing import choose, within_memory
 from dubito.data.tables.columns import Category, Column, Date, for_each_feature
@@ -112,13 +112,14 @@ class Frame(Inputs, kind="frame"):
 
     def values_of(self, column: Column, table: pd.DataFrame) -> pd.Series:
         """As `read`, for one column."""
-        return self.plain().using([column]).read(table)[column.name]
+        alone = Frame((column.width,), self.dtype, self.names, (column,), {}, self.forms)
+        return alone.read(table)[column.name]
 
     def plain(self) -> Frame:
         """For the columns in `used` alone."""
         return Frame((self.plain_width,), self.dtype, self.names, self.used, {}, self.forms)
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...] | None:
         """The names, unless they are only the positions that pandas gives by default."""
         return None if self.names == positions(len(self.names)) else self.names
@@ -128,7 +129,7 @@ class Frame(Inputs, kind="frame"):
         """Those that it reads."""
         return self.used
 
-    @property
+    @cached_property
     def plain_width(self) -> int:
         """How many features the columns in `used` give."""
         return sum(column.width for column in self.used)
@@ -149,21 +150,36 @@ class Frame(Inputs, kind="frame"):
 
     def read(self, chunk: Any, start: int = 0, owner: str = "the model") -> pd.DataFrame:
         """The values of the columns in use. Reading them again changes nothing."""
-        wanted = tuple(column.name for column in self.used)
-        present = set(map(str, chunk.columns)) if isinstance(chunk, pd.DataFrame) else None
-        if present is None or not (self.columns or present.issuperset(wanted)):
-            self._check_width(chunk.shape, owner, len(self.names))
-            chunk = pd.DataFrame(chunk).set_axis(self.names, axis=1)
-        chunk, values = select(chunk, wanted), {}
-        for column in self.used:
-            given = Cells(column.name, chunk[column.name].infer_objects(), start)
-            usual = self.forms.get(column.name, "." if column.holds == NUMBERS else None)
-            values[column.name] = given.read(column.holds, given.settled(column.holds, usual))
+        each = self._cells(chunk, start, owner).items()
+        values = {column.name: given.read(column.holds, form) for column, (given, form) in each}
         return pd.DataFrame(values, copy=False)
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
-        numbers = self.as_numbers(self.read(chunk, start, owner))
-        return self.features({holds: torch.from_numpy(x) for holds, x in numbers.items()})
+        return self.features(self.numbers_in(chunk, start, owner))
+
+    def numbers_in(self, chunk: Any, start: int, owner: str) -> dict[str, Tensor]:
+        """`as_numbers` of what `read` would give, without the cost of building that."""
+        given = self._cells(chunk, start, owner)
+        return {
+            holds: torch.from_numpy(np.array([c.numbers_in(*given[c]) for c in columns]).T)
+            for holds, columns in self.by_kind.items()
+        }
+
+    def _cells(self, chunk: Any, start: int, owner: str) -> dict[Column, tuple[Cells, str | None]]:
+        """Each column in use as it was given, and the form to read it in."""
+        wanted = tuple(column.name for column in self.used)
+        if not isinstance(chunk, pd.DataFrame) or not (
+            self.columns or set(map(str, chunk.columns)).issuperset(wanted)
+        ):
+            self._check_width(chunk.shape, owner, len(self.names))
+            chunk = pd.DataFrame(chunk).set_axis(self.names, axis=1)
+        found = {}
+        for column, values in zip(self.used, series_of(chunk, wanted), strict=True):
+            values = values.infer_objects() if values.dtype == object else values
+            given = Cells(column.name, values, start)
+            usual = self.forms.get(column.name, "." if column.holds == NUMBERS else None)
+            found[column] = given, given.settled(column.holds, usual)
+        return found
 
     @cached_property
     def by_kind(self) -> dict[str, list[Any]]:
@@ -208,6 +224,20 @@ class UnseenValues:
     _unseen: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _rows: Counter[str] = field(default_factory=Counter)
     _blank: Counter[str] = field(default_factory=Counter)
+
+    def encode(self, chunk: Any, start: int, owner: str) -> Tensor:
+        """As `Frame.encode`, and count these rows."""
+        frame = self.frame
+        if frame.backbones:
+            self.add(values := frame.read(chunk, start, owner))
+            return frame.encode(values, start, owner)
+        numbers = frame.numbers_in(chunk, start, owner)
+        unusual = any(np.isnan(x.numpy()).any() for x in numbers.values())
+        if categories := frame.by_kind.get(TEXT):
+            unusual |= (numbers[TEXT].numpy() == [c.unseen for c in categories]).any()
+        if unusual:
+            self.add(frame.read(chunk, start, owner))
+        return frame.features(numbers)
 
     def add(self, values: pd.DataFrame) -> np.ndarray:
         """Count rows as `Frame.read` gives them, and flag those that should hardly ever occur."""

@@ -110,16 +110,20 @@ class Cells:
     def read(self, holds: str, form: str | None = None) -> pd.Series:
         """The values, as floats, booleans, dates or text, with NaN or None where missing."""
         if holds == TEXT:
-            codes, texts = cells.distinct(self.given, {""}) if self.declared else self._distinct
+            codes, texts = self.as_texts()
             text = pd.Series(np.array([*texts, None], object)[codes], dtype=object)
             # A level such as "NA" must outlast a second reading.
             return text.astype("category") if self.declared and texts != self._texts else text
-        values = self._floats(holds, form or FORMS[holds][0])
+        values = self.as_floats(holds, form)
         if holds == DATES:
             return pd.Series((values * 1e6).round().astype("datetime64[us]"))
         if holds == BOOLEANS and np.isin(values[~np.isnan(values)], (0, 1)).all():
             return pd.Series(values).astype("boolean")
         return pd.Series(values)
+
+    def as_texts(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's place among the distinct texts, or -1 if it has none; and those texts."""
+        return cells.distinct(self.given, {""}) if self.declared else self._distinct
 
     def settled(self, holds: str, usual: str | None = None) -> str | None:
         """The form that the cells show, or else the `usual` one. An error if that is needed."""
@@ -183,8 +187,11 @@ class Cells:
             return self.given.dtype.kind in "iu" and not self.given.hasnans
         return bool((self._codes >= 0).all()) and all(map(str.isdigit, self._texts))
 
-    def _floats(self, holds: str, form: str) -> np.ndarray:
-        kind = self.given.dtype.kind
+    def as_floats(self, holds: str, form: str | None) -> np.ndarray:
+        """The values of anything but text, with NaN where missing. Dates are in seconds."""
+        kind, form = self.given.dtype.kind, form or FORMS[holds][0]
+        if isinstance(self.given.dtype, np.dtype) and kind in "fiu" and holds != DATES:
+            return np.asarray(self.given.array, float)
         if kind == "c":
             raise DubitoError(f"Complex data not supported: make X's column {self.name!r} real.")
         if kind == "m":

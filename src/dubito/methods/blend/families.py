@@ -15,7 +15,8 @@ from dubito.core.seeds import derive
 from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
 from dubito.likelihoods.categorical import Categorical
-from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess, Kernel
+from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess
+from dubito.methods.blend.kernel import Kernel
 from dubito.methods.blend.learners import LEARNERS, Learner
 from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.recipes import Recipe
@@ -68,8 +69,7 @@ def fit_families(
     for name, (kind, seen) in learners.items():
         with stage(plan.runtime.callbacks, f"fitting {name}"):
             learner = Learner(kind, seen.rows, plan, recipe)
-            fitted, rounds = learner.on_folds(divisions[0])
-            families[name] = Family(fitted, seen, partial(learner.on_all_rows, rounds))
+            families[name] = _learned(learner, seen, divisions[0])
     if PROCESS in others and not isinstance(plan.likelihood, Categorical):
         with stage(plan.runtime.callbacks, f"fitting {PROCESS}"):
             families |= _process(families["networks"], divisions[0], plan)
@@ -96,6 +96,15 @@ def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe)
     return Family(networks, seen, on_all_rows)
 
 
+def _learned(learner: Learner, seen: Summary, folds: Folds) -> Family:
+    alone = learner.name != "linear"
+    if alone and folds.are_one:  # Those may be the user's own validation rows, which stay unseen.
+        first, _ = learner.on_folds(replace(folds, held=folds.held[:1], kept=folds.kept[:1]))
+        return Family(first, seen, lambda: first)
+    fitted, rounds = learner.on_folds(folds)
+    return Family(fitted, seen, partial(learner.on_all_rows, rounds), alone)
+
+
 def _process(networks: Family, folds: Folds, plan: Plan) -> dict[str, Family]:
     """Nothing, if the table is too large or the process does badly on the first fold."""
     rows, seed = networks.sees.rows, derive(plan.seeds[0], PROCESS)
@@ -111,11 +120,14 @@ def _process(networks: Family, folds: Folds, plan: Plan) -> dict[str, Family]:
     excess = (ours.errors() - _WORTHWHILE * theirs.errors()) * ours.weights
     if excess.mean() > 2 * excess.std() / len(excess) ** 0.5:
         return {}
-    if folds.are_one:  # Those may be the user's own validation rows, which must stay unseen.
-        return {PROCESS: Family(first, networks.sees, lambda: first)}
+    if folds.are_one:
+        return {PROCESS: Family(first, networks.sees, first.in_cells, alone=True)}
     # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
     shared = [first.kernel] if len(rows) > _ROWS_A_LENGTH * first.kernel.lengths.numel() else []
     each = (first, *(fit(kept, *shared) for kept in folds.kept[1:]))
     kernels = shared or [process.kernel for process in each]
-    on_all_rows = partial(fit, shuffles([seed], len(rows))[0], *kernels)
+
+    def on_all_rows() -> Fitted:
+        return fit(shuffles([seed], len(rows))[0], *kernels).in_cells()
+
     return {PROCESS: Family(Pool(each), networks.sees, on_all_rows, alone=True)}

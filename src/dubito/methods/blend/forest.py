@@ -9,7 +9,8 @@ from dubito.core.fitted import Fitted
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.nets.tabular import Trees, flattened
+from dubito.nets.tabular import flattened
+from dubito.nets.trees import Trees
 
 
 @dataclass(frozen=True, eq=False, repr=False)

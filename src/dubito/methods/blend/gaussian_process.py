@@ -1,136 +1,84 @@
 """A Gaussian process as one member (Rasmussen and Williams 2006).
 
-Its kernel is the sum of a smooth Matérn 3/2 and a rough Matérn 1/2, each with a length for every
-column. The first follows the trend, and the second what near copies of a row have in common. They
-are fitted by marginal likelihood on batches of neighbouring rows (Chen et al. 2020).
+The exact mean takes every training row for each new one. So a large table is cut into cells, and in
+each the mean is interpolated from its exact values at the rows that matter most there.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-import scipy
 import torch
 from torch import Tensor
 
-from dubito.arrays import moments
 from dubito.core.fitted import Fitted
-from dubito.core.recording import chunks_of
+from dubito.core.recording import chunks_of, is_recorded
 from dubito.core.rows import TensorRows
 from dubito.core.seeds import generator
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.positive import Positive
+from dubito.methods.blend.kernel import CHUNK_VALUES, Kernel, Targets, correlations
+from dubito.process import one_blas_thread
 from dubito.storage.records import Record
 
 # The solve takes memory in the square of the rows: 400 MB for so many.
 MOST_ROWS, MOST_FEATURES = 7000, 64
-_STEPS, _BATCH, _RATE = 50, 256, 0.3
 # The likelihood has one peak where the rough part is long, and one where it is short.
-_STARTS, _JUDGING_ROWS = (0.5, -2.5), 1024
-_LEAST_NOISE = 1e-5
-# Added to each squared distance, since the root's slope at 0 would magnify rounding.
-_BLUR = 1e-4
-_CHUNK_VALUES = 2**18
-
-
-class Targets(NamedTuple):
-    """Rows in float64. `y` is standardised, and the weights average 1."""
-
-    x: Tensor
-    y: Tensor
-    weight: Tensor
-    centre: float
-    scale: float
-
-    @classmethod
-    def of(cls, rows: TensorRows, of_logs: bool) -> Targets:
-        y, weight = rows.y.double().log() if of_logs else rows.y.double(), rows.weights.double()
-        centre, variance = moments(y.numpy(), weight.numpy())
-        scale = math.sqrt(variance) or 1.0
-        return cls(rows.x.double(), (y - centre) / scale, weight / weight.mean(), centre, scale)
+_STARTS = (0.5, -2.5)
+_MOST_EXACT_ROWS = 2000
+_ROWS_A_CELL, _NEAR = 32, 256
+_ROUNDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Kernel(Record, kind="kernel"):
-    """For standardised targets."""
+class Cells(Record, kind="process-cells"):
+    """A row belongs to the cell whose centre is nearest."""
 
-    lengths: Tensor
-    """(2, features): the smooth part's, and the rough part's."""
-    sizes: Tensor
-    """Their variances, and that of the noise."""
+    scales: Tensor
+    """(features,): what a row is multiplied by for that."""
+    centres: Tensor
+    rows: Tensor
+    """(cells, rows): the positions of the training rows that each cell predicts from."""
 
     @classmethod
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def fitted_to(cls, targets: Targets, rough: float, rng: torch.Generator) -> Kernel:
-        """From a start where the log lengths of the rough part are `rough`."""
-        x, y, weight = (each.clone() for each in targets[:3])
-        # Longer where there are more columns, so that rows start out correlated.
-        start = x.new_tensor([[0.5], [rough]]) + math.log(x.shape[1]) / 2
-        lengths = start.repeat(1, x.shape[1]).requires_grad_()
-        sizes = x.new_tensor([0, -3, -3], requires_grad=True)
-        optimizer = torch.optim.Adam([lengths, sizes], betas=(0.8, 0.99))
-        for step in range(_STEPS):
-            # Rows near each other tell the most about the rough part.
-            some = torch.randperm(len(x), generator=rng)[: 4 * _BATCH]
-            some = some[((x[some] - x[some[0]]) / lengths[1].exp()).norm(dim=1).argsort()[:_BATCH]]
-            covariance = cls(lengths.exp(), sizes.exp()).covariance(x[some], weight[some])
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance.detach()))
-            solved = inverse @ y[some]
-            optimizer.zero_grad()
-            covariance.backward(inverse.addr_(solved, solved, alpha=-1))
-            optimizer.param_groups[0]["lr"] = _RATE * min(2 * (1 - step / _STEPS), 1)
-            optimizer.step()
-        return cls(lengths.detach().exp(), sizes.detach().exp())
+    def of(cls, x: Tensor, kernel: Kernel) -> Cells:
+        """By k-means, for rows in random order."""
+        scales = (kernel.sizes[:2] @ kernel.lengths**-2).sqrt()
+        scaled, count = x * scales, len(x) // _ROWS_A_CELL
+        centres = scaled[:count].unique(dim=0)
+        for _ in range(_ROUNDS):
+            homes = torch.cdist(scaled, centres).argmin(1)
+            sums, sizes = torch.zeros_like(centres).index_add(0, homes, scaled), homes.bincount()
+            centres = sums[: len(sizes)][sizes > 0] / sizes[sizes > 0, None]
+        distances = torch.cdist(centres, scaled)
+        # By how nearly a row belongs, so that a cell keeps its own outliers.
+        near = (distances - distances.amin(0)).topk(_NEAR, largest=False).indices
+        return cls(scales, centres, near)
 
-    def error(self, targets: Targets) -> float:
-        """The squared error of the first rows, each predicted from the others."""
-        x, y, weight = (each[:_JUDGING_ROWS] for each in targets[:3])
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(self.covariance(x, weight)))
-        return float((inverse @ y / inverse.diagonal()) ** 2 @ weight)
-
-    def correlations(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        """(rows of a, rows of b) for each part."""
-        smooth, rough = (_distances(a / self.lengths[k], b / self.lengths[k]) for k in range(2))
-        return (1 + smooth) * (-smooth).exp(), (-rough).exp()
-
-    def weighted(self, smooth: Tensor, rough: Tensor) -> Tensor:
-        return self.sizes[0] * smooth + self.sizes[1] * rough
-
-    def noise(self, weight: Tensor | float) -> Tensor:
-        return (self.sizes[2] + _LEAST_NOISE * (1 + self.sizes[0] / 100)) / weight
-
-    def covariance(self, x: Tensor, weight: Tensor) -> Tensor:
-        """Of the rows' targets. One of twice the weight has half the noise."""
-        return self.weighted(*self.correlations(x, x)) + self.noise(weight).diag()
-
-    def solve(self, x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        """`covariance`⁻¹·y, with one such matrix in memory."""
-        matrix, step = x.new_empty(len(x), len(x)), max(_CHUNK_VALUES // len(x), 1)
-        for start in range(0, len(x), step):  # One triangle is enough.
-            end = start + step
-            matrix[start:end, :end] = self.weighted(*self.correlations(x[start:end], x[:end]))
-        matrix.diagonal().add_(self.noise(weight))
-        factor = scipy.linalg.cho_factor(matrix.numpy().T, overwrite_a=True, check_finite=False)
-        return torch.from_numpy(scipy.linalg.cho_solve(factor, y.numpy(), check_finite=False))
+    def find(self, x: Tensor) -> Tensor:
+        """(rows,): each one's cell."""
+        centres = self.centres
+        return ((centres * centres).sum(1) / 2 - (x * self.scales) @ centres.T).argmin(1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianProcess(Fitted, kind="gaussian-process"):
-    """The mean is exact. The variance is that given the nearest row alone, which costs far less."""
+    """The variance is that given the nearest row alone, which costs far less than the exact one."""
 
     kernel: Kernel
     x: Tensor
     coefficients: Tensor
+    """One for each row of `x`, or with `cells`, for each of their `rows`."""
     centre: float
     scale: float
     of_logs: bool
     likelihood: Gaussian | LimitedLikelihood
+    cells: Cells | None = None
 
     @classmethod
     def of(
@@ -139,31 +87,70 @@ class GaussianProcess(Fitted, kind="gaussian-process"):
         """From rows in random order, with the best of these `kernels` or of new ones."""
         of_logs = isinstance(likelihood, Positive) and not likelihood.shares[0]
         targets, rng = Targets.of(rows, of_logs), generator(seed, "kernel")
-        kernels = kernels or [Kernel.fitted_to(targets, rough, rng) for rough in _STARTS]
-        kernel = min(kernels, key=lambda each: each.error(targets))
+        kernel, *others = kernels or [Kernel.fitted_to(targets, rough, rng) for rough in _STARTS]
+        if others:
+            kernel = min([kernel, *others], key=lambda each: each.error(targets))
         return cls(kernel, rows.x, kernel.solve(*targets[:3]), *targets[3:], of_logs, likelihood)
+
+    def in_cells(self) -> GaussianProcess:
+        """Nearly the same process, at a cost that does not grow with the training rows."""
+        if len(self.x) <= _MOST_EXACT_ROWS:
+            return self
+        x, kernel = self.x.double(), self.kernel
+        cells, means = Cells.of(x, kernel), self._moments(x)[0]
+        # The blur keeps equal rows from being told apart, so the matrix needs a little noise.
+        weight = x.new_full([cells.rows.shape[1]], 100)
+        with one_blas_thread():
+            each = [kernel.solve(x[rows], means[rows], weight) for rows in cells.rows]
+        return replace(self, cells=cells, coefficients=torch.stack(each))
 
     @property
     def members(self) -> int:
         return 1
 
     def forward(self, x: Tensor) -> Distribution:
-        x, known = x.cpu().double(), self.x.double()
-        parts = chunks_of(x, max(_CHUNK_VALUES // len(known), 1))
-        mean, variance = torch.cat([self._moments(part, known) for part in parts], 1)[:, None]
+        mean, variance = self._moments(x.cpu().double())[:, None]
         mean, variance = self.centre + self.scale * mean, self.scale**2 * variance
         if self.of_logs:
             mean = (mean + self.scale**2 * self.kernel.sizes[2] / 2).exp()
             variance = variance * mean**2
         return self.likelihood.from_moments(mean, variance)
 
-    def _moments(self, x: Tensor, known: Tensor) -> Tensor:
-        each = self.kernel.correlations(x, known)
-        unexplained = self.kernel.weighted(*(1 - part.amax(1) ** 2 for part in each))
-        mean = self.kernel.weighted(*(part @ self.coefficients[:, None] for part in each))[:, 0]
-        return torch.stack([mean, unexplained + self.kernel.noise(1)])
+    def _moments(self, x: Tensor) -> Tensor:
+        """(2, rows), standardised."""
+        left, kernel = self.kernel.left(x), self.kernel
+        if self.cells is None:
+            found = _sums(left, self._right(x), self.coefficients)
+        elif is_recorded(x):
+            homes = self.cells.find(x)
+            rows, coefficients = self.cells.rows[homes], self.coefficients[homes]
+            each = [part.gather(1, rows) for part in correlations(left, self._right(x))]
+            sums = [(part * coefficients).sum(1) for part in each]
+            found = torch.stack([*sums, *(part.amax(1) for part in each)])
+        else:
+            homes, order = self.cells.find(x).sort()
+            cells, sizes = (each.tolist() for each in homes.unique_consecutive(return_counts=True))
+            parts = zip(cells, left[:, order].split(sizes, 1), strict=True)
+            each = [_sums(part, self._rights[c], self.coefficients[c]) for c, part in parts]
+            found = torch.cat(each, 1)[:, order.argsort()]
+        mean, unexplained = kernel.sizes[:2] @ found[:2], kernel.sizes[:2] @ (1 - found[2:] ** 2)
+        return torch.stack([mean, unexplained + kernel.noise(1)])
+
+    def _right(self, x: Tensor) -> Tensor:
+        return self.kernel.right(self.x.double()) if is_recorded(x) else self._rights[0]
+
+    @cached_property
+    def _rights(self) -> list[Tensor]:
+        """For each cell, or for all the rows."""
+        right = self.kernel.right(self.x.double())
+        return [right] if self.cells is None else [right[:, :, rows] for rows in self.cells.rows]
 
 
-def _distances(a: Tensor, b: Tensor) -> Tensor:
-    squares = ((a * a).sum(1)[:, None] + _BLUR) + (b * b).sum(1)
-    return torch.addmm(squares, a, b.T, alpha=-2).clamp(min=_BLUR / 2).sqrt()
+def _sums(left: Tensor, right: Tensor, coefficients: Tensor) -> Tensor:
+    """(4, rows): each part's share of the mean, and then each part's greatest correlation."""
+    found = []
+    for chunk in chunks_of(left.transpose(0, 1), max(CHUNK_VALUES // int(right.shape[2]), 16)):
+        each = correlations(chunk.transpose(0, 1), right)
+        sums = [(part @ coefficients[:, None])[:, 0] for part in each]
+        found.append(torch.stack([*sums, *(part.amax(1) for part in each)]))
+    return torch.cat(found, 1)

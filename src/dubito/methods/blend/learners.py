@@ -18,10 +18,12 @@ from dubito.likelihoods.base import Likelihood
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.tabular import flattened
-from dubito.process import ignoring_warnings, taking_turns
+from dubito.nets.trees import Trees
+from dubito.process import ignoring_warnings, one_blas_thread, taking_turns
 
 # Beyond this many columns fewer rows are taken, so that the time stays the same.
 _WIDE = 128
+_ROWS_A_LEAF = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ def _boosting(fold: _Fold, recipe: Recipe) -> Any:
         y,
         learning_rate=min(0.1 * step_scale, 0.3),
         max_iter=fold.rounds or round((100 if small else 200) / step_scale),
-        max_leaf_nodes=8 if small else 31,
+        max_leaf_nodes=min(max(len(y) // _ROWS_A_LEAF, 8), 31),
         min_samples_leaf=5 if small else 20,
         max_features=0.5,
         l2_regularization=1.0,
@@ -81,7 +83,7 @@ def _boosting(fold: _Fold, recipe: Recipe) -> Any:
 def _linear(fold: _Fold, recipe: Recipe) -> Any:
     x, y, weight = fold.training(10_000)
     # One that stops short of the optimum is only a little more regularised.
-    with ignoring_warnings(sklearn.exceptions.ConvergenceWarning):
+    with one_blas_thread(), ignoring_warnings(sklearn.exceptions.ConvergenceWarning):
         return recipe.linear(y).fit(x.astype(np.float64), y, weight)
 
 
@@ -120,4 +122,6 @@ class Learner:
 
     def _member(self, model: Any) -> Fitted:
         function = convert_sklearn(model, flattened(self.rows.head(64)))
+        if self.name == "forest" and isinstance(function, Trees):
+            function = function.compact()
         return self.recipe.member(self.name, function, self.plan.likelihood)

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 import scipy
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.mix import LEAST_SHARE, LEAST_VARIANCE, Mix, evidence
-from dubito.process import taking_turns
+from dubito.process import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +99,7 @@ def fit_limited(
     size = 3 * count + 3
     start = mix(torch.zeros(size, dtype=torch.float64))(parts).log_prob(y)
     options = {"maxiter": 60, "ftol": 1e-6}
-    with taking_turns(), threadpool_limits(1, "blas"):
+    with one_blas_thread():
         found = scipy.optimize.minimize(
             loss, np.zeros(size), jac=True, bounds=[(-8, 8)] * size, options=options
         )

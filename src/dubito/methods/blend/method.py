@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted
+from dubito.core.fitted import Fitted, Pool
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
@@ -29,11 +29,16 @@ from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.families import OTHERS, Family, fit_families
 from dubito.methods.blend.horizon import Horizons
 from dubito.methods.blend.mix import Mix
-from dubito.methods.blend.out_of_fold import divisions_of, every_row, of_folds, out_of_fold
+from dubito.methods.blend.out_of_fold import (
+    by_own_fold,
+    divisions_of,
+    every_row,
+    of_folds,
+    out_of_fold,
+)
 from dubito.methods.blend.recipes import Recipe, recipe_for
+from dubito.methods.blend.selection import worthwhile
 from dubito.storage.records import UNSTORED
-
-_NEGLIGIBLE = 0.02
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,9 @@ def _blended(
     def unseen(name: str, chosen: Tensor | None = None) -> Distribution:
         family, used = families[name], divisions if name == "networks" else divisions[:1]
         x = horizons.as_seen(family.sees.rows.x[positions], chosen)
+        if isinstance(family.on_folds, Pool) and not divisions[0].are_one:
+            folds = divisions[0].fold_of(positions) if chosen is None else chosen
+            return by_own_fold(family.on_folds, x, folds)
         every = family.on_folds(x.to(plan.runtime.device))
         if chosen is None:
             return recipe.unseen(out_of_fold(every, used, positions), every.members)
@@ -136,11 +144,7 @@ def _blended(
     parts = {name: unseen(name) for name in families}
     tested = rows.take(positions).scored_by(parts["networks"], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
-    mix = fit(list(parts.values()))
-    # A model that adds next to nothing is not worth storing and running.
-    names = tuple(n for n, share in zip(families, mix.shares, strict=True) if share > _NEGLIGIBLE)
-    if len(names) < len(families):
-        mix = fit([parts[name] for name in names])
+    names, mix = worthwhile(parts, fit, tested)
     kept = tuple(families[name].final(rows.info.time is not None) for name in names)
     tested = tested._replace(distribution=mix([parts[name] for name in names]))
     model = recipe.finish(Blended(names, kept, mix, tested), rows, plan)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import scipy
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from dubito.arrays import doubles
@@ -19,7 +18,7 @@ from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.gaussian import NormalMixture
 from dubito.likelihoods.scored import Scored
-from dubito.process import taking_turns
+from dubito.process import one_blas_thread
 from dubito.storage.records import Record
 
 LEAST_SHARE = 0.2
@@ -190,8 +189,7 @@ def _best(
         ) / weights.sum()
 
     options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
-    # SciPy's idle threads would spin while torch's work, which triples the time.
-    with taking_turns(), threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return scipy.optimize.minimize(
             loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options
         ).x

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from dubito.core.data import Data
+from dubito.core.fitted import Pool
 from dubito.core.rows import RowInfo, TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
-from dubito.likelihoods.distribution import Distribution, equal_weights
+from dubito.likelihoods.distribution import Distribution, equal_weights, join_rows
 
 D = TypeVar("D", bound=Distribution)
 
@@ -64,6 +65,12 @@ def of_folds(predicted: D, folds: Sequence[Tensor]) -> D:
     members = torch.stack([fold + size * division for division, fold in enumerate(folds)])
     few = predicted.map(lambda tensor: tensor[members, torch.arange(len(predicted))])
     return replace(few, weights=equal_weights(few.weights))
+
+
+def by_own_fold(pool: Pool, x: Tensor, folds: Tensor) -> Distribution:
+    """As `of_folds` for one division, with each fold's model run on its own rows alone."""
+    parts = [pool.parts[fold](x[folds == fold]) for fold in folds.unique().tolist()]
+    return join_rows(parts)[folds.argsort(stable=True).argsort()]
 
 
 def widened(few: Any, members: int) -> Distribution:

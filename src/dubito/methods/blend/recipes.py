@@ -28,7 +28,8 @@ from dubito.methods.blend.out_of_fold import widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_member import FittedSklearn
 from dubito.nets.built_in import BuiltIn
-from dubito.nets.tabular import Function, Trees
+from dubito.nets.tabular import Function
+from dubito.nets.trees import Trees
 from dubito.storage.identity import checkpoint_tag
 
 # The probability, shared among the classes, that is left when every tree votes alike.

@@ -15,7 +15,8 @@ from dubito.arrays import doubles
 from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
-from dubito.nets.tabular import Affine, Function, LogLinked, Trees
+from dubito.nets.tabular import Affine, Function, LogLinked
+from dubito.nets.trees import Trees, rounded_down
 
 
 def _kinds(*stems: str) -> list[str]:
@@ -124,7 +125,7 @@ def _join(rounds: Sequence[Sequence[tuple[np.ndarray, ...]]], bias: Any, logits:
     return Trees(
         torch.tensor(roots).view(len(rounds), -1),
         torch.tensor(np.concatenate(feature).astype(np.int32)),
-        torch.tensor(np.concatenate(threshold)),
+        torch.tensor(rounded_down(np.concatenate(threshold))),
         torch.tensor(np.concatenate(moved).astype(np.int32)),
         torch.tensor(np.concatenate(values)),
         torch.tensor(np.ravel(bias)).double(),
