@@ -1,8 +1,10 @@
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
+from dubito import Regressor
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend.selection import worthwhile
 
@@ -33,3 +35,14 @@ def test_a_costly_family_stays_only_if_it_helps(rows, parts, kept):
     names, mix = worthwhile({"networks": (0.6, 0)} | parts, Average, tested)
     assert names == ("networks", *kept)
     assert len(mix.shares) == len(names)
+
+
+def test_networks_that_add_little_are_kept_for_one_division(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    model = Regressor(method="blend(folds=2, repeats=3, others=[forest])", epochs=1, lr=1e-6)
+    every = model.fit(X, X[:, 0]).predict_dist(X)
+    monkeypatch.setattr("dubito.methods.blend.selection._FEWEST_ROWS", 100)
+    few = model.fit(X, X[:, 0]).predict_dist(X)
+    assert model.details_["shares"]["networks"] < 0.3
+    assert few.members == every.members - 4
+    np.testing.assert_allclose(few.member_means[:2], every.member_means[:2])

@@ -55,7 +55,14 @@ class StackedMembers:
             for seed, generator in zip(self.seeds, self.generators, strict=True):
                 generator.manual_seed(derive(seed, "prediction"))
             parts = x.expand(len(self.seeds), *x.shape).split(self.chunk, 1)
-            return torch.cat([self.runner(part, training=False) for part in parts], 1).cpu()
+            first = self.runner(parts[0], training=False)
+            if len(parts) == 1:
+                return first.cpu()
+            # Small results that were kept apart would each pin a large freed block of the heap.
+            outputs = first.new_empty(len(first), len(x), *first.shape[2:])
+            for number, place in enumerate(outputs.split(self.chunk, 1)):
+                place.copy_(self.runner(parts[number], training=False) if number else first)
+            return outputs.cpu()
 
 
 class Foldable(nn.Module):

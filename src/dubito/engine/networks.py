@@ -62,6 +62,10 @@ class Networks(Fitted, kind="networks"):
         """One of the members alone."""
         return replace(self, seeds=(self.seeds[index],), weights=(self.weights[index],))
 
+    def first(self, count: int) -> Networks:
+        """The first few members alone."""
+        return replace(self, seeds=self.seeds[:count], weights=self.weights[:count])
+
     def forward(self, x: InputBatch) -> Distribution:
         return self.likelihood.distribution(self.outputs(x))
 

@@ -1,8 +1,11 @@
 """Fitting each family of a blend to its folds."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from torch import Tensor
 
@@ -14,6 +17,7 @@ from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
+from dubito.engine.networks import Networks
 from dubito.likelihoods.categorical import Categorical
 from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess
 from dubito.methods.blend.kernel import Kernel
@@ -45,6 +49,14 @@ class Family:
     def final(self, in_time: bool) -> Fitted:
         """What predicts new rows. In time, no fold's model has seen the newest, so none does."""
         return self.sees.around(self.on_all_rows() if in_time or self.alone else self.on_folds)
+
+    def of_first(self, count: int) -> Family:
+        """The family with only so many of its networks."""
+
+        def few(networks: Fitted) -> Fitted:
+            return cast(Networks, networks).first(count)
+
+        return Family(few(self.on_folds), self.sees, lambda: few(self.on_all_rows()))
 
 
 def fit_families(

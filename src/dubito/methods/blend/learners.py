@@ -24,6 +24,8 @@ from dubito.process import ignoring_warnings, one_blas_thread, taking_turns
 # Beyond this many columns fewer rows are taken, so that the time stays the same.
 _WIDE = 128
 _ROWS_A_LEAF = 200
+# For fewer cells than this, threads take longer to start than a forest to grow.
+_FEWEST_THREADED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,8 @@ class _Fold:
 def _forest(fold: _Fold, recipe: Recipe) -> Any:
     x, y, weight = fold.training(10_000)
     forest = recipe.forest(min_samples_leaf=max(len(y) // 4000, 1), random_state=fold.seed)
-    return forest.fit(x, y, weight)
+    threads = torch.get_num_threads() if x.size > _FEWEST_THREADED else None
+    return forest.set_params(n_jobs=threads).fit(x, y, weight).set_params(n_jobs=None)
 
 
 def _boosting(fold: _Fold, recipe: Recipe) -> Any:

@@ -37,7 +37,7 @@ from dubito.methods.blend.out_of_fold import (
     out_of_fold,
 )
 from dubito.methods.blend.recipes import Recipe, recipe_for
-from dubito.methods.blend.selection import worthwhile
+from dubito.methods.blend.selection import needs_every_network, worthwhile
 from dubito.storage.records import UNSTORED
 
 
@@ -145,7 +145,10 @@ def _blended(
     tested = rows.take(positions).scored_by(parts["networks"], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
     names, mix = worthwhile(parts, fit, tested)
-    kept = tuple(families[name].final(rows.info.time is not None) for name in names)
+    final = [families[name] for name in names]
+    if not needs_every_network(mix, tested):
+        final[0] = networks.of_first(len(divisions[0].held))
+    kept = tuple(family.final(rows.info.time is not None) for family in final)
     tested = tested._replace(distribution=mix([parts[name] for name in names]))
     model = recipe.finish(Blended(names, kept, mix, tested), rows, plan)
     if isinstance(likelihood, Categorical):

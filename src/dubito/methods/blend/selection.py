@@ -6,13 +6,18 @@ import numpy as np
 
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.mix import Mix
+from dubito.methods.blend.mix import LEAST_SHARE, Mix
 
 _NEGLIGIBLE, _SURELY_WORTH = 0.02, 0.2
 _LEAST_GAIN = 0.003
 # With fewer rows every family is cheap, and a gain so small cannot be measured.
 _FEWEST_ROWS = 2000
 _CHEAP = ("networks", "linear", "heads")
+
+
+def needs_every_network(mix: Mix, tested: Scored) -> bool:
+    """Whether the networks' share is far enough above its floor to pay for every division's."""
+    return len(tested.y) <= _FEWEST_ROWS or mix.shares[0] > LEAST_SHARE + _SURELY_WORTH / 2
 
 
 def worthwhile(
