@@ -30,6 +30,8 @@ nav:
   - Use:
       - uncertainty.md
       - tables.md
+      - groups-and-time.md
+      - targets.md
       - backbones.md
       - estimators.md
       - studies.md
@@ -45,6 +47,7 @@ nav:
       - auto.md
       - shift-aware.md
   - Measurements:
+      - real-tables.md
       - speed.md
       - natural-shift.md
       - reproduction.md
