@@ -42,15 +42,15 @@ class Profile(Record, kind="profile"):
 
     @classmethod
     def of(cls, name: str, values: pd.Series) -> Profile:
-        profile, present = cls(name), values.dropna()
-        if values.dtype.kind == "f" and len(present):
-            edges = np.quantile(present, np.arange(_BINS + 1) / _BINS, method="lower")
+        profile = cls(name)
+        if values.dtype.kind == "f" and len(rising := _rising(values)):
+            edges = rising[np.arange(_BINS + 1) * (len(rising) - 1) // _BINS]
             # Just under the least value too, or a fall from a constant would go unseen.
-            profile = cls(
-                name, tuple(np.unique([np.nextafter(edges[0], -np.inf), *edges]).tolist())
-            )
+            edges = np.unique(np.append(np.nextafter(edges[0], -np.inf), edges))
+            profile = cls(name, tuple(edges.tolist()))
         elif values.dtype.kind != "M":
-            profile = cls(name, levels=tuple(present.astype(str).value_counts().index[:_BINS]))
+            levels = values.dropna().astype(str).value_counts().index[:_BINS]
+            profile = cls(name, levels=tuple(levels))
         return replace(profile, counts=tuple(profile.count(values).tolist()))
 
     @classmethod
@@ -63,13 +63,14 @@ class Profile(Record, kind="profile"):
         return cls(**stored)
 
     def count(self, values: pd.Series) -> np.ndarray:
+        if self.edges:
+            rising = _rising(values)
+            return np.diff([0, *rising.searchsorted(self.edges, "right"), len(rising), len(values)])
         present = values.dropna()
         bins = np.zeros(len(present), int)
-        if self.edges:
-            bins = np.searchsorted(self.edges, present.to_numpy(float))
-        elif self.levels:
+        if self.levels:
             bins = pd.Index(self.levels).get_indexer(present.astype(str)) % (len(self.levels) + 1)
-        counts = np.bincount(bins, minlength=len(self.edges) + len(self.levels) + 1)
+        counts = np.bincount(bins, minlength=len(self.levels) + 1)
         return np.append(counts, len(values) - len(present))
 
     def change(self, counts: np.ndarray, alpha: float, rises_only: bool = False) -> Change:
@@ -97,6 +98,12 @@ class Profile(Record, kind="profile"):
                     yield f"{'below' if place == 1 else 'at most'} {edge:.4g}", *below, *totals
             else:
                 yield f"above {edge:.4g}", present[0] - below[0], present[1] - below[1], *totals
+
+
+def _rising(values: pd.Series) -> np.ndarray:
+    """The numbers that are present, in order."""
+    numbers = np.sort(values.to_numpy(float, na_value=np.nan))
+    return numbers[: numbers.searchsorted(np.nan)]
 
 
 def _fisher(
