@@ -16,6 +16,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -57,9 +58,22 @@ def diamonds(data: str, peer: str = "") -> Figures:
     one, many = X_test[:1], pd.concat([X_test] * 80)
     found["rows a second"] = len(many) / seconds(lambda: predict(many), 3)
     found["one row, ms"] = 1000 * seconds(lambda: predict(one), 200)
+    if not peer:
+        found["one row in ONNX, ms"] = 1000 * seconds(served(model, one), 200)
     save("model")
     one.to_csv("one.csv", index=False)
     return found | {"file, MB": Path("model").stat().st_size / 1e6}
+
+
+def served(model: Any, rows: pd.DataFrame) -> Callable[[], Any]:
+    import onnxruntime
+
+    import dubito
+
+    dubito.export(model, "model.onnx")
+    feeds = {"numbers": rows.select_dtypes("number").to_numpy(float)}
+    feeds["text"] = rows.select_dtypes(exclude="number").to_numpy(object)
+    return partial(onnxruntime.InferenceSession("model.onnx").run, None, feeds)
 
 
 def classes(data: str) -> Figures:
