@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -145,3 +146,20 @@ def test_presets_are_valid(name, tmp_path):
         (tmp_path / file).touch()
     spec = read_study(name, data_dir=tmp_path)
     assert len(getattr(spec, "studies", [spec])[0].entries) > 1
+
+
+@pytest.mark.parametrize("shift", ["rotation(levels=[30, 60])", "fog(levels=[1, 5])"])
+def test_each_shifted_set_is_made_once_and_scores_as_if_made_anew(
+    run, shift, monkeypatch, tmp_path
+):
+    made, real = [], shifts.Shift.apply
+    monkeypatch.setattr(shifts.Shift, "apply", lambda *a: made.append(a[2]) or real(*a))
+    monkeypatch.setattr("dubito.study.folder._SPARE_BYTES", 0)
+    study = STUDY.replace("rotation(levels=[30, 60])", shift)
+    shared = run(study)[0]
+    assert len(made) == 2
+    assert not list((tmp_path / "out" / "shifted").iterdir())
+    shutil.rmtree(tmp_path / "out" / "cells")
+    monkeypatch.setattr("dubito.study.folder._SPARE_BYTES", 2**62)
+    pd.testing.assert_frame_equal(run(study)[0], shared, check_exact=True)
+    assert len(made) == 2 + 4 * 2

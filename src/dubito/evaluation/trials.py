@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,9 @@ from dubito.metrics.table import every_score
 from dubito.report.cell import CLEAN, DOMAIN, UNKNOWN
 from dubito.shifts import FGSM, Shift
 from dubito.shifts.corruption import Corruption, Published
+
+Keep = Callable[[Any, Callable[[], np.ndarray]], np.ndarray]
+"""From what tells some shifted images apart, and a way to make them, to those images."""
 
 
 class Domain(NamedTuple):
@@ -129,13 +132,14 @@ class TestData:
         if self.unknown is not None:
             yield Trial(UNKNOWN, 0)
 
-    def scorer(self, subject: Subject) -> Callable[[Trial], dict[str, Any]]:
+    def scorer(
+        self, subject: Subject, keep: Keep | None = None
+    ) -> Callable[[Trial], dict[str, Any]]:
         """A function that gives one model's scores and detail for a trial."""
         model, steps = subject.model, subject.steps
         if self.pictures is not None and self.shifts:
-            return self._as_pixels(() if model.inputs.backbones else model.inputs.shape).scorer(
-                subject
-            )
+            shape = () if model.inputs.backbones else model.inputs.shape
+            return self._as_pixels(shape).scorer(subject, keep)
 
         def predict(X: Any) -> Prediction:
             return subject.predict(X if steps is None else steps.transform(X))
@@ -157,7 +161,8 @@ class TestData:
             elif isinstance(trial.shift, FGSM):
                 X = trial.shift.along(signs(), self._floats(), trial.level)
             elif trial.shift:
-                X = self._in_own_layout(trial.shift.apply(X, trial.level))
+                make = partial(trial.shift.apply, X, trial.level)
+                X = self._in_own_layout(keep([trial.identity, X.shape], make) if keep else make())
             p = known if X is self.X else predict(X)
             gated = model.fitted.gated and p is known
             weight = None if y is None or trial.domain else self.weight

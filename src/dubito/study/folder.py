@@ -2,20 +2,24 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from dubito.api.model import Model
 from dubito.api.model_file import read_model, write_model
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.errors import DubitoError
-from dubito.storage.files import PathLike, check_writable, write_atomically
+from dubito.storage.files import PathLike, check_writable, write_atomically, writing
 
 FORMAT = 1
+# Shifted images can be made again, so they leave this much of the disk for what cannot.
+_SPARE_BYTES = 2**31
 
 
 def key(*parts: Any) -> str:
@@ -79,6 +83,26 @@ class Folder:
             model = train(SharedCheckpointDir(self.path / "checkpoints"))
         write_model(file, model)
         return model
+
+    def shifted(self, rows: str, shift: Any, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """The images with that fingerprint after that shift, which are made once for all models."""
+        file = self.path / "shifted" / f"{key(rows, shift)}.npy"
+        with suppress(OSError, ValueError, EOFError):
+            stored = np.load(file)
+            return stored / np.float32(255) if stored.dtype == np.uint8 else stored
+        images = make()
+        if shutil.disk_usage(self.path).free > _SPARE_BYTES + images.nbytes:
+            # Corruptions give whole bytes, which take a quarter of the room.
+            levels = (np.nan_to_num(images).clip(0, 1) * 255).round().astype(np.uint8)
+            whole = images.dtype == np.float32 and np.array_equal(levels / np.float32(255), images)
+            with writing(file) as out:
+                np.save(out, levels if whole else images)
+        return images
+
+    def forget_shifted(self) -> None:
+        """Remove the shifted images, once every model is scored."""
+        for file in (self.path / "shifted").glob("*.npy"):
+            file.unlink()
 
     def tidy(self) -> None:
         """Remove the checkpoints, once no run is left that could use them."""

@@ -42,6 +42,7 @@ def run_study(
         for note in data.notes:
             say(note)
         lost = _complete(jobs, say, bars)
+        folder.forget_shifted()
         # Its other seeds go too, since the ones that survived would flatter it.
         if not (jobs := [job for job in jobs if job.entry.label not in lost]):
             raise Diverged(next(iter(lost.values())))
@@ -74,7 +75,7 @@ def _complete(jobs: Sequence[Job], say: Callable[[str], None], bars: bool) -> di
         left = f", about {_duration(seconds)} left" if number else ""
         say(f"[{number + 1}/{len(todo)}{left}] {label}, seed {job.seed}")
         try:
-            job.complete(bars)
+            job.complete(bars, shares=len(todo) > 1)
         except Diverged as error:
             lost[label] = f"{label} is left out, since it failed at seed {job.seed}. {error}"
             say(lost[label])

@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,11 @@ class Job:
                 say(note)
             fit.run().embedded(self.data.X, verbose=bars)
 
-    def complete(self, bars: bool) -> None:
-        """Train the model unless it is stored, and score the cells that are missing."""
+    def complete(self, bars: bool, shares: bool) -> None:
+        """Train the model unless it is stored, and score the cells that are missing.
+
+        It `shares` its shifted images if other jobs need them too.
+        """
         settings, seconds = self.entry.settings, math.nan
 
         def train(folder: SharedCheckpointDir) -> Model:
@@ -114,7 +118,8 @@ class Job:
                 },
             }
             self.folder.write(self.name, record)
-        score = self.data.test.scorer(Subject(model, model.predict))
+        keep = partial(self.folder.shifted, self.data.fingerprints["test"]) if shares else None
+        score = self.data.test.scorer(Subject(model, model.predict), keep)
         for trial in self.trials():
             if not self._stored(trial):
                 cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
