@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import Small
+from support import FOR_TABLES, Small
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods, testing
@@ -41,7 +41,7 @@ def test_a_model_moves_between_devices(blobs, tmp_path, saved, loaded, mixed):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
-@pytest.mark.parametrize("method", methods.BUILT_IN)
+@pytest.mark.parametrize("method", FOR_TABLES)
 def test_every_method_learns_on_cuda(method, kind):
     X, y = testing._classes() if kind is Classifier else testing._line()
     if kind is Regressor and not methods.parse(method).supports_likelihood(Gaussian()):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from support import Small
+from support import FOR_TABLES, Small
 from torch import nn
 from torch.utils.data import Subset
 
-from dubito import Classifier, Regressor, methods, testing
+from dubito import Classifier, Regressor, testing
 from dubito.engine.replay.tape import Tape
 from dubito.engine.step import TrainStep
 
@@ -40,7 +40,7 @@ def both(request):
     return fit
 
 
-@pytest.mark.parametrize("method", [name for name in methods.BUILT_IN if name not in SOLVED])
+@pytest.mark.parametrize("method", [name for name in FOR_TABLES if name not in SOLVED])
 @pytest.mark.filterwarnings("ignore:lora is adapting")
 def test_every_method(both, method):
     path = both(*testing._classes(), method=method)
@@ -64,6 +64,7 @@ def test_every_likelihood_with_weights_and_folds(both, likelihood):
         {"net": "resnet20", "optimizer": "sgd", "schedule": "cosine", "lr": 0.001},
         {"method": "ensemble(mc-dropout(passes=2), members=2)"},
         {"method": "shift-aware(ensemble(members=2))"},
+        {"method": "augmix(ensemble(members=2))"},
         {"method": "pairwise-ce(weight=0.5, decay=0.5, stages=6, members=2)"},
     ],
     ids=lambda settings: next(iter(map(str, settings.values()))),

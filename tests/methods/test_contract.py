@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from support import IMAGES_ONLY
 
 import dubito
 from dubito import Classifier, DubitoError, methods, testing
@@ -25,7 +26,7 @@ COMPOSED = [
     "temperature(ensemble)",
 ]
 LIKELIHOODS = {"classification": Categorical(np.arange(4)), "regression": Gaussian()}
-CLASSES_ONLY = ["pairwise-ce", "cosine-diversity", "adp"]
+CLASSES_ONLY = ["pairwise-ce", "cosine-diversity", "adp", "augmix"]
 
 
 WITH_TREES = ["blend", "bma", "stacking"]
@@ -36,6 +37,7 @@ WITH_TREES = ["blend", "bma", "stacking"]
 def test_the_contract(method, task, monkeypatch, tmp_path):
     refused = not methods.parse(method).supports_likelihood(LIKELIHOODS[task])
     assert refused == (task == "regression" and method in CLASSES_ONLY)
+    refused |= method in IMAGES_ONLY
     checked, real = [], testing.check_contract
     monkeypatch.setattr(testing, "check_contract", lambda *a: checked.append(a) or real(*a))
     check_method(method, task, refused=refused)

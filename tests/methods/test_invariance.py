@@ -13,7 +13,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from support import python
+from support import FOR_TABLES, python
 
 from dubito import Classifier, Regressor, methods
 
@@ -30,7 +30,7 @@ SMALLER = {
     **{name: f"{name}(passes=3)" for name in ("mc-dropout", "concrete-dropout", "dropconnect")},
     **{name: f"{name}(samples=3)" for name in methods.names() if name.startswith(("swag", "vari"))},
 }
-CASES = [(Classifier, SMALLER.get(name, name)) for name in methods.names()]
+CASES = [(Classifier, SMALLER.get(name, name)) for name in FOR_TABLES]
 CASES += [(Regressor, SMALLER.get(name, name)) for name in ("auto", "blend", "laplace", "moe")]
 
 

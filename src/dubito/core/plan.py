@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -61,6 +61,8 @@ class Step(NamedTuple):
     """Under a penalty: extends a tensor over these members to all members of the plan."""
     weight: Tensor | None = None
     """The rows' own weights, which average 1. The loop weighs a loss, but no penalty."""
+    generators: Sequence[torch.Generator] = ()
+    """One for each member, on the device, for a loss that augments the rows itself."""
 
 
 @checkpoint_tag("likelihood_loss")

@@ -67,7 +67,8 @@ class TrainStep:
         plan, forward = self.plan, self.forward_in_training
         x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
         weight = None if sample_weight is None else sample_weight[self.for_each_member(batch.index)]
-        step = Step(x, y, forward(x), clock, plan.training_head, forward, self.everyone, weight)
+        head, rngs = plan.training_head, self.member_rngs
+        step = Step(x, y, forward(x), clock, head, forward, self.everyone, weight, rngs)
         losses = plan.loss(step) if weight is None else plan.loss(step) * weight
         if self.row_weights is not None:
             losses = losses * self.row_weights.gather(1, self.for_each_member(batch.index))

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from dubito.methods.laplace.method import Laplace
     from dubito.methods.moe.method import MoE
     from dubito.methods.plugins import Registry
+    from dubito.methods.shift.augmix import AugMix
     from dubito.methods.shift.select import Select
     from dubito.methods.shift.shift_aware import ShiftAware
     from dubito.methods.single import Single
@@ -62,6 +63,7 @@ __all__ = [
     "SWA",
     "SWAG",
     "Adversarial",
+    "AugMix",
     "Augmented",
     "Auto",
     "Bagging",
@@ -132,6 +134,7 @@ BUILT_IN = {
     "boosting": "ensembles.boosting:Boosting",
     "stacking": "combining.stacking:Stacking",
     "temperature": "temperature:Temperature",
+    "augmix": "shift.augmix:AugMix",
     "shift-aware": "shift.shift_aware:ShiftAware",
     "select": "shift.select:Select",
 }

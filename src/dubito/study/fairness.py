@@ -10,6 +10,7 @@ from dubito.transforms.stand_ins import FOR_IMAGES
 
 _RESEMBLES = {name: each.resembles for name, each in FOR_IMAGES.items()}
 _RESEMBLES |= dict.fromkeys(["crop", "crop-flip"], ("translation",))
+_RESEMBLES["augmix"] = ("rotation", "translation")
 
 
 def cautions(practised: Mapping[str, Sequence[Any]], shifts: Iterable[str]) -> Iterator[str]:
