@@ -27,7 +27,7 @@ def prediction_mb(model: dubito.Classifier | dubito.Regressor) -> float:
     before = peak_mb()
     p = model.predict_dist(x)
     assert len(p.total) == len(x)
-    return peak_mb() - before - sum(array.nbytes for array in vars(p).values()) / 1e6
+    return peak_mb() - before - sum(getattr(part, "nbytes", 0) for part in vars(p).values()) / 1e6
 
 
 def main() -> None:
