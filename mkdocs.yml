@@ -32,6 +32,7 @@ nav:
       - tables.md
       - groups-and-time.md
       - targets.md
+      - adapt.md
       - backbones.md
       - estimators.md
       - studies.md

@@ -35,6 +35,12 @@ class Small(nn.Sequential):
         )
 
 
+class Convolved(nn.Sequential):
+    def __init__(self):
+        convolution = [nn.Conv2d(1, 2, 3, 3), nn.BatchNorm2d(2), nn.Tanh()]
+        super().__init__(*convolution, nn.Flatten(), nn.Linear(8, 3))
+
+
 class Reader(nn.Module):
     def __init__(self):
         super().__init__()
@@ -225,6 +231,13 @@ MODELS = {
         lambda: fitted("blend(folds=2, repeats=1, others=[forest])", TABLE[:36], MANY, epochs=1),
         TABLE,
         None,
+    ),
+    "adapted": (
+        lambda: fitted("ensemble(members=2)", IMAGES, net=Convolved, validation=0.5).adapt(
+            IMAGES / 2 + 1
+        ),
+        IMAGES / 2 + 1,
+        Convolved,
     ),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }

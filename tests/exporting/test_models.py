@@ -157,3 +157,13 @@ def test_a_gaussian_process_in_cells(agree, monkeypatch):
     estimator.fit(X[:150], np.sin(X[:150]).sum(1))
     assert any(walk(estimator.dubito_model_.fitted, Cells))
     agree(estimator, X[150:])
+
+
+def test_an_adapted_model(agree, digits):
+    clf = dubito.Classifier("resnet20", "single", epochs=1, validation=0.5)
+    faint = digits.X_test[:40] / 3
+    assert (
+        "norms"
+        in clf.fit(digits.X_train[:200], digits.y_train[:200]).adapt(faint).details_["adaptation"]
+    )
+    agree(clf, faint)

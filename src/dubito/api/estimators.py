@@ -16,6 +16,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dubito.api.adapting import adapted
 from dubito.api.copying import copy_of_net, pickled
 from dubito.api.fitting import prepare
 from dubito.api.model import Model
@@ -202,6 +203,17 @@ class Estimator(BaseEstimator, Generic[P]):
         self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight)
         return self
 
+    def adapt(self, X: Any) -> Self:
+        """Fit batch norms, the temperature and the conformal thresholds to rows with no labels.
+
+        Give a few hundred rows from where the model is used. If they have not shifted, or only in
+        their shares of the classes, it warns and changes nothing. Each call replaces the last.
+        """
+        self.dubito_model_, found = adapted(model_of(self), X)
+        if warning := found.warning if found.fitted else found.note:
+            warnings.warn(warning, stacklevel=2)
+        return self
+
     def update(self, X: Any, y: Any = None) -> Self:
         """Adapt intervals and sets to labels as they arrive, so that coverage holds under drift.
 
@@ -265,6 +277,8 @@ class Estimator(BaseEstimator, Generic[P]):
     def details_(self) -> dict[str, Any]:
         model = model_of(self)
         choice = {"likelihood": model.likelihood_choice} if model.likelihood_choice else {}
+        if before := model.unadapted:
+            return deepcopy(before.fitted.details()) | choice | {"adaptation": before.note}
         return deepcopy(model.fitted.details()) | choice
 
     @property

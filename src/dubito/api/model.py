@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from dubito.adaptation.adapting import Unadapted
+from dubito.adaptation.sample import HeldOutSample, encoded_sample
 from dubito.calibration.adaptive import updated
 from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
 from dubito.core.fitted import Fitted
+from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
@@ -71,6 +74,9 @@ class Model(Record, kind="model"):
     """What "auto" took, and why."""
     scores: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     """The `held_out_scores`, once the predictions behind them are gone."""
+    held_out_sample: HeldOutSample | None = field(default=None, metadata=OPTIONAL)
+    """What `adapted` compares deployed rows with."""
+    unadapted: Unadapted | None = field(default=None, metadata=OPTIONAL)
     params: Mapping[str, Any] = field(default_factory=dict, metadata=UNSTORED)
     """The settings that it was fitted with. A file holds these and `plugins` beside the model."""
     plugins: RequiredPlugins | None = field(default=None, metadata=UNSTORED)
@@ -105,6 +111,27 @@ class Model(Record, kind="model"):
             self.inputs.check_kind(chunk)
             yield self.inputs.embed(chunk, how)
 
+    def encoded_sample(
+        self, source: InMemory | Stream, kept: np.ndarray | None = None
+    ) -> tuple[np.ndarray, list[InputBatch]]:
+        """Some of the `kept` rows at random: their places among those, and the rows encoded."""
+        how = Embedder(resolve_device(self.device))
+
+        def encode(chunk: Any) -> InputBatch:
+            self.inputs.check_kind(chunk)
+            return self.inputs.encode(self.inputs.embed(chunk, how), 0, self.owner)
+
+        try:
+            positions, chunks = encoded_sample(source, self.inputs, encode)
+        except DubitoError:
+            self.distribution(source)  # In order, the error names the row's true place.
+            raise
+        if kept is None:
+            return positions, chunks
+        masks = torch.from_numpy(kept[positions]).split([len(x) for x in chunks])
+        chunks = [x[mask] for x, mask in zip(chunks, masks, strict=True) if mask.any()]
+        return (kept.cumsum() - 1)[positions[kept[positions]]], chunks
+
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         """Each row's conformal "set", or its "lower" and "upper"."""
         if shortfall := self.conformal.shortfall(level):
@@ -130,12 +157,20 @@ class Model(Record, kind="model"):
 
         fitted = self.fitted.calibrated(scored)
         seen = scored(fitted).each_target()
+        network = Layers(self.fitted, resolve_device(self.device))
         if self.reference is None or self.method == WRAPPED:
             # Its training rows are unknown, so these stand for what is ordinary.
-            network = Layers(self.fitted, resolve_device(self.device))
             model = replace(model, reference=Reference.of(source, model.inputs, network))
-        conformal = calibration_of(seen, len(self.likelihood.each_target))
-        return replace(model, fitted=fitted, conformal=conformal, held_out=seen)
+        places, chunks = model.encoded_sample(source, kept)
+        pairs = [(one.take(places), chunks) for one in seen]
+        return replace(
+            model,
+            fitted=fitted,
+            conformal=calibration_of(seen, len(self.likelihood.each_target)),
+            held_out=seen,
+            held_out_sample=HeldOutSample.of_chunks(pairs, model.inputs, fitted, network),
+            unadapted=None,
+        )
 
     def updated(self, X: Any, y: Any = None) -> Model:
         """The model with its thresholds adapted to these rows, in order of their time if any."""

@@ -11,6 +11,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, cast
 
 from dubito import methods
+from dubito.adaptation.sample import HeldOutSample
 from dubito.api.model import MOST_MEMBERS, Model
 from dubito.api.model_file import storable_params
 from dubito.calibration.conformal import calibration_of
@@ -111,17 +112,19 @@ class PreparedFit:
         inputs = self.inputs
         if isinstance(inputs, Frame) and all(isinstance(e.fitted, HorizonVariance) for e in each):
             inputs = inputs.open_ended()
+        sample = HeldOutSample.of(held_out, inputs, fitted, Layers(first, plan.runtime.device))
         return Model(
             inputs,
             plan.likelihood,
             str(method),
             fitted,
             calibration_of(held_out, len(plan.likelihood.each_target)),
-            held_out,
+            tuple(scored._replace(rows=None) for scored in held_out),
             reference,
             self.layout,
             plan.likelihood.summary(plan.likelihood.decode(rows.y), weight),
             self.likelihood_choice,
+            held_out_sample=sample,
             params=storable_params(vars(self.settings)),
             plugins=methods.registry().needed_for(method),
             device=self.settings.device,

@@ -161,3 +161,15 @@ def calibrate(
 
     work = update_with if update else calibrate
     work(Labelled(model, data, options, device, target or (), weight), out)
+
+
+@reads_tables
+def adapt(
+    model: ModelPath, data: Data, out: ModelOut, device: Device = "auto", options: Any = None
+) -> None:
+    """Fit a model to rows from where it is used, with no labels."""
+    checks.check_output(out, data)
+    _check_inputs(model, data, device)
+    from dubito.cli.adapting import run
+
+    run(model, data, out, options, device)

@@ -57,7 +57,10 @@ def run(
     for note in monitor.notes():
         say(note)
     if warning := monitor.warning():
-        say(f"Warning: {warning} {GUARANTEE} Label some of these, and run dubito calibrate.")
+        cure = "Label some of these, and run dubito calibrate."
+        if model.held_out_sample and not model.unadapted:
+            cure += " Without labels, try dubito adapt."
+        say(f"Warning: {warning} {GUARANTEE} {cure}")
 
 
 def parts_of(rows: NewRows, path: str) -> Iterator[Part]:

@@ -84,7 +84,7 @@ class Rows(ABC):
         """Predictions for these rows, with their targets, weights and groups."""
         known = (self.info.weight, self.info.group)
         weight, group = (None if each is None else each.numpy() for each in known)
-        return Scored(predicted, likelihood.decode(self.y), weight, group)
+        return Scored(predicted, likelihood.decode(self.y), weight, group, self)
 
     @abstractmethod
     def take(self, index: Tensor) -> Rows:

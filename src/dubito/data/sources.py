@@ -162,6 +162,22 @@ def _check_sharded(first: Any, second: np.ndarray) -> None:
         )
 
 
+def sample_of(source: InMemory | Stream, most: int, step: int) -> Iterator[Any]:
+    """Some rows at random, `step` at a time; or the first of those that cannot be indexed."""
+    if source.rows is None:
+        return (x for x, _ in itertools.islice(source.chunks(), math.ceil(most / _STREAM_ROWS)))
+    rows = sample_positions(source.rows, most)
+    groups = np.split(rows, range(step, len(rows), step))
+    if isinstance(source, InMemory):
+        return (getattr(source.x, "iloc", source.x)[group] for group in groups)
+    return (x for x, _ in source.fetch((0, group.tolist()) for group in groups))
+
+
+def sample_positions(rows: int, most: int) -> np.ndarray:
+    """Which of so many rows `sample_of` takes."""
+    return np.random.default_rng(0).permutation(rows)[:most]
+
+
 def open_source(X: Any) -> InMemory | Stream:
     """Recognise an array, frame, dict, Dataset or DataLoader, images or texts, or a folder."""
     if isinstance(X, InMemory | Stream):

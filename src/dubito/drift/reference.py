@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.inputs import Inputs
 from dubito.data.preprocessed import Preprocessed
-from dubito.data.sources import InMemory, Stream
+from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
 from dubito.data.tables.frame import Frame
 from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours, View
 from dubito.drift.outliers import OutlierDetector, Pairs
@@ -91,21 +90,6 @@ def distance_name(source: str) -> str:
     return f"{source} (distance from training)"
 
 
-def _sample(source: InMemory | Stream, most: int, step: int) -> Iterator[Any]:
-    """Some rows at random, `step` at a time; or the first of those that cannot be indexed."""
-    if source.rows is None:
-        return (x for x, _ in itertools.islice(source.chunks(), math.ceil(most / 256)))
-    rows = _positions(source.rows, most)
-    groups = np.split(rows, range(step, len(rows), step))
-    if isinstance(source, InMemory):
-        return (getattr(source.x, "iloc", source.x)[group] for group in groups)
-    return (x for x, _ in source.fetch((0, group.tolist()) for group in groups))
-
-
-def _positions(rows: int, most: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows)[:most]
-
-
 def _pairs(info: RowInfo, positions: np.ndarray) -> Pairs:
     """Folds of the rows at these positions, unless any division at random will do."""
     if info.independent:
@@ -124,7 +108,7 @@ def _of_inputs(
     if size == spec.embedded:
         return Reference()
     most = _IMAGES if spec.is_image else min(max(_VALUES // (size - spec.embedded), 200), _ROWS)
-    chunks = _sample(source, most, max(_VALUES // size, 1))
+    chunks = sample_of(source, most, max(_VALUES // size, 1))
     frames, features = [], []
     for chunk in chunks:
         encoded = inputs.encode(chunk := as_read(inputs, chunk))
@@ -138,7 +122,7 @@ def _of_inputs(
     scale[scale == 0] = 1
     names = [name for name in values if name not in inputs.backbones]
     profiles = tuple(Profile.of(name, values[name]) for name in names)
-    detector = OutlierDetector.of(x / scale, _pairs(info, _positions(source.rows or 0, most)))
+    detector = OutlierDetector.of(x / scale, _pairs(info, sample_positions(source.rows or 0, most)))
     return Reference(profiles, detector, torch.tensor(scale))
 
 
@@ -146,13 +130,13 @@ def _of_backbones(
     source: InMemory | Stream, inputs: EmbeddedFrame, info: RowInfo
 ) -> Iterator[Neighbours]:
     most = min(max(_VALUES // inputs.spec.embedded, _IMAGES), _ROWS)
-    (table,) = _sample(source, most, most)
+    (table,) = sample_of(source, most, most)
     x = inputs.encode(table)
     for column, span in inputs.spans().items():
         directions = Directions(*span)
         present = table[column.name].notna().to_numpy(copy=True)
         points = directions(x[torch.from_numpy(present)])
-        known = info.take(torch.from_numpy(_positions(source.rows or 0, most)[present]))
+        known = info.take(torch.from_numpy(sample_positions(source.rows or 0, most)[present]))
         yield from _among(distance_name(column.name), directions, points, known)
 
 
@@ -168,7 +152,9 @@ def _of_network(
         return [torch.cat(layer) for layer in zip(*each, strict=True)]
 
     data = network.data
-    known = encoded(data.train) if data else map(inputs.encode, _sample(source, _NETWORK_ROWS, 64))
+    known = (
+        encoded(data.train) if data else map(inputs.encode, sample_of(source, _NETWORK_ROWS, 64))
+    )
     first = next(known)
     try:
         if (activations := Activations.of(network, spec, first)) is None:

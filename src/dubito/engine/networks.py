@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,8 +33,21 @@ from dubito.storage.records import UNSTORED
 _SLACK = 2**20
 
 
+class OfNetworks(Fitted):
+    """A model whose members are plain networks, however it stores them."""
+
+    @property
+    @abstractmethod
+    def networks(self) -> Networks:
+        """The members."""
+
+    @abstractmethod
+    def with_statistics(self, each: Sequence[Mapping[str, Tensor]]) -> Self:
+        """With these running means and variances for each member's norms."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Networks(Fitted, kind="networks"):
+class Networks(OfNetworks, kind="networks"):
     """Equally weighted members of one architecture. Their tensors stay on the CPU."""
 
     architecture: Architecture
@@ -57,6 +71,14 @@ class Networks(Fitted, kind="networks"):
     @property
     def members(self) -> int:
         return len(self.seeds)
+
+    @property
+    def networks(self) -> Networks:
+        return self
+
+    def with_statistics(self, each: Sequence[Mapping[str, Tensor]]) -> Self:
+        weights = [{**old, **new} for old, new in zip(self.weights, each, strict=True)]
+        return replace(self, weights=tuple(weights))
 
     def member(self, index: int) -> Networks:
         """One of the members alone."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.prediction import Prediction, in_parts
+
+if TYPE_CHECKING:
+    from dubito.core.rows import Rows
 
 
 class Scored(NamedTuple):
@@ -20,6 +23,8 @@ class Scored(NamedTuple):
     weight: np.ndarray | None = None
     """How many rows each counts for."""
     group: np.ndarray | None = None
+    rows: Rows | None = None
+    """The encoded inputs, where they are at hand."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -31,7 +36,7 @@ class Scored(NamedTuple):
         return tuple(self._replace(distribution=d, y=self.y[:, k]) for k, d in marginals) or (self,)
 
     def take(self, rows: np.ndarray) -> Scored:
-        """The rows that this index or mask picks."""
+        """The rows that this index or mask picks, without their inputs."""
         known = (None if each is None else each[rows] for each in (self.weight, self.group))
         return Scored(self.distribution[torch.from_numpy(rows)], self.y[rows], *known)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import datetime
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import Field, fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
@@ -95,6 +96,20 @@ def walk(value: Any, kind: type[T]) -> Iterator[T]:
         for each in fields(value):
             if each.metadata != UNSTORED:
                 yield from walk(getattr(value, each.name), kind)
+
+
+def with_replaced(value: Any, new: Mapping[int, Any]) -> Any:
+    """A copy in which whatever `walk` would meet is replaced, if its `id` is in `new`."""
+    if id(value) in new:
+        return new[id(value)]
+    if type(value) is tuple:
+        parts = tuple(with_replaced(part, new) for part in value)
+        return value if all(map(operator.is_, parts, value)) else parts
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    old = {f.name: getattr(value, f.name) for f in fields(value) if f.metadata != UNSTORED}
+    changed = {k: now for k, was in old.items() if (now := with_replaced(was, new)) is not was}
+    return replace(value, **changed) if changed else value
 
 
 def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:

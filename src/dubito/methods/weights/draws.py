@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch
-from dubito.engine.networks import Networks
+from dubito.engine.networks import Networks, OfNetworks
 from dubito.likelihoods.distribution import Distribution
 from dubito.methods.weights.batch_norm import batch_norm_statistics
 from dubito.methods.weights.flat import flat_weights, with_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeightDraws(Fitted, kind="draws"):
+class WeightDraws(OfNetworks, kind="draws"):
     """Each draw is mean + std ⊙ ε₁ + ε₂·columns. The distribution is stored, not the draws."""
 
     network: Networks
@@ -50,6 +50,10 @@ class WeightDraws(Fitted, kind="draws"):
             for number, statistics in enumerate(self.statistics)
         )
         return replace(self.network, seeds=self.network.seeds * self.members, weights=weights)
+
+    def with_statistics(self, each: Sequence[Mapping[str, Tensor]]) -> Self:
+        pairs = zip(self.statistics, each, strict=True)
+        return replace(self, statistics=tuple({**old, **new} for old, new in pairs))
 
     def forward(self, x: InputBatch) -> Distribution:
         return self.networks(x)

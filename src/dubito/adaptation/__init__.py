@@ -1,0 +1,1 @@
+"""Fitting a model to where it is used, from rows that have no labels."""

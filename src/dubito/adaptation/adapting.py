@@ -1,0 +1,104 @@
+"""`adapt`: the norms, then the temperature and the conformal scores, for deployed rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dubito.adaptation.features import doubt
+from dubito.adaptation.sample import HeldOutSample
+from dubito.adaptation.shift import has_shifted, likelihood_ratios, reweighted
+from dubito.calibration.conformal import Calibration, EachCalibrated
+from dubito.core.fitted import Fitted, Tempered
+from dubito.core.tensor_batch import InputBatch
+from dubito.data.inputs import Inputs
+from dubito.likelihoods.distribution import join_rows
+from dubito.storage.records import Record
+
+# No weights can stand for rows that are unlike all of the held-out ones.
+_MOST_BEYOND = 0.25
+_LEFT = "so the model stays as it was fitted."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unadapted(Record, kind="unadapted"):
+    """A model as it was before `adapt`, from which the next call starts."""
+
+    fitted: Fitted
+    conformal: Calibration
+    note: str
+    """What was done to it."""
+
+
+class Adaptation(NamedTuple):
+    """What `adapt` found. Without a `fitted`, it found nothing to do."""
+
+    note: str
+    fitted: Fitted | None = None
+    conformal: Calibration | None = None
+    warning: str | None = None
+
+
+@torch.no_grad()
+def adapt(
+    fitted: Fitted,
+    sample: HeldOutSample,
+    inputs: Inputs,
+    chunks: Sequence[InputBatch],
+    device: torch.device,
+) -> Adaptation:
+    """`chunks` are the deployed rows, encoded and in a random order."""
+    seen = {id(t.features): t.features for t in sample.targets}
+    points = {key: each(inputs, chunks, device).double().numpy() for key, each in seen.items()}
+
+    def shifted(by_class: bool) -> bool:
+        return all(
+            has_shifted(
+                t.points.double().numpy(),
+                t.weights.double().numpy(),
+                t.classes.numpy() * by_class,
+                points[id(t.features)],
+            )
+            for t in sample.targets
+        )
+
+    these = f"These {sum(map(len, chunks)):,} rows"
+    if not shifted(by_class=False):
+        return Adaptation(f"{these} show no shift from the held-out rows, {_LEFT}")
+    if sample.targets[0].classes.any() and not shifted(by_class=True):
+        return Adaptation(f"{these} have shifted only in their shares of the classes, {_LEFT}")
+    if sample.norms:
+        fitted = sample.norms.refitted(fitted, chunks, device)
+    predicted = join_rows(fitted(x.to(device)) for x in chunks)
+    each, beyond = [], 0.0
+    for target, own in zip(sample.targets, predicted.marginals or [predicted], strict=True):
+        known, new = target.doubt.double().numpy(), doubt(own).double().numpy()
+        # A network's features hardly overlap across a shift, so there its doubt alone is compared.
+        # A table's held-out rows may have had fewer members, so their disagreement is left out.
+        if not target.features.activations:
+            known = np.hstack([known[:, :1], target.points.double().numpy()])
+            new = np.hstack([new[:, :1], points[id(target.features)]])
+        weights = target.weights.double().numpy()
+        log_ratios, share = likelihood_ratios(known, weights, new)
+        each.append(target.calibration(reweighted(weights, log_ratios, target.groups.numpy())))
+        beyond = max(beyond, share)
+    temperatures, conformals = zip(*each, strict=True)
+    several = bool(predicted.marginals)
+    if set(temperatures) != {1}:
+        fitted = Tempered(fitted, temperatures if several else temperatures[0])
+    note = (
+        f"{these} have shifted. {'The batch norms were refitted. ' * bool(sample.norms)}"
+        f"The temperature was multiplied by {' and '.join(f'{t:.3g}' for t in temperatures)}. "
+        "Coverage now rests on the held-out rows most like these, which count as "
+        f"{min(one.evidence for one in conformals):,}."
+    )
+    warning = (
+        f"{beyond:.0%} of these rows are unlike nearly all held-out ones, so coverage may still "
+        "fall short. Label some of them, and calibrate on those."
+    )
+    conformal = EachCalibrated(conformals) if several else conformals[0]
+    return Adaptation(note, fitted, conformal, warning if beyond > _MOST_BEYOND else None)

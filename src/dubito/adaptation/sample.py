@@ -1,0 +1,152 @@
+"""What a model keeps of its held-out rows, so that it can be calibrated again without labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.adaptation.features import Features, doubt
+from dubito.adaptation.norms import NormMoments
+from dubito.adaptation.shift import effective_count
+from dubito.calibration.conformal import Conformal, TwoTailed
+from dubito.core.fitted import Fitted
+from dubito.core.rows import Rows
+from dubito.core.tensor_batch import InputBatch
+from dubito.data.inputs import Inputs
+from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
+from dubito.drift.neighbours import Layers
+from dubito.likelihoods.categorical import ClassMixture
+from dubito.likelihoods.scored import Scored
+from dubito.storage.records import Record
+
+FEWEST_ROWS, MOST_ROWS = 20, 2000
+# Each row is scored at these temperatures, which takes far less room than its distribution would.
+# None is below 1: without labels, growing surer gains little and risks much.
+_TEMPERATURES = tuple(2 ** (step / 4) for step in (0, 1, 2, 3, 4, 6, 8))
+# On the logarithm of the temperature, in nats for all rows together.
+_PRIOR = 8.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetSample(Record, kind="target-sample"):
+    """How the model did for one target, on some held-out rows. Each tensor begins with those."""
+
+    features: Features
+    points: Tensor
+    """Their `features`."""
+    doubt: Tensor
+    classes: Tensor
+    """All 0 for a number."""
+    weights: Tensor
+    groups: Tensor
+    """Without groups, each row is its own."""
+    temperatures: tuple[float, ...]
+    losses: Tensor
+    """(rows, temperatures)."""
+    scores: Tensor
+    """The conformal scores, (rows, temperatures) or for two tails (rows, temperatures, 2)."""
+
+    @classmethod
+    def of(cls, held_out: Scored, features: Features, points: Tensor) -> TargetSample:
+        predicted, y = held_out.distribution, held_out.targets
+        tempered = [predicted.tempered(each) for each in _TEMPERATURES]
+        groups = np.arange(len(y)) if held_out.group is None else held_out.group
+        return cls(
+            features,
+            points,
+            doubt(predicted),
+            (y if isinstance(predicted, ClassMixture) else torch.zeros_like(y)).int(),
+            torch.tensor(held_out.weights, dtype=torch.float32),
+            torch.from_numpy(np.unique(groups, return_inverse=True)[1]).int(),
+            _TEMPERATURES,
+            torch.stack([-each.log_prob(y) for each in tempered], 1).clamp(max=1e4).float(),
+            torch.stack([each.conformal_score(y) for each in tempered], 1).float(),
+        )
+
+    def calibration(self, weights: np.ndarray) -> tuple[float, Conformal]:
+        """The best temperature under these weights, and the weighted conformal scores at it.
+
+        A new row is given the weight that a deployed row has on average (Tibshirani et al. 2019).
+        """
+        count = effective_count(weights, self.groups.numpy())
+        losses = count * np.average(self.losses.numpy(), 0, weights)
+        best = int((losses + _PRIOR * np.log(self.temperatures) ** 2).argmin())
+        scores = self.scores[:, best].double().numpy()
+        conformal = (Conformal if scores.ndim == 1 else TwoTailed)(groups=max(round(count), 1))
+        return self.temperatures[best], conformal.holding(conformal.completed(scores), weights)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeldOutSample(Record, kind="held-out-sample"):
+    """One for each target, since each may have held out other rows."""
+
+    targets: tuple[TargetSample, ...]
+    norms: NormMoments | None
+
+    @classmethod
+    def of(
+        cls, held_out: Sequence[Scored], inputs: Inputs, fitted: Fitted, network: Layers
+    ) -> HeldOutSample | None:
+        """None if the rows are too few or unknown. `network` must not have trained on them."""
+        if not held_out or any(one.rows is None for one in held_out):
+            return None
+        thinned = {id(one.rows): _thinned(cast(Rows, one.rows)) for one in held_out}
+        pairs = [(one.take(thinned[id(one.rows)][0]), thinned[id(one.rows)][1]) for one in held_out]
+        return cls.of_chunks(pairs, inputs, fitted, network)
+
+    @classmethod
+    @torch.no_grad()
+    def of_chunks(
+        cls,
+        held_out: Sequence[tuple[Scored, Sequence[InputBatch]]],
+        inputs: Inputs,
+        fitted: Fitted,
+        network: Layers,
+    ) -> HeldOutSample | None:
+        """The same, from each target's predictions and the encoded rows that they are for."""
+        if any(len(scored.y) < FEWEST_ROWS for scored, _ in held_out):
+            return None
+        targets, seen, norms = [], dict[int, tuple[Features, Tensor] | None](), None
+        try:
+            for scored, chunks in held_out:
+                if id(chunks) not in seen:
+                    seen[id(chunks)] = Features.of(inputs, network, chunks)
+                if (found := seen[id(chunks)]) is None:
+                    return None
+                targets.append(TargetSample.of(scored, *found))
+            # In a table, or for a number, a change of the inputs' mean is part of the signal.
+            classes = len(held_out) == 1 and isinstance(scored.distribution, ClassMixture)
+            if classes and targets[0].features.activations:
+                norms = NormMoments.of(fitted, chunks, scored, network.device)
+        except (RuntimeError, KeyError, ValueError):  # Its layers' sizes vary with the rows.
+            return None
+        return cls(tuple(targets), norms)
+
+
+def encoded_sample(
+    source: InMemory | Stream, inputs: Inputs, encode: Callable[[Any], InputBatch]
+) -> tuple[np.ndarray, list[InputBatch]]:
+    """The positions of some rows at random, and those rows encoded, in chunks of even size."""
+    shape = inputs.shape or inputs.spec_of(encode(next(sample_of(source, 1, 1))[:1])).shape
+    rows = min(source.rows or MOST_ROWS, MOST_ROWS)
+    step = math.ceil(rows / math.ceil(rows / _rows_at_once(shape)))
+    chunks = [encode(chunk) for chunk in sample_of(source, MOST_ROWS, step)]
+    count = sum(map(len, chunks))
+    return np.arange(count) if source.rows is None else sample_positions(source.rows, count), chunks
+
+
+def _rows_at_once(shape: tuple[int, ...]) -> int:
+    """Enough for a batch norm's statistics, and few enough for memory."""
+    return min(max(2**20 // math.prod(shape), 32), 512)
+
+
+def _thinned(rows: Rows) -> tuple[np.ndarray, list[InputBatch]]:
+    count = min(len(rows), MOST_ROWS)
+    chunks = rows.thinned(count).chunks(_rows_at_once(rows.spec.shape))
+    return np.arange(count) * len(rows) // count, [x for x, _ in chunks]
