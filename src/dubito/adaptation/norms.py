@@ -112,7 +112,7 @@ def _probs(predicted: Distribution, temperature: float) -> Tensor:
 
 def _parts(fitted: Fitted) -> list[OfNetworks]:
     """The outermost ones, since those may keep others that never run."""
-    found = list(walk(fitted, OfNetworks))  # type: ignore[type-abstract]
+    found = list(walk(fitted, OfNetworks))
     inner = {id(each) for one in found for each in walk(one, Networks) if each is not one}
     return [one for one in found if id(one) not in inner]
 
