@@ -83,7 +83,10 @@ def test_a_file_holds_no_weights_of_the_backbone_and_refuses_others(backbones, t
     folder, (X, y) = shutil.copytree(backbones["texts"], tmp_path / "first"), sentences(30)
     model = Classifier(backbone=folder).fit(X, y)
     model.save(tmp_path / "m")
-    assert (tmp_path / "m").stat().st_size < (folder / "model.safetensors").stat().st_size / 2
+    word = tf.AutoModel.from_pretrained(folder).embeddings.word_embeddings.weight[7].detach()
+    assert word.numpy().tobytes() in (folder / "model.safetensors").read_bytes()
+    assert word.numpy().tobytes() not in (tmp_path / "m").read_bytes()
+    assert (tmp_path / "m").stat().st_size < (folder / "model.safetensors").stat().st_size
     expected = model.predict_proba(X)
 
     folder.rename(moved := tmp_path / "second")

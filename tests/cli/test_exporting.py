@@ -15,7 +15,9 @@ def test_the_graph_gives_what_predict_does(dubito, home, tmp_path):
     assert "ONNX Runtime matches" in notes
     served = runpy.run_path(str(SERVE))["predict"](graph, new)
     expected = pd.read_csv(io.StringIO(dubito("predict", model, new, "--level", 0.8)[1]))
-    np.testing.assert_allclose(served, expected[served.columns], atol=1e-4)
+    np.testing.assert_allclose(
+        served.astype(float), expected[served.columns].astype(float), atol=1e-4
+    )
 
 
 def test_mistakes(dubito, home, tmp_path):
