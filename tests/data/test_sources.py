@@ -164,3 +164,11 @@ def open_in_worker(worker):
 def test_a_workers_start_reaches_the_users_own_dataset():
     loader = torch.utils.data.DataLoader(Opened(), num_workers=1, worker_init_fn=open_in_worker)
     assert next(open_source(loader).chunks())[0].ravel().tolist() == [10, 11, 12, 13]
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_one_image_of_a_reversed_array(own):
+    X, y = np.random.default_rng(0).random((9, 1, 2, 2), np.float32), np.arange(9) % 3
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 3)) if own else "mlp"
+    model = Classifier(net, "single", epochs=1, validation=0).fit(X[::-1], y[::-1])
+    np.testing.assert_array_equal(model.predict_proba(X[::-1][:1]), model.predict_proba(X[-1:]))

@@ -182,7 +182,7 @@ class Images(Inputs, kind="images"):
                 f"uint8 images are scaled to [0, 1], but {owner} was trained on larger values. "
                 "Pass floats on the training images' scale."
             )
-        return torch.from_numpy(images)
+        return to_tensor(images)
 
 
 @dataclass(frozen=True, eq=False)
@@ -283,7 +283,7 @@ def _tensor(chunk: Any) -> Tensor:
         array = as_images(array)[:, 0] if array.ndim == 3 else as_images(array)
     elif array.dtype.kind not in "fiub":
         array = to_floats(array, "X")
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    return to_tensor(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def _numeric(frame: pd.DataFrame) -> np.ndarray:
