@@ -239,6 +239,7 @@ MODELS = {
         IMAGES / 2 + 1,
         Convolved,
     ),
+    "specialists": (lambda: fitted("specialists(members=2)", IMAGES), IMAGES / 2 + 1, None),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
 BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
@@ -281,6 +282,7 @@ CHECKPOINTS = {
     "multiple-choice": lambda: case("multiple-choice(members=2)"),
     "overall-diversity": lambda: case("overall-diversity(members=2)"),
     "snapshot": lambda: case("snapshot(cycles=2)"),
+    "specialists": lambda: case("specialists(members=3)", IMAGES),
     "started": lambda: case("swag(samples=2)", epochs="auto", batch_size=64),
     "variational": lambda: case("variational(samples=2)"),
     "views": lambda: case("test-time-augmentation(views=2, augmentations=[flip])", IMAGES),

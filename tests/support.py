@@ -23,7 +23,7 @@ from dubito.storage.archive import digest
 
 _FOLDERS = [str(Path(__file__).parent), str(Path(dubito.__file__).parents[1])]
 ENV = {**os.environ, "PYTHONPATH": os.pathsep.join(_FOLDERS), "OMP_NUM_THREADS": "1"}
-IMAGES_ONLY = ["augmix"]
+IMAGES_ONLY = ["augmix", "specialists"]
 FOR_TABLES = [name for name in dubito.methods.BUILT_IN if name not in IMAGES_ONLY]
 
 

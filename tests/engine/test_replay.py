@@ -64,6 +64,7 @@ def test_every_likelihood_with_weights_and_folds(both, likelihood):
         {"net": "resnet20", "optimizer": "sgd", "schedule": "cosine", "lr": 0.001},
         {"method": "ensemble(mc-dropout(passes=2), members=2)"},
         {"method": "shift-aware(ensemble(members=2))"},
+        {"method": "specialists(members=3)"},
         {"method": "augmix(ensemble(members=2))"},
         {"method": "pairwise-ce(weight=0.5, decay=0.5, stages=6, members=2)"},
     ],

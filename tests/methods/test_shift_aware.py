@@ -183,7 +183,7 @@ def test_a_relaxed_gate_is_the_plain_one_at_a_temperature(blobs):
 @pytest.mark.parametrize(
     ("net", "shape", "settings", "expected"),
     [
-        ("auto", (1, 8, 8), {}, "shift-aware(train=[filters"),
+        ("auto", (1, 8, 8), {}, "shift-aware(specialists("),
         (Small, (4,), {}, "shift-aware(train=[], calibrate=[resampled"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(6, 3)), (3, 2), {}, "temperature(ensemble)"),
         ("auto", (1, 8, 8), {"validation": 0}, "ensemble"),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from numbers import Integral
@@ -31,6 +32,7 @@ from dubito.drift.reference import Reference
 from dubito.errors import CheckpointMismatch, DubitoError, listed
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several import Several
+from dubito.methods.auto import Auto, as_first_released
 from dubito.methods.blend.horizon import HorizonVariance
 from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.heads import Heads
@@ -43,6 +45,15 @@ from dubito.storage.records import walk
 
 # The options that multiply a model's members.
 _COUNTS = ("members", "experts", "passes", "samples", "views", "cycles", "folds", "repeats")
+
+_PLAINLY = (
+    "The checkpoint chose neither the likelihood nor the categories by the targets, so this fit "
+    "did not either. For those, fit afresh."
+)
+_EARLIER_AUTO = (
+    "The checkpoint is of method='shift-aware', which auto was in release 0.1, so this fit went on "
+    "with that. For today's auto, fit afresh."
+)
 
 
 class _Trained(NamedTuple):
@@ -78,21 +89,26 @@ class PreparedFit:
         """Train and calibrate. `unlabelled` rows steer the method's stand-in shifts."""
         try:
             return self._run(unlabelled)
-        except CheckpointMismatch as mismatch:
-            if self.plainly is None:
-                raise
-            # A checkpoint of release 0.1 was made that way, and must still resume.
-            plain, runtime = self.plainly(), replace(self.plan.runtime, runs=count())
-            try:
-                model = replace(plain, plan=replace(plain.plan, runtime=runtime)).run(unlabelled)
-            except CheckpointMismatch:
-                raise mismatch from None
-            warnings.warn(
-                "The checkpoint chose neither the likelihood nor the categories by the targets, so "
-                "this fit did not either. For those, fit afresh.",
-                stacklevel=3,
-            )
-            return model
+        except CheckpointMismatch:
+            # A checkpoint of release 0.1 was made by that release's choices, and must still resume.
+            for fit, note in self._as_first_released():
+                runtime = replace(self.plan.runtime, runs=count())
+                with suppress(CheckpointMismatch):
+                    model = replace(fit, plan=replace(fit.plan, runtime=runtime))._run(unlabelled)  # noqa: SLF001
+                    warnings.warn(note, stacklevel=3)
+                    return model
+            raise
+
+    def _as_first_released(self) -> Iterator[tuple[PreparedFit, str]]:
+        """Other ways to make this fit, each with what to tell the user."""
+        fit = self
+        if self.plainly:
+            fit = self.plainly()
+            yield fit, _PLAINLY
+        if any(walk(fit.method, Auto)) and (
+            method := as_first_released(fit.method.resolve(fit.plan, fit.data))
+        ):
+            yield replace(fit, method=method), _EARLIER_AUTO
 
     def _run(self, unlabelled: Any) -> Model:
         plan, data = self.plan, self.data

@@ -208,6 +208,10 @@ class Distribution(ABC):
             joined[name] = torch.cat(values)
         return replace(parts[0], **joined)
 
+    def reweighted(self, log_factors: Tensor) -> Self:
+        """With the members' weights in other proportions. The factors are (members, rows)."""
+        return replace(self, weights=(safe_log(self.weights) + log_factors).softmax(0))
+
     def member(self, index: int) -> Self:
         """One member alone."""
         alone = self.map(lambda tensor: tensor[index][None])

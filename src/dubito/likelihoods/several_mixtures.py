@@ -91,6 +91,9 @@ class SeveralMixtures(Distribution):
         each = temperature if isinstance(temperature, tuple) else [temperature] * len(self.parts)
         return self._edited([p.tempered(t) for p, t in zip(self.parts, each, strict=True)])
 
+    def reweighted(self, log_factors: Tensor) -> Self:
+        return self._edited([part.reweighted(log_factors) for part in self.parts])
+
     def row_temperature_loss(self, y: Tensor) -> RowLosses:
         each = [part.row_temperature_loss(y[:, k]) for k, part in enumerate(self.parts)]
         return lambda log_t: torch.stack([loss(log_t) for loss in each]).mean(0)

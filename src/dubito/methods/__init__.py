@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from dubito.methods.shift.augmix import AugMix
     from dubito.methods.shift.select import Select
     from dubito.methods.shift.shift_aware import ShiftAware
+    from dubito.methods.shift.specialists import Specialists
     from dubito.methods.single import Single
     from dubito.methods.temperature import Temperature
     from dubito.methods.weights.dropconnect import DropConnect
@@ -90,6 +91,7 @@ __all__ = [
     "ShiftAware",
     "Single",
     "Snapshot",
+    "Specialists",
     "Stacking",
     "Temperature",
     "TestTimeAugmentation",
@@ -136,6 +138,7 @@ BUILT_IN = {
     "temperature": "temperature:Temperature",
     "augmix": "shift.augmix:AugMix",
     "shift-aware": "shift.shift_aware:ShiftAware",
+    "specialists": "shift.specialists:Specialists",
     "select": "shift.select:Select",
 }
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
@@ -12,9 +14,11 @@ from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.heads import Heads
 from dubito.methods.shift.shift_aware import ShiftAware
+from dubito.methods.shift.specialists import Specialists
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.warm_start import WarmStart
+from dubito.storage.records import walk, with_replaced
 
 _FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
@@ -26,9 +30,9 @@ _STREAMED_BYTES = 256 * 2**20
 class Auto(Method):
     """The best recipe we know for the kind of data. A release may improve it.
 
-    That is `heads` for a backbone's features, `blend` for a table, `shift-aware` for images or a
-    table on a network of the user's choice, and a calibrated ensemble for the rest. The last two
-    need some validation rows.
+    That is `heads` for a backbone's features, `blend` for a table, `specialists` for images,
+    `shift-aware` for a pretrained network or a table on one of the user's choice, and a calibrated
+    ensemble for the rest. The last three need some validation rows.
     """
 
     name = "auto"
@@ -38,6 +42,13 @@ class Auto(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.resolve(plan, data).fit(plan, data)
+
+
+def as_first_released(method: Method) -> Method | None:
+    """What a resolved `auto` for images was in release 0.1, or None if it is still that."""
+    recipes = (each for each in walk(method, ShiftAware) if isinstance(each.base, Specialists))
+    earlier = {id(each): ShiftAware() for each in recipes}
+    return with_replaced(method, earlier) if earlier else None
 
 
 def _for_networks(plan: Plan, data: Data) -> Method:
@@ -53,7 +64,19 @@ def _for_networks(plan: Plan, data: Data) -> Method:
         channels, *sides = spec.shape
         if channels > 4 or min(sides) < _SMALLEST_SIDE:
             return Temperature(ensemble)
+        if _learns_from_nothing(plan):
+            return ShiftAware(Specialists(), (), ("splices", "scrambles"), caution=0.02)
     return ShiftAware(ensemble)
+
+
+def _learns_from_nothing(plan: Plan) -> bool:
+    """Otherwise members may share a frozen part, which needs them to share their batches."""
+    net = plan.architecture
+    return not net.is_trained and not (net.may_share_frozen and _has_frozen(net.build(0)))
+
+
+def _has_frozen(module: nn.Module) -> bool:
+    return any(not parameter.requires_grad for parameter in module.parameters())
 
 
 def _for_table(plan: Plan, data: Data) -> Method | None:

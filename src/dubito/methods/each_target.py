@@ -23,7 +23,7 @@ from dubito.storage.records import walk
 TOGETHER = frozenset(
     "single ensemble adversarial augmented batch-ensemble lora mc-dropout concrete-dropout "
     "dropconnect variational test-time-augmentation snapshot swa swag swag-diagonal temperature "
-    "shift-aware".split()
+    "shift-aware specialists".split()
 )
 """The methods whose networks give all targets at once."""
 

@@ -96,6 +96,8 @@ KINDS = {
     "table": "dubito.data.inputs",
     "target-sample": "dubito.adaptation.sample",
     "tempered": "dubito.core.fitted",
+    "texture-distance": "dubito.methods.shift.texture",
+    "texture-gated": "dubito.methods.shift.texture_gate",
     "transform": "dubito.transforms.named",
     "trees": "dubito.nets.trees",
     "two-tailed": "dubito.calibration.conformal",

@@ -21,7 +21,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.likelihoods.distribution import Distribution, RowLosses
 from dubito.likelihoods.scored import Scored
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
-from dubito.methods.shift.proxy_shifts import in_memory, shifted, without_a_cluster
+from dubito.methods.shift.proxy_shifts import affordable_rows, in_memory, shifted, without_a_cluster
 from dubito.methods.shift.unlabelled import density_ratio_weights
 from dubito.storage.records import Record
 from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
@@ -69,9 +69,7 @@ def score_on_proxy_shifts(
     fitted: Fitted, base: Method, entries: Sequence[str | StandIn], plan: Plan, data: Data
 ) -> ProxyShiftResults:
     """Try a model that `base` trained on the validation rows, as they are and under stand-ins."""
-    device, most = plan.runtime.device, fitted.affordable_rows(plan)
-    # The cost stays a small part of a training run's, however short that is.
-    most = min(most, max(plan.epochs * len(data.train) // 60, 1000))
+    device, most = plan.runtime.device, affordable_rows(fitted, plan, data)
 
     def novelty_of(model: Fitted, known: Data) -> tuple[Novelty, TensorRows]:
         rows = in_memory(known.validation_for("Fitting on stand-ins"), most)

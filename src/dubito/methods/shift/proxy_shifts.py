@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from dubito.core.data import Data
+from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.core.seeds import derive, generator
@@ -38,6 +39,11 @@ def in_memory(rows: Rows, most: int) -> TensorRows:
     """Some of the rows as one tensor, shuffled, so that neighbours in a batch are unrelated."""
     some = rows.thinned(most).loaded()
     return some.take(shuffles([0], len(some))[0])
+
+
+def affordable_rows(fitted: Fitted, plan: Plan, data: Data) -> int:
+    """How many rows to try a model on, at a small part of its training's cost however short."""
+    return min(fitted.affordable_rows(plan), max(plan.epochs * len(data.train) // 60, 1000))
 
 
 def shifted(rows: TensorRows, stand_ins: Sequence[StandIn], count: int, seed: int) -> TensorRows:

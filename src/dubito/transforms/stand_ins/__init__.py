@@ -61,12 +61,19 @@ CLUSTERS = "clusters"
 """The stand-in that changes no row: it leaves a cluster of rows out of a second training."""
 
 _BLURS = ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur", "gaussian_blur")
+_COLOURS = ("brightness", "contrast", "saturate")
 _NOISES = ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise")
 
 FOR_IMAGES = {
     "filters": StandIn(images.filters, resembles=_BLURS),
-    "tones": StandIn(images.tones, resembles=("brightness", "contrast", "saturate")),
+    "tones": StandIn(images.tones, resembles=_COLOURS),
     "noise": StandIn(images.noise, resembles=_NOISES),
+    "blurs": StandIn(images.blurs, resembles=_BLURS),
+    "lighting": StandIn(images.lighting, resembles=_COLOURS),
+    "kernels": StandIn(images.kernels, resembles=_BLURS),
+    "waves": StandIn(images.waves, resembles=_NOISES),
+    "grain": StandIn(images.grain, resembles=_NOISES),
+    "zooms": StandIn(images.zooms, resembles=("zoom_blur", "elastic_transform")),
     "masks": StandIn(images.masks, resembles=("spatter", "snow")),
     "mixes": StandIn(images.mixes, resembles=("frost", "fog")),
     "splices": StandIn(images.splices),

@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 from dubito.storage.identity import checkpoint_tag
 
+_WIDEST_BLUR = 1.5
+
 
 @checkpoint_tag("filters")
 def filters(x: Tensor, rng: Generator) -> Tensor:
@@ -44,6 +46,67 @@ def tones(x: Tensor, rng: Generator) -> Tensor:
 def noise(x: Tensor, rng: Generator) -> Tensor:
     """Normal noise on every pixel."""
     return _within(x + _normal(x, rng, *x.shape[1:]) * _severity(x, rng) * x.std(), x)
+
+
+@checkpoint_tag("blurs")
+def blurs(x: Tensor, rng: Generator) -> Tensor:
+    """A Gaussian blur that is longer in one direction. A quarter are sharpened by it instead."""
+    height, width = x.shape[2:]
+    angle, length, breadth, kind = _uniform(x, rng, 4, 1, 1, 1).unbind(1)
+    down = torch.fft.fftfreq(height, device=x.device)[:, None]
+    across = torch.fft.rfftfreq(width, device=x.device)
+    sin, cos = (math.pi * angle).sin(), (math.pi * angle).cos()
+    squares = (down * sin + across * cos) ** 2 + (breadth * (down * cos - across * sin)) ** 2
+    gains = (-2 * (math.pi * _WIDEST_BLUR * length) ** 2 * squares).exp()
+    gains = torch.where(kind < 0.75, gains, 2.5 - 1.5 * gains)
+    return _within(torch.fft.irfft2(torch.fft.rfft2(x) * gains, (height, width)), x)
+
+
+@checkpoint_tag("lighting")
+def lighting(x: Tensor, rng: Generator) -> Tensor:
+    """Another saturation, contrast, brightness and gamma. Unlike `tones`, it keeps the hues."""
+    low, high = x.aminmax()
+    saturation, contrast, brightness, gamma = (2 * _uniform(x, rng, 4, 1, 1, 1) - 1).unbind(1)
+    unit = (x - low) / (high - low + 1e-12)
+    unit = torch.lerp(unit.mean(1, keepdim=True), unit, 1 + 0.9 * saturation)
+    unit = torch.lerp(unit.mean((1, 2, 3), keepdim=True), unit, (0.9 * contrast - 0.5).exp())
+    return low + (unit + 0.2 * brightness).clamp(0, 1) ** (0.4 * gamma).exp() * (high - low)
+
+
+@checkpoint_tag("kernels")
+def kernels(x: Tensor, rng: Generator) -> Tensor:
+    """A random 3×3 filter near the identity, which keeps the image's mean and contrast."""
+    weights = 0.7 * _severity(x, rng) * _normal(x, rng, 1, 3, 3)
+    mean = x.mean((2, 3), keepdim=True)
+    centred = x - mean
+    padded = F.pad(centred, [1] * 4, "replicate").transpose(0, 1)
+    changed = centred + F.conv2d(padded, weights, groups=len(x)).transpose(0, 1)
+    # Without the sign, a filter that sums to less than 0 would give a negative.
+    scale = (1 + weights.sum((2, 3), keepdim=True)).sign() * _spread(centred) / _spread(changed)
+    return _within(torch.lerp(x, mean + scale * changed, 0.6), x)
+
+
+@checkpoint_tag("waves")
+def waves(x: Tensor, rng: Generator) -> Tensor:
+    """A plane wave added to each channel, of any frequency and direction."""
+    frequency, angle, phase = (math.pi * _uniform(x, rng, 3, x.shape[1], 1, 1)).unbind(1)
+    down, across = (torch.arange(side, device=x.device) for side in x.shape[2:])
+    wave = (frequency * (down[:, None] * angle.sin() + across * angle.cos()) + 2 * phase).sin()
+    return _within(x + wave * _severity(x, rng) * 0.4 * x.std(), x)
+
+
+@checkpoint_tag("grain")
+def grain(x: Tensor, rng: Generator) -> Tensor:
+    """As `noise`, but too weak to hide anything."""
+    return torch.lerp(x, noise(x, rng), 0.4)
+
+
+@checkpoint_tag("zooms")
+def zooms(x: Tensor, rng: Generator) -> Tensor:
+    """Up to a quarter larger or smaller about the centre, and a little wider or taller."""
+    size, aspect = (2 * _uniform(x, rng, 2, 1, 1, 1) - 1).unbind(1)
+    down = _stretching(x.shape[2], (0.25 * size - 0.1 * aspect).exp())
+    return down @ x @ _stretching(x.shape[3], (0.25 * size + 0.1 * aspect).exp()).mT
 
 
 @checkpoint_tag("masks")
@@ -83,6 +146,13 @@ def scrambles(x: Tensor, rng: Generator) -> Tensor:
     # The image's own values, dealt out in the order of the new shapes' values.
     order = shapes.flatten(2).argsort(2)
     return torch.empty_like(x).flatten(2).scatter(2, order, x.flatten(2).sort(2).values).view_as(x)
+
+
+def _stretching(side: int, steps: Tensor) -> Tensor:
+    """Matrices that interpolate a line linearly, at these steps out from its centre."""
+    end = (side - 1) / 2
+    places = torch.arange(side, device=steps.device, dtype=steps.dtype) - end
+    return (1 - ((places[:, None] * steps).clamp(-end, end) - places).abs()).clamp(min=0)
 
 
 def _uniform(x: Tensor, rng: Generator, *shape: int) -> Tensor:
