@@ -65,7 +65,9 @@ def _for_networks(plan: Plan, data: Data) -> Method:
         if channels > 4 or min(sides) < _SMALLEST_SIDE:
             return Temperature(ensemble)
         if _learns_from_nothing(plan):
-            return ShiftAware(Specialists(), (), ("splices", "scrambles"), caution=0.02)
+            # Zooms lower the clean NLL, which pays for more caution.
+            caution = 0.05 if Specialists().resolve(plan, data).zoom else 0.02
+            return ShiftAware(Specialists(), (), ("splices", "scrambles"), caution=caution)
     return ShiftAware(ensemble)
 
 

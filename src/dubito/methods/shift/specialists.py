@@ -121,14 +121,13 @@ class RandomChain:
 
 def _augments(members: int, chain: RandomChain, zoom: bool) -> list[Augment | None]:
     """One for each member, from the plainest to the most robust."""
-    robust, mild = round(_ROBUST_MEMBERS * members), None
-    if zoom:
-        zooms, scrambles = FOR_IMAGES["zooms"], FOR_IMAGES["scrambles"]
-        mild = Compose((zooms.function, PartialBatchAugment((scrambles,), _SCRAMBLED)))
-        chain = replace(chain, stand_ins=(zooms, *chain.stand_ins))
+    robust, zooms = round(_ROBUST_MEMBERS * members), FOR_IMAGES["zooms"]
     shares = np.geomspace(_WEAKEST, _STRONGEST, robust) if robust > 1 else [2 * _WEAKEST]
-    chains = [replace(chain, share=round(float(share), 3)) for share in shares]
-    return [None, *[mild] * (members - robust - 1), *chains]
+    entries = (zooms, *chain.stand_ins) if zoom else chain.stand_ins
+    others: list[Augment | None] = [zooms.function if zoom else None] * (members - robust - 1)
+    others += [RandomChain(entries, round(float(share), 3)) for share in shares]
+    scrambles = PartialBatchAugment((FOR_IMAGES["scrambles"],), _SCRAMBLED)
+    return [None, *(Compose((each, scrambles)) if zoom else each for each in others)]
 
 
 def _gated(ensemble: Fitted, chain: RandomChain, plan: Plan, data: Data, who: str) -> TextureGated:
