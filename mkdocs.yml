@@ -46,6 +46,7 @@ nav:
       - combining.md
       - more-methods.md
       - auto.md
+      - images.md
       - shift-aware.md
   - Measurements:
       - real-tables.md

@@ -1,8 +1,8 @@
 """Scores before and after `adapt` on 256 rows, which are not among those that are scored.
 
-Usage: python benchmarks/adaptation.py DATA_DIR [tables] [photos] [reviews] [cifar=MODEL]
+Usage: python benchmarks/adaptation.py DATA_DIR [tables] [photos] [reviews]
 
-DATA_DIR is as for `tables.py` and `backbones.py`, with CIFAR-10 for a saved model of it.
+DATA_DIR is as for `tables.py` and `backbones.py`.
 """
 
 import copy
@@ -23,9 +23,8 @@ from sklearn.model_selection import train_test_split
 
 import dubito
 from dubito.data.embedding import remembering_features
-from dubito.shifts.corrupt import RECIPES
 
-ROWS, SCORED, DRAWS = 256, 1000, 5
+ROWS, DRAWS = 256, 5
 # A table, and the column by which its new rows are chosen.
 SELECTED = {"diamonds": "carat", "doctor_visits": "disea", "insurance": "bmi"}
 
@@ -35,7 +34,6 @@ class Case(NamedTuple):
     model: Any
     X: Any
     y: np.ndarray
-    draws: int = DRAWS
 
 
 def tables(data: Path) -> Iterator[Case]:
@@ -62,26 +60,14 @@ def domains(kind: str, data: Path) -> Iterator[Case]:
             yield Case(f"{kind}, {'same' if name == case.home else 'another'} source", model, X, y)
 
 
-def cifar(data: Path, file: str) -> Iterator[Case]:
-    model, (_, _, X, y) = dubito.load(file), dubito.load_dataset("cifar10", data)
-    yield Case("clean", model, X[: ROWS + SCORED], y[: ROWS + SCORED])
-    for first in range(0, 10, 2):
-        rows = np.flatnonzero(y // 2 == first // 2)[: ROWS + SCORED]
-        yield Case("two classes", model, X[rows], y[rows], 1)
-    X, y = X[: ROWS + SCORED], y[: ROWS + SCORED]
-    for name, recipe in RECIPES.items():
-        family = recipe.run.__module__.rpartition(".")[2]
-        for severity in (1, 3, 5):
-            yield Case(family, model, dubito.shifts.Corruption(name).apply(X, severity), y, 1)
-
-
 def scores(model: Any, X: Any, y: np.ndarray) -> dict[str, float]:
-    found = {"nll": dubito.metrics.nll(model.predict_dist(X), y)}
+    predicted = model.predict_dist(X)
+    found = {"nll": dubito.metrics.nll(predicted, y)}
     if isinstance(model, dubito.Classifier):
         sets = model.predict_set(X)
         covered = sets[np.arange(len(y)), np.searchsorted(model.classes_, y)]
         return found | {
-            "accuracy": model.score(X, y),
+            "accuracy": dubito.metrics.accuracy(predicted, y),
             "coverage": covered.mean(),
             "size": sets.sum(1).mean(),
         }
@@ -95,7 +81,7 @@ def scores(model: Any, X: Any, y: np.ndarray) -> dict[str, float]:
 def compared(case: Case) -> Iterator[dict[str, Any]]:
     """With few rows, half are given to `adapt`."""
     rows = getattr(case.X, "iloc", case.X)
-    for seed in range(case.draws):
+    for seed in range(DRAWS):
         order = np.random.default_rng(seed).permutation(len(case.y))
         given, scored = np.split(order, [min(ROWS, len(order) // 2)])
         with warnings.catch_warnings(record=True, action="always") as said:
@@ -113,10 +99,7 @@ def main(data_dir: str, *parts: str) -> None:
     warnings.simplefilter("ignore", UserWarning)  # Columns that are set aside.
     data = Path(data_dir)
     for part in parts:
-        kind, _, file = part.partition("=")
-        cases = (
-            cifar(data, file) if file else tables(data) if kind == "tables" else domains(kind, data)
-        )
+        cases = tables(data) if part == "tables" else domains(part, data)
         with remembering_features():
             rows = pd.DataFrame(row for case in cases for row in compared(case))
         means = rows.groupby("case", sort=False).mean().sort_index(axis=1)

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import ndimage
 
 import dubito
+from dubito import metrics
 
 RECIPE = {"net": "lenet5", "epochs": 6, "lr": 3e-3, "batch_size": 32, "schedule": "one-cycle"}
 METHODS = ("ensemble", "shift-aware", "auto")
@@ -29,6 +30,7 @@ def warped(X: np.ndarray, matrix: list[list[float]]) -> np.ndarray:
 
 def cases(name: str, X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     yield "clean", X, y
+    X, y = X[:SCORED], y[:SCORED]
     yield "larger", warped(X, [[0.8, 0], [0, 0.8]]), y
     yield "smaller", warped(X, [[1.3, 0], [0, 1.3]]), y
     yield "thicker", ndimage.grey_dilation(X, (1, 1, 3, 3)), y
@@ -44,14 +46,14 @@ def cases(name: str, X: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, np.nda
 
 def main(data_dir: str, name: str = "mnist", seeds: str = "3") -> None:
     X, y, X_test, y_test = dubito.load_dataset(name, data_dir)
-    tests, rows = list(cases(name, X_test[:SCORED], y_test[:SCORED])), []
+    tests, rows = list(cases(name, X_test, y_test)), []
     for method in METHODS:
         for seed in range(int(seeds)):
             model = dubito.Classifier(method=method, patience=None, random_state=seed, **RECIPE)
             model.fit(X[:ROWS], y[:ROWS])
             for case, images, labels in tests:
-                nll = dubito.metrics.nll(model.predict_dist(images), labels)
-                rows.append((case, method, nll, model.score(images, labels)))
+                p = model.predict_dist(images)
+                rows.append((case, method, metrics.nll(p, labels), metrics.accuracy(p, labels)))
     scores = pd.DataFrame(rows, columns=["case", "method", "nll", "accuracy"])
     print(scores.pivot_table(index="case", columns="method", sort=False).round(3).to_string())
 

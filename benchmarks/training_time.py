@@ -12,7 +12,7 @@ from statistics import median
 import dubito
 
 RECIPE = {"net": "lenet5", "epochs": 6, "lr": 3e-3, "patience": None}
-BASELINES = {"snapshot": "single", "swag": "single", "shift-aware": "ensemble"}
+BASELINES = {"snapshot": "single", "swag": "single", "shift-aware": "ensemble", "auto": "ensemble"}
 
 
 def main(data_dir: str, rounds: str = "3", batch: str = "32") -> None:
@@ -24,7 +24,7 @@ def main(data_dir: str, rounds: str = "3", batch: str = "32") -> None:
         return time.process_time() - start
 
     seconds("single", 500)
-    order = ["snapshot", "single", "swag", "ensemble", "shift-aware"]
+    order = ["snapshot", "single", "swag", "ensemble", "shift-aware", "auto"]
     times = [{method: seconds(method) for method in order} for _ in range(int(rounds))]
     for method, baseline in BASELINES.items():
         ratio = median(each[method] / each[baseline] for each in times)

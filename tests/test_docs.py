@@ -103,7 +103,7 @@ def taken_for_granted(digits):
     X, y = digits.X_train[:240], digits.y_train[:240]
     images = {"X": X, "y": y, "X_test": X, "y_test": y, "X_other": 1 - X, "X_deployed": X / 2}
     images = table | images | {"clf": Classifier(**quick).fit(X, y)}
-    return {"studies": images, "shift-aware": images}, table
+    return dict.fromkeys(["studies", "shift-aware", "images"], images), table
 
 
 @pytest.mark.parametrize("page", [page for page in FRAGMENTS if blocks(page)])

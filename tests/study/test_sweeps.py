@@ -127,7 +127,7 @@ def test_no_method_of_the_unseen_shift_preset_has_practised_on_a_scored_shift():
     for study in read_study("unseen-shift").studies:
         facts = {
             entry.label: [
-                str(methods.parse(entry.settings["method"]).resolve(plan, data)),
+                str(methods.parse(entry.settings.get("method", "auto")).resolve(plan, data)),
                 entry.settings.get("augment"),
             ]
             for entry in study.entries

@@ -113,7 +113,8 @@ class RandomChain:
 
     def __call__(self, x: Tensor, rng: Generator) -> Tensor:
         rows, x = max(round(self.share * len(x)), 1), x.clone()
-        draws = torch.rand(len(self.stand_ins), len(x), generator=rng, device=x.device)
+        shape = len(self.stand_ins), len(x)
+        draws = torch.rand(shape, generator=rng, device=x.device, dtype=torch.float32)
         for stand_in, chosen in zip(self.stand_ins, draws.argsort(1)[:, :rows], strict=True):
             x[chosen] = stand_in(x[chosen], rows, rng)
         return x

@@ -53,8 +53,8 @@ def blurs(x: Tensor, rng: Generator) -> Tensor:
     """A Gaussian blur that is longer in one direction. A quarter are sharpened by it instead."""
     height, width = x.shape[2:]
     angle, length, breadth, kind = _uniform(x, rng, 4, 1, 1, 1).unbind(1)
-    down = torch.fft.fftfreq(height, device=x.device)[:, None]
-    across = torch.fft.rfftfreq(width, device=x.device)
+    down = torch.fft.fftfreq(height, device=x.device, dtype=x.dtype)[:, None]
+    across = torch.fft.rfftfreq(width, device=x.device, dtype=x.dtype)
     sin, cos = (math.pi * angle).sin(), (math.pi * angle).cos()
     squares = (down * sin + across * cos) ** 2 + (breadth * (down * cos - across * sin)) ** 2
     gains = (-2 * (math.pi * _WIDEST_BLUR * length) ** 2 * squares).exp()
