@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import scipy
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
@@ -38,6 +37,7 @@ from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.out_of_fold import divisions_of, every_row, out_of_fold
+from dubito.methods.minimising import minimise
 from dubito.process import ignoring_warnings, taking_turns
 from dubito.storage.records import UNSTORED
 
@@ -221,21 +221,13 @@ def _weigh_logits(logits: Tensor, tested: TensorRows, likelihood: Likelihood, ro
     def factors(free: Tensor) -> Tensor:
         return torch.stack([free[0], -free[0]]).sigmoid() * free[1].exp() / sizes
 
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        free = torch.tensor(values, requires_grad=True)
+    def loss(free: Tensor) -> Tensor:
         summed = torch.einsum("k,krc->rc", factors(free), logits.clone())
         nll = F.nll_loss(_floored(summed, floor), y.clone(), reduction="none") @ shares.clone()
         prior = _BALANCE_PRECISION * free[0] ** 2 + _SIZE_PRECISION * free[1].exp() ** 2
-        total = (nll + prior / 2) / len(y)
-        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+        return (nll + prior / 2) / len(y)
 
-    best = factors(
-        torch.from_numpy(
-            scipy.optimize.minimize(loss, np.zeros(2), jac=True, bounds=[(-9, 9)] * 2).x
-        )
-    )
+    best = factors(torch.from_numpy(minimise(loss, np.zeros(2), [(-9, 9)] * 2)))
 
     def combine(weights: Tensor, biases: Tensor) -> LinearHeads:
         weight, bias = (

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -18,6 +17,7 @@ from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.mix import LEAST_SHARE, LEAST_VARIANCE, Mix, evidence
+from dubito.methods.minimising import minimise
 from dubito.process import one_blas_thread
 
 
@@ -91,16 +91,11 @@ def fit_limited(
         values[:3] = map(tuple, values[:3])
         return LimitedMix(*values)
 
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        free = torch.tensor(values, requires_grad=True)
-        total = (free @ free / 2 - (mix(free)(parts).log_prob(y) - start) @ weights) / weights.sum()
-        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+    def loss(free: Tensor) -> Tensor:
+        return (free @ free / 2 - (mix(free)(parts).log_prob(y) - start) @ weights) / weights.sum()
 
     size = 3 * count + 3
     start = mix(torch.zeros(size, dtype=torch.float64))(parts).log_prob(y)
-    options = {"maxiter": 60, "ftol": 1e-6}
     with one_blas_thread():
-        found = scipy.optimize.minimize(
-            loss, np.zeros(size), jac=True, bounds=[(-8, 8)] * size, options=options
-        )
-    return mix(torch.from_numpy(found.x), plain=True)
+        found = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=60, ftol=1e-6)
+    return mix(torch.from_numpy(found), plain=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -20,6 +19,7 @@ from dubito.core.rows import TensorRows
 from dubito.core.tensor_batch import InputBatch
 from dubito.likelihoods.distribution import Distribution, RowLosses
 from dubito.likelihoods.scored import Scored
+from dubito.methods.minimising import minimise
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
 from dubito.methods.shift.proxy_shifts import affordable_rows, in_memory, shifted, without_a_cluster
 from dubito.methods.shift.unlabelled import density_ratio_weights
@@ -117,19 +117,15 @@ def fit_distance_temperature(
     hinges = _hinges(signals, knots)
     row_losses = [losses(part.scored.distribution, part.scored.targets) for part in parts]
 
-    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        free = torch.tensor(values, requires_grad=True)
+    def objective(free: Tensor) -> Tensor:
         logs = _log_temperatures(hinges, free[0], free[1:]).split(sizes)
         total = weights @ torch.cat([f(t) for f, t in zip(row_losses, logs, strict=True)])
         # A normal prior, which matters only where the validation rows are few.
-        total = total + _PRIOR * free.square().sum() / sizes[0]
-        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+        return total + _PRIOR * free.square().sum() / sizes[0]
 
     bounds = [(-3, 5) if level is None else (level, level), *[(0, None)] * hinges.shape[1]]
     start = np.array([level or 0, *[0.0] * hinges.shape[1]])
-    found = scipy.optimize.minimize(
-        objective, start, jac=True, bounds=bounds, options={"maxiter": 100}
-    ).x
+    found = minimise(objective, start, bounds, maxiter=100)
     return DistanceTemperature(results.novelty, knots, torch.tensor(found[1:]), float(found[0]))
 
 

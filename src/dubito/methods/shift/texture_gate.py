@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -15,6 +14,7 @@ from dubito.core.fitted import FittedWrapper
 from dubito.core.tensor_batch import InputBatch
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.scored import Scored
+from dubito.methods.minimising import minimise
 from dubito.methods.shift.texture import TextureDistance
 
 # Nearer images are ordinary, and farther ones all alike.
@@ -53,15 +53,12 @@ def fit_gate(parts: Sequence[tuple[float, Tensor, Scored]], rows: int) -> tuple[
         weights = as_doubles(scored.weights)
         return weights @ (-mixture.log_prob(scored.targets)).clamp(max=1e4) / weights.sum()
 
-    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        free = torch.tensor(values, requires_grad=True)
+    def objective(free: Tensor) -> Tensor:
         total = _PRIOR * free.square().sum() / rows
-        total = total + sum(share * mean_loss(at, scored, free) for share, at, scored in parts)
-        return total.item(), torch.autograd.grad(total, free)[0].numpy()
+        return total + sum(share * mean_loss(at, scored, free) for share, at, scored in parts)
 
     start = np.zeros(2 * parts[0][2].distribution.members)
-    found = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x
-    offsets, slopes = torch.tensor(found).chunk(2)
+    offsets, slopes = torch.tensor(minimise(objective, start)).chunk(2)
     return offsets.clone(), slopes.clone()
 
 
