@@ -32,6 +32,9 @@ nav:
       - tables.md
       - groups-and-time.md
       - targets.md
+      - decide.md
+      - explain.md
+      - monitor.md
       - adapt.md
       - backbones.md
       - estimators.md

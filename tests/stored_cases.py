@@ -240,6 +240,7 @@ MODELS = {
         Convolved,
     ),
     "specialists": (lambda: fitted("specialists(members=2)", IMAGES), IMAGES / 2 + 1, None),
+    "acting": (lambda: fitted("single", FRAME, validation=0.5).update(FRAME, LABELS), FRAME, None),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
 BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
@@ -291,7 +292,7 @@ CHECKPOINTS = {
 _CUT_RUN = {"started": 1}
 
 
-def observe(model, x):
+def observe(model, x, acting=False):
     """All that a user can ask of a model, for a few rows."""
     x = {key: value[:6] for key, value in x.items()} if isinstance(x, dict) else x[:6]
     p = model.predict_dist(x)
@@ -306,13 +307,19 @@ def observe(model, x):
             seen["interval"] = np.stack(model.predict_interval(x, 0.6))
     with suppress(dubito.DubitoError):  # Wrapped modules have no summary of their training rows.
         seen["unfamiliar"] = model.unfamiliar(x)
+    if acting:
+        seen["sets by class"] = model.predict_set(x, 0.6, by_class=True)
+        seen["explanation"] = model.explain(x[:1])["prediction"].to_numpy()
+        seen["estimate"] = model.estimate(x)["estimate"].to_numpy()
     return {"method": model.method_} | {name: values.tolist() for name, values in seen.items()}
 
 
 def observe_file(folder, name):
     _, x, net = MODELS[name]
     given = {"backbone": BACKBONES[name]} if name in BACKBONES else {}
-    return observe(dubito.load(folder / f"{name}.dubito", net, device="cpu", **given), x)
+    return observe(
+        dubito.load(folder / f"{name}.dubito", net, device="cpu", **given), x, name == "acting"
+    )
 
 
 def interrupt(estimator, x, y, folder, run=0):

@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.adaptation.norms import class_shares
-from dubito.adaptation.shift import effective_count, has_shifted, likelihood_ratios, reweighted
+from dubito.adaptation.shift import has_shifted, likelihood_ratios, reweighted
+from dubito.calibration.counting import effective_count
 
 PATTERNS = np.random.default_rng(0).normal(size=(4, 2, 1, 1)) + np.eye(4)[:, None, None] / 2
 
@@ -253,3 +255,30 @@ def test_every_method_recovers_from_an_offset_and_saves_that(method, tmp_path):
     assert after < 1.25 * clean
     clf.save(tmp_path / "model")
     assert nll(dubito.load(tmp_path / "model", convolving), X + 3, y) == pytest.approx(after)
+
+
+def test_shifted_rows_of_one_class_keep_the_norms(clf):
+    X, y = pictures(300, 5, [2])
+    X = 0.7 * X + 0.1
+    before = clf.score(X, y)
+    with pytest.warns(UserWarning, match="most of these rows one class"):
+        clf.adapt(X)
+    assert "norms were refitted" not in clf.details_["adaptation"]
+    assert clf.score(X, y) == before > 0.8
+
+
+def test_a_huge_shift_is_found_with_fewer_rows_than_features():
+    known, new = np.random.default_rng(0).normal(size=(2, 20, 49))
+    test = partial(has_shifted, known, np.ones(20), np.zeros(20, int))
+    assert test(new + 3)
+    assert not test(new)
+
+
+def test_held_out_groups_are_no_shift():
+    rng, groups, alarms = np.random.default_rng(0), np.arange(300) // 20, []
+    for _ in range(10):
+        known = rng.normal(size=(15, 3))[groups] + 0.3 * rng.normal(size=(300, 3))
+        given = known, np.ones(300), np.zeros(300, int), rng.normal(0, 1.04, (300, 3))
+        alarms.append([has_shifted(*given), has_shifted(*given, groups)])
+    as_rows, as_groups = np.sum(alarms, 0)
+    assert as_groups <= 2 < 8 <= as_rows

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dubito.api.wrapping import wrap
     from dubito.datasets.named import load_dataset
     from dubito.evaluation.evaluate import evaluate
+    from dubito.evaluation.monitoring import monitor
     from dubito.exporting.writing import export
     from dubito.likelihoods.prediction import Prediction
 
@@ -27,6 +28,7 @@ __all__ = [
     "load_dataset",
     "methods",
     "metrics",
+    "monitor",
     "nets",
     "shifts",
     "wrap",
@@ -41,6 +43,7 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "export": "exporting.writing",
     "load_dataset": "datasets.named",
+    "monitor": "evaluation.monitoring",
     "wrap": "api.wrapping",
 }
 

@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 TASKS = ("classification", "regression")
 LIKELIHOODS = ("auto", "gaussian", "positive", "count", "bounded")
 NETWORKS = ("auto", "mlp", "lenet5", "resnet20")
+PERIODS = ("auto", "day", "week", "month", "quarter", "year")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 SHIFTS = (
     "rotation translation fgsm corruptions gaussian_noise shot_noise impulse_noise defocus_blur "

@@ -33,7 +33,9 @@ def test_the_report_shows_the_image_with_the_wrong_label(photos, dubito, tmp_pat
     (new / "red" / "002.png").rename(new / "blue" / "002.png")
     assert dubito("evaluate", folder / "model", new, "--report", tmp_path / "r.html")[0] == 0
     page = (tmp_path / "r.html").read_text()
-    wrong, unfamiliar = page.split("Most confidently wrong")[1].split("Most unfamiliar")
+    wrong, unfamiliar = (
+        page.split("Most confidently wrong")[1].split("Technical")[0].split("Most unfamiliar")
+    )
     assert (wrong.count("<img"), unfamiliar.count("<img")) == (1, 12)
     assert "truth: blue<br>blue/002.png" in wrong
 

@@ -22,6 +22,10 @@ from dubito.storage.records import Record
 # No weights can stand for rows that are unlike all of the held-out ones.
 _MOST_BEYOND = 0.25
 _LEFT = "so the model stays as it was fitted."
+_ONE_CLASS = (
+    "The model gives most of these rows one class. That may be the truth or the shift, so the "
+    "batch norms were left as they were. Adapt on rows of several classes."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +66,7 @@ def adapt(
                 t.weights.double().numpy(),
                 t.classes.numpy() * by_class,
                 points[id(t.features)],
+                t.groups.numpy(),
             )
             for t in sample.targets
         )
@@ -71,8 +76,8 @@ def adapt(
         return Adaptation(f"{these} show no shift from the held-out rows, {_LEFT}")
     if sample.targets[0].classes.any() and not shifted(by_class=True):
         return Adaptation(f"{these} have shifted only in their shares of the classes, {_LEFT}")
-    if sample.norms:
-        fitted = sample.norms.refitted(fitted, chunks, device)
+    moved = sample.norms and sample.norms.refitted(fitted, chunks, device)
+    fitted = moved or fitted
     predicted = join_rows(fitted(x.to(device)) for x in chunks)
     each, beyond = [], 0.0
     for target, own in zip(sample.targets, predicted.marginals or [predicted], strict=True):
@@ -84,21 +89,24 @@ def adapt(
             new = np.hstack([new[:, :1], points[id(target.features)]])
         weights = target.weights.double().numpy()
         log_ratios, share = likelihood_ratios(known, weights, new)
-        each.append(target.calibration(reweighted(weights, log_ratios, target.groups.numpy())))
+        weights = reweighted(weights, log_ratios, target.groups.numpy())
+        each.append(target.calibration(weights, len(getattr(own, "classes", ()))))
         beyond = max(beyond, share)
     temperatures, conformals = zip(*each, strict=True)
     several = bool(predicted.marginals)
     if set(temperatures) != {1}:
         fitted = Tempered(fitted, temperatures if several else temperatures[0])
     note = (
-        f"{these} have shifted. {'The batch norms were refitted. ' * bool(sample.norms)}"
+        f"{these} have shifted. {'The batch norms were refitted. ' * bool(moved)}"
         f"The temperature was multiplied by {' and '.join(f'{t:.3g}' for t in temperatures)}. "
         "Coverage now rests on the held-out rows most like these, which count as "
         f"{min(one.evidence for one in conformals):,}."
     )
-    warning = (
-        f"{beyond:.0%} of these rows are unlike nearly all held-out ones, so coverage may still "
-        "fall short. Label some of them, and calibrate on those."
-    )
+    warnings = [_ONE_CLASS] if sample.norms and not moved else []
+    if beyond > _MOST_BEYOND:
+        warnings.append(
+            f"{beyond:.0%} of these rows are unlike nearly all held-out ones, so coverage may "
+            "still fall short. Label some of them, and calibrate on those."
+        )
     conformal = EachCalibrated(conformals) if several else conformals[0]
-    return Adaptation(note, fitted, conformal, warning if beyond > _MOST_BEYOND else None)
+    return Adaptation(note, fitted, conformal, " ".join(warnings) or None)

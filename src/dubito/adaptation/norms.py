@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,11 +26,14 @@ from dubito.engine.inference import FrozenMember
 from dubito.engine.networks import Networks, OfNetworks
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.scored import Scored
-from dubito.storage.records import Record, walk, with_replaced
+from dubito.storage.records import OPTIONAL, Record, walk, with_replaced
 
 # Beyond these, classes share their moments, which would outgrow the weights.
 _MOST_CLASSES = 100
 _ROUNDS, _SETTLED, _ALPHA = 8, 0.02, 0.001
+# Norms that uncover several classes leave the model far surer than before, or about as sure as on
+# held-out rows. Norms that erase a single class do neither. Chosen on digits and made-up patterns.
+_SURER, _AS_SURE = 1 / 3, 1.25
 
 Moments = dict[str, Tensor]
 """For each norm, (2, classes, channels): the mean and the variance of what it takes in."""
@@ -48,6 +51,8 @@ class NormMoments(Record, kind="norm-moments"):
     """It calibrates the model, without which the estimated shares would run off."""
     answered: Tensor
     """The mean probability of each class at that temperature."""
+    entropy: float | None = field(default=None, metadata=OPTIONAL)
+    """The mean of those answers' entropies."""
 
     @classmethod
     def of(
@@ -66,13 +71,22 @@ class NormMoments(Record, kind="norm-moments"):
             for one in each
             for found in [_members(one, device)]
         )
-        return cls(members, belongs.mean(0), len(probs), temperature, probs.mean(0))
+        return cls(
+            members, belongs.mean(0), len(probs), temperature, probs.mean(0), _entropy(probs)
+        )
 
     def refitted(
         self, fitted: Fitted, chunks: Sequence[InputBatch], device: torch.device
-    ) -> Fitted:
-        """The model with its norms moved to these rows, which come in a random order."""
-        shares = self.shares
+    ) -> Fitted | None:
+        """The model with its norms moved to these rows, which come in a random order.
+
+        None if they may all be of one class, which the norms would take for the shift and erase.
+        """
+
+        def answers(model: Fitted) -> Tensor:
+            return torch.cat([_probs(model(x.to(device)), self.temperature) for x in chunks])
+
+        shares, first = self.shares, answers(fitted)
         for _ in range(_ROUNDS):
             pairs = zip(_parts(fitted), self.members, strict=True)
             moved = {
@@ -80,12 +94,15 @@ class NormMoments(Record, kind="norm-moments"):
                 for one, own in pairs
             }
             found = with_replaced(fitted, moved)
-            probs = torch.cat([_probs(found(x.to(device)), self.temperature) for x in chunks])
+            probs = answers(found)
             growth = class_shares(probs, self.answered) / self.answered
             before, shares = shares, F.normalize(self.shares * growth, p=1, dim=0)
             if (shares - before).abs().sum() / 2 < _SETTLED:
                 break
-        return found
+        named = first.argmax(1).bincount(minlength=len(shares)) / len(first)
+        lopsided = (named > (1 + self.shares) / 2).any()
+        enough = max(_SURER * _entropy(first), _AS_SURE * (self.entropy or 0))
+        return None if lopsided and _entropy(probs) > enough else found
 
 
 class _Usual(NamedTuple):
@@ -108,6 +125,10 @@ def _probs(predicted: Distribution, temperature: float) -> Tensor:
     probs = predicted.tempered(temperature).answers().exp() + 1e-12
     place = torch.arange(probs.shape[1]) % _MOST_CLASSES
     return torch.zeros_like(probs[:, :_MOST_CLASSES]).index_add(1, place, probs)
+
+
+def _entropy(probs: Tensor) -> float:
+    return float(torch.special.entr(probs).sum(1).mean())
 
 
 def _parts(fitted: Fitted) -> list[OfNetworks]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,8 +13,8 @@ from torch import Tensor
 
 from dubito.adaptation.features import Features, doubt
 from dubito.adaptation.norms import NormMoments
-from dubito.adaptation.shift import effective_count
 from dubito.calibration.conformal import Conformal, TwoTailed
+from dubito.calibration.counting import effective_count
 from dubito.core.fitted import Fitted
 from dubito.core.rows import Rows
 from dubito.core.tensor_batch import InputBatch
@@ -69,7 +69,7 @@ class TargetSample(Record, kind="target-sample"):
             torch.stack([each.conformal_score(y) for each in tempered], 1).float(),
         )
 
-    def calibration(self, weights: np.ndarray) -> tuple[float, Conformal]:
+    def calibration(self, weights: np.ndarray, classes: int = 0) -> tuple[float, Conformal]:
         """The best temperature under these weights, and the weighted conformal scores at it.
 
         A new row is given the weight that a deployed row has on average (Tibshirani et al. 2019).
@@ -78,8 +78,18 @@ class TargetSample(Record, kind="target-sample"):
         losses = count * np.average(self.losses.numpy(), 0, weights)
         best = int((losses + _PRIOR * np.log(self.temperatures) ** 2).argmin())
         scores = self.scores[:, best].double().numpy()
-        conformal = (Conformal if scores.ndim == 1 else TwoTailed)(groups=max(round(count), 1))
-        return self.temperatures[best], conformal.holding(conformal.completed(scores), weights)
+        kind = Conformal if scores.ndim == 1 else TwoTailed
+
+        def of_rows(rows: np.ndarray) -> Conformal:
+            if not weights[rows].any():
+                return kind()
+            own = weights[rows] / weights[rows].mean()
+            found = kind(groups=max(round(effective_count(own, self.groups.numpy()[rows])), 1))
+            return found.holding(found.completed(scores[rows]), own)
+
+        each = tuple(of_rows(self.classes.numpy() == place) for place in range(classes))
+        whole = of_rows(np.ones(len(scores), bool))
+        return self.temperatures[best], replace(whole, classes=each or None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy
 
+from dubito.calibration.counting import effective_count
 from dubito.lazy import sklearn
 
 _ALPHA, _DRAWS, _RIDGE = 0.01, 499, 0.05
@@ -11,30 +12,44 @@ _FEWEST_EFFECTIVE = 100
 
 
 def has_shifted(
-    held_out: np.ndarray, weights: np.ndarray, classes: np.ndarray, deployed: np.ndarray
+    held_out: np.ndarray,
+    weights: np.ndarray,
+    classes: np.ndarray,
+    deployed: np.ndarray,
+    groups: np.ndarray | None = None,
 ) -> bool:
     """Whether no mixture of the classes' rows has the deployed rows' means and variances.
 
-    It is a test at 1%, against normal draws with the covariance that chance would give.
+    It is a test at about 1%, against normal draws with the covariance that chance would give. The
+    held-out rows of a group vary together, and the deployed rows are taken as independent.
     """
     both = np.concatenate([held_out, deployed])
     both = _standardised(np.hstack([both, np.abs(_standardised(both))]))
     # Whitened over both sets, so that neither is favoured where the rows are few.
     values, vectors = np.linalg.eigh(both.T @ both / len(both))
-    known, new = np.split(both @ vectors / np.sqrt(values.clip(0) + _RIDGE), [len(held_out)])
+    whitened = both @ vectors / np.sqrt(values.clip(0) + _RIDGE)
     # A class of one row has no spread to measure, so all such are taken as one class.
     classes = np.where(np.bincount(classes)[classes] > 1, classes, -1)
     _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
     within = weights / np.bincount(classes, weights)[classes]
-    means = np.zeros((len(counts), known.shape[1]))
-    np.add.at(means, classes, within[:, None] * known)
-    shares, gap = _nearest_mixture(means, new.mean(0))
-    own = shares[classes] * within
-    scales = np.sqrt((own / len(new) + own**2) * (counts / np.maximum(counts - 1, 1))[classes])
-    draws = np.random.default_rng(0).normal(size=(_DRAWS, len(known))) * scales
-    by_chance = shares @ means + draws @ (known - means[classes])
-    reached = sum(_nearest_mixture(means, each)[1] >= gap for each in by_chance)
-    return bool((reached + 1) / (_DRAWS + 1) <= _ALPHA)
+    groups = np.arange(len(held_out)) if groups is None else groups
+    rng = np.random.default_rng(0)
+    in_new, in_known = rng.normal(size=(2, _DRAWS, len(held_out)))
+
+    def p_value(points: np.ndarray) -> float:
+        known, new = np.split(points, [len(held_out)])
+        means = np.zeros((len(counts), known.shape[1]))
+        np.add.at(means, classes, within[:, None] * known)
+        shares, gap = _nearest_mixture(means, new.mean(0))
+        own = shares[classes] * within
+        draws = in_new * np.sqrt(own / len(new)) + in_known[:, groups] * own
+        draws *= np.sqrt(counts / np.maximum(counts - 1, 1))[classes]
+        by_chance = shares @ means + draws @ (known - means[classes])
+        reached = sum(_nearest_mixture(means, each)[1] >= gap for each in by_chance)
+        return (reached + 1) / (_DRAWS + 1)
+
+    # With few rows, whitening shrinks even a huge shift to the size of chance.
+    return bool(p_value(whitened) <= _ALPHA or p_value(both) <= _ALPHA / 5)
 
 
 def likelihood_ratios(
@@ -73,12 +88,6 @@ def reweighted(weights: np.ndarray, log_ratios: np.ndarray, groups: np.ndarray) 
         if effective_count(found, groups) >= fewest:
             break
     return found / found.mean()
-
-
-def effective_count(weights: np.ndarray, groups: np.ndarray) -> float:
-    """How many equal groups would give as steady a mean (Kish 1965)."""
-    sums = np.bincount(groups, weights)
-    return float(sums.sum() ** 2 / (sums**2).sum())
 
 
 def _nearest_mixture(means: np.ndarray, point: np.ndarray) -> tuple[np.ndarray, float]:

@@ -18,6 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from dubito.api.adapting import adapted
 from dubito.api.copying import copy_of_net, pickled
+from dubito.api.deciding import Policy, decided
+from dubito.api.estimating import Estimate, caution_on_weights
+from dubito.api.explaining import Explainer
 from dubito.api.fitting import prepare
 from dubito.api.model import Model
 from dubito.api.model_file import read_model, storable_params, write_model
@@ -195,12 +198,15 @@ class Estimator(BaseEstimator, Generic[P]):
         self.dubito_model_ = prepared.run(unlabelled)
         return self
 
-    def calibrate(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
+    def calibrate(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Fit the temperature and the conformal thresholds to labelled rows, with no training.
 
         The model must not have trained on these rows. They replace any earlier calibration.
+        `groups` is as in `fit`, and by default the column that was named there, if X has it.
         """
-        self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight)
+        self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight, groups)
         return self
 
     def adapt(self, X: Any) -> Self:
@@ -255,6 +261,35 @@ class Estimator(BaseEstimator, Generic[P]):
         for chunk in model_of(self).chunks(X):
             monitor.add(chunk)
         return monitor.drift()
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Shapley values for each column of each row; or for a text's words, or an image's ninths.
+
+        Returns
+        -------
+        A DataFrame with these columns:
+
+        row, column : the row's position in X, and the part of it.
+        prediction : how much that moves the mean, or the probability of `class`. A row's add up to
+            its prediction less `baseline`.
+        uncertainty : how much it adds to the standard deviation, or to the entropy.
+        unfamiliar : whether it is among the parts that make the row unfamiliar.
+        value : for a table, the cell.
+        baseline : the mean prediction for typical training rows, or that for a blank text or image.
+        class : the likeliest, or of two classes always the second.
+        """
+        return Explainer(model_of(self)).frame(X)
+
+    def estimate(self, X: Any) -> pd.DataFrame:
+        """The accuracy or RMSE to expect on rows with no labels: `estimate`, `lower` and `upper`.
+
+        Two classes also get the second one's precision and recall. The range is at 90%. It assumes
+        that the target depends on the inputs as it did, which no unlabelled rows can show.
+        """
+        found = Estimate.of(model_of(self), X)
+        for warning in filter(None, [found.warning(), caution_on_weights(model_of(self))]):
+            warnings.warn(warning, stacklevel=2)
+        return found.frame()
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, atomically. `dubito.load` reads it."""
@@ -355,13 +390,41 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         parts = cast(Iterator[ClassMixture], model_of(self).distributions(X))
         return np.concatenate([part.probs.numpy() for part in parts])
 
-    def predict_set(self, X: Any, level: float = 0.9) -> np.ndarray:
+    def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = False) -> np.ndarray:
         """Boolean (rows, classes): sets that hold the true class for `level` of the rows or more.
 
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
         `calibrate`. For several labels, (rows, labels, 2), and the level holds for each.
+        With `by_class` it holds within each true class, so that a rare one is covered too.
         """
-        return model_of(self).regions(X, level)["set"]
+        model = model_of(self)
+        return (model.by_class() if by_class else model).regions(X, level)["set"]
+
+    def decide(
+        self,
+        X: Any,
+        *,
+        costs: Any = None,
+        defer: float | None = None,
+        max_error: float | None = None,
+        confidence: float = 0.95,
+    ) -> pd.DataFrame:
+        """For each row a `decision`, whether it is `deferred` to a person, and the `expected_cost`.
+
+        An unfamiliar row is always deferred. A deferred row's decision is still the best guess.
+
+        Parameters
+        ----------
+        costs : costs[true, decided], in the order of `classes_`, or as a DataFrame with the classes
+            on both axes. Or a dict from a true class, or a pair (true, decided), to a cost; any
+            other mistake then costs 1, as all do by default.
+        defer : what deferring a row costs. A row is deferred if deciding it would cost more.
+        max_error : in place of costs, defer as few rows as keeps the error among the rest under
+            this. It assumes that new rows resemble the calibration rows.
+        confidence : the chance, over calibration rows, that `max_error` holds.
+        """
+        model = model_of(self)
+        return decided(model, X, Policy.of(model, costs, defer, max_error, confidence))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy. Of several labels, all must be right."""

@@ -15,13 +15,14 @@ from dubito.adaptation.adapting import Unadapted
 from dubito.adaptation.sample import HeldOutSample, encoded_sample
 from dubito.calibration.adaptive import updated
 from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
+from dubito.calibration.outcomes import Outcomes
 from dubito.core.fitted import Fitted
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
-from dubito.data.sampling import weights_of
+from dubito.data.sampling import GROUPS, Sampling, weights_of
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.training import targets_of
@@ -77,6 +78,8 @@ class Model(Record, kind="model"):
     held_out_sample: HeldOutSample | None = field(default=None, metadata=OPTIONAL)
     """What `adapted` compares deployed rows with."""
     unadapted: Unadapted | None = field(default=None, metadata=OPTIONAL)
+    outcomes: tuple[Outcomes, ...] | None = field(default=None, metadata=OPTIONAL)
+    """For each target, what `max_error` and `estimate` rest on."""
     params: Mapping[str, Any] = field(default_factory=dict, metadata=UNSTORED)
     """The settings that it was fitted with. A file holds these and `plugins` beside the model."""
     plugins: RequiredPlugins | None = field(default=None, metadata=UNSTORED)
@@ -87,12 +90,12 @@ class Model(Record, kind="model"):
 
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
-        return self._distributions(open_source(X))
+        return (predicted for predicted, _ in self.flagged(open_source(X), None))
 
     def distribution(self, X: Any) -> Distribution:
         """The predictions for all rows of X."""
         source = open_source(X)
-        return join_rows(self._distributions(source), source.rows)
+        return join_rows(self.distributions(source), source.rows)
 
     def predict(self, X: Any) -> Prediction:
         """The same, in NumPy."""
@@ -132,27 +135,49 @@ class Model(Record, kind="model"):
         chunks = [x[mask] for x, mask in zip(chunks, masks, strict=True) if mask.any()]
         return (kept.cumsum() - 1)[positions[kept[positions]]], chunks
 
+    def by_class(self) -> Model:
+        """The model with sets whose level holds within each true class."""
+        if not len(next(iter(self.views().values())).likelihood.labels):
+            raise DubitoError("This model predicts a number, which has no classes to cover.")
+        return replace(self, conformal=self.conformal.by_class())
+
+    def cautions(self, level: float) -> list[str]:
+        """What a user should know of its regions at this level."""
+        views = self.views().items()
+        each = {name: v.conformal.caution(level, v.likelihood.labels) for name, v in views}
+        return [f"For {name!r}: {text}" if name else text for name, text in each.items() if text]
+
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         """Each row's conformal "set", or its "lower" and "upper"."""
         if shortfall := self.conformal.shortfall(level):
             raise DubitoError(shortfall)
+        for caution in self.cautions(level):
+            warnings.warn(caution, stacklevel=3)
         threshold = self.conformal.threshold(level)
         parts = [part.region(threshold) for part in self.distributions(X)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
-    def calibrated(self, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
+    def calibrated(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Model:
         """The model with its temperature and conformal scores fitted to these rows instead."""
         given = open_source(X)
         source = self.embedded(given)
         model = replace(self, inputs=self.inputs.named_after(source.table))
         targets = self.targets(source, y)
         weight = weights_of(sample_weight, given.table, len(targets))
+        if groups is None and given.table is not None:
+            groups = Sampling(groups=self.group_column).for_other_rows(given.table).groups
+        codes = Sampling(groups=groups).info(given.table, len(targets)).group
+        group = None if codes is None else codes.numpy()
         wild = self.likelihood.wild(targets)
         warn_of_wild(targets, wild, "the calibration")
         kept = ~wild if weight is None else ~wild & (weight > 0)
 
         def scored(fitted: Fitted) -> Scored:
-            found = Scored(replace(model, fitted=fitted).distribution(source), targets, weight)
+            found = Scored(
+                replace(model, fitted=fitted).distribution(source), targets, weight, group
+            )
             return found if kept.all() else found.take(kept)
 
         fitted = self.fitted.calibrated(scored)
@@ -170,7 +195,14 @@ class Model(Record, kind="model"):
             held_out=seen,
             held_out_sample=HeldOutSample.of_chunks(pairs, model.inputs, fitted, network),
             unadapted=None,
+            outcomes=tuple(map(Outcomes.of, seen)),
         )
+
+    @property
+    def group_column(self) -> str | None:
+        """The one that named each training row's group."""
+        aside = self.inputs.aside if isinstance(self.inputs, Frame) else {}
+        return next((name for name, why in aside.items() if why == GROUPS), None)
 
     def updated(self, X: Any, y: Any = None) -> Model:
         """The model with its thresholds adapted to these rows, in order of their time if any."""
@@ -198,10 +230,25 @@ class Model(Record, kind="model"):
                 fitted=OneTarget(self.fitted, place),
                 conformal=calibrations[place],
                 held_out=self.held_out[place : place + 1],
+                outcomes=self.outcomes and self.outcomes[place : place + 1],
                 layout=replace(self.layout, target=name, more_targets=None),
                 target_summary=self.target_summary and self.target_summary[place],
             )
         return views
+
+    def views(self) -> dict[Any, Model]:
+        """As `each_target`, with a single one as itself under None."""
+        return dict[Any, Model](self.each_target()) or {None: self}
+
+    def held_out_outcomes(self, purpose: str) -> Outcomes:
+        """Of its one target, or an error that says what needs them."""
+        if not self.outcomes:
+            raise DubitoError(
+                f"{purpose} rests on how the model did on held-out rows, and it has kept none. "
+                "Calibrate it on labelled rows that it did not train on, or fit it again with "
+                "some held out."
+            )
+        return self.outcomes[0]
 
     def held_out_scores(self) -> dict[str, float] | None:
         """Of several targets, their means and then each one's own."""
@@ -251,17 +298,25 @@ class Model(Record, kind="model"):
             facts["Likelihood"] = str(self.likelihood)
         return facts | {"Backbone": names} if (names := _backbone_names(self.inputs)) else facts
 
-    def _distributions(self, source: InMemory | Stream) -> Iterator[Distribution]:
-        device, start = resolve_device(self.device), 0
+    @property
+    def rows_at_once(self) -> int:
         rows = _CHUNK_VALUES // (self.fitted.members * self.likelihood.width)
-        rows = min(max(rows, 1), _CHUNK_ROWS)
+        return min(max(rows, 1), _CHUNK_ROWS)
+
+    def flagged(
+        self, X: Any, monitor: DriftMonitor | None
+    ) -> Iterator[tuple[Distribution, np.ndarray]]:
+        """As `distributions`, each with which of its rows the monitor finds unfamiliar."""
+        device, start = resolve_device(self.device), 0
+        rows = self.rows_at_once
         unseen = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None
-        for chunk in self.chunks(source):
+        for chunk in self.chunks(X):
             x = (unseen or self.inputs).encode(chunk, start, self.owner)
-            for part in x.split(rows):
+            flags = monitor.add(chunk) if monitor else np.zeros(len(x), bool)
+            for place, part in enumerate(x.split(rows)):
                 with torch.no_grad():
                     predicted = self.fitted(part.to(device))
-                yield predicted
+                yield predicted, flags[place * rows : (place + 1) * rows]
             start += len(x)
         for note in unseen.notes() if unseen else ():
             warnings.warn(note, ColumnWarning, stacklevel=3)

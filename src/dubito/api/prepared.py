@@ -16,6 +16,7 @@ from dubito.adaptation.sample import HeldOutSample
 from dubito.api.model import MOST_MEMBERS, Model
 from dubito.api.model_file import storable_params
 from dubito.calibration.conformal import calibration_of
+from dubito.calibration.outcomes import Outcomes
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method, check_supported, ignored_settings
@@ -141,6 +142,7 @@ class PreparedFit:
             plan.likelihood.summary(plan.likelihood.decode(rows.y), weight),
             self.likelihood_choice,
             held_out_sample=sample,
+            outcomes=tuple(map(Outcomes.of, held_out)) or None,
             params=storable_params(vars(self.settings)),
             plugins=methods.registry().needed_for(method),
             device=self.settings.device,

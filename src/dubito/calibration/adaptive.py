@@ -7,17 +7,18 @@ whatever the data do. Older scores also fade, so that the level seldom has far t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.calibration.conformal import Calibration, Conformal
+from dubito.calibration.conformal import ByClass, Calibration, Conformal, rows_of_each_class
 from dubito.errors import check_number
 from dubito.likelihoods.distribution import Threshold
 from dubito.likelihoods.prediction import in_parts
 from dubito.likelihoods.scored import Scored
+from dubito.storage.records import OPTIONAL
 
 # The level is chosen when predicting, so all of these are followed, and others lie between them.
 _LEVELS = np.array([*np.arange(1, 16) / 20, *np.arange(80, 100) / 100, 0.995, 0.999])
@@ -41,6 +42,17 @@ class Adaptive(Calibration, kind="adaptive"):
     offsets: Tensor
     seen: int
     """How many rows it has been updated with."""
+    classes: tuple[Adaptive, ...] | None = field(default=None, metadata=OPTIONAL)
+    """The same for the rows of each class."""
+
+    @classmethod
+    def starting_from(cls, start: Conformal) -> Adaptive:
+        classes = tuple(map(cls.starting_from, start.classes or ())) or None
+        offsets = torch.zeros(len(_LEVELS), dtype=torch.float64)
+        return cls(replace(start, classes=None), offsets, 0, classes)
+
+    def by_class(self) -> Calibration:
+        return ByClass.of(self.classes)
 
     @property
     def rows(self) -> int:
@@ -93,10 +105,17 @@ class Adaptive(Calibration, kind="adaptive"):
 def updated(calibration: Calibration, arrived: Scored) -> Adaptive:
     """One target's calibration, after these rows in their order."""
     scores = in_parts(arrived.distribution, lambda part, y: part.conformal_score(y), arrived.y)
+    masks = rows_of_each_class(arrived)
     if not isinstance(calibration, Adaptive):
         assert isinstance(calibration, Conformal)
-        start = calibration if calibration.rows else type(Conformal.of(arrived))()
-        calibration = Adaptive(start, torch.zeros(len(_LEVELS), dtype=torch.float64), 0)
-    for block in np.array_split(scores, -(-len(scores) // _BLOCK)):
+        empty = type(Conformal.of(arrived))(classes=(Conformal(),) * len(masks) or None)
+        calibration = Adaptive.starting_from(calibration if calibration.rows else empty)
+    pairs = zip(calibration.classes or (), masks, strict=False)
+    classes = tuple(_after_all(own, scores[rows]) for own, rows in pairs)
+    return replace(_after_all(calibration, scores), classes=classes or None)
+
+
+def _after_all(calibration: Adaptive, scores: np.ndarray) -> Adaptive:
+    for block in np.array_split(scores, -(-len(scores) // _BLOCK)) if len(scores) else ():
         calibration = calibration.after(block)
     return calibration

@@ -14,7 +14,8 @@ import scipy
 import torch
 from torch import Tensor
 
-from dubito.errors import check_number
+from dubito.errors import DubitoError, check_number, listed
+from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import ROUNDING, Threshold
 from dubito.likelihoods.prediction import in_parts
 from dubito.likelihoods.scored import Scored
@@ -40,16 +41,23 @@ class Calibration(Record, ABC):
         check_number("level", level, 0, 1, "()")
         if _needed(self._count + 1, level) <= self._count:
             return None
-        needed = max(math.ceil(round(level / (1 - level), 6)), 1)
         return (
-            f"A level of {level:g} needs at least {needed} calibration rows, and this model "
-            f"has {self.rows}. Calibrate it on more labelled rows that it did not train on"
+            f"A level of {level:g} needs at least {_fewest(level)} calibration rows, and this "
+            f"model has {self.rows}. Calibrate it on more labelled rows that it did not train on"
             + (", or lower the level." if self.rows else ".")
         )
 
     def each_target(self) -> tuple[Calibration, ...]:
         """Itself, or one for each of several targets."""
         return (self,)
+
+    def by_class(self) -> Calibration:
+        """One whose level holds within each true class."""
+        raise NotImplementedError
+
+    def caution(self, level: float, classes: np.ndarray) -> str | None:
+        """What a user should know of the regions at this level, short of a `shortfall`."""
+        return None
 
     @property
     def evidence(self) -> int:
@@ -72,14 +80,29 @@ class Conformal(Calibration, kind="conformal"):
     """How many the rows come from. A new group then weighs as much as one of them does (Lee,
     Barber and Willett 2023), so few groups widen the regions however many rows they have.
     """
+    classes: tuple[Conformal, ...] | None = field(default=None, metadata=OPTIONAL)
+    """The same for the rows of each class."""
 
     @staticmethod
     def of(held_out: Scored) -> Conformal:
         predicted, group = held_out.distribution, held_out.group
         scores = in_parts(predicted, lambda part, y: part.conformal_score(y), held_out.y)
-        found = Conformal() if scores.ndim == 1 else TwoTailed()
-        found = replace(found, groups=None if group is None else len(np.unique(group)))
-        return found.holding(found.completed(scores), held_out.weight)
+        empty = Conformal() if scores.ndim == 1 else TwoTailed()
+
+        def of_rows(rows: np.ndarray | slice, weight: np.ndarray | None) -> Conformal:
+            found = replace(empty, groups=None if group is None else len(np.unique(group[rows])))
+            return found.holding(found.completed(scores[rows]), weight)
+
+        def of_class(rows: np.ndarray) -> Conformal:
+            # Weights that favour a rare class do not make its rows any more.
+            own = None if held_out.weight is None or not rows.any() else held_out.weight[rows]
+            return of_rows(rows, None if own is None else own / own.mean())
+
+        classes = tuple(map(of_class, rows_of_each_class(held_out)))
+        return replace(of_rows(slice(None), held_out.weight), classes=classes or None)
+
+    def by_class(self) -> Calibration:
+        return ByClass.of(self.classes) if self.rows else self
 
     def completed(self, scores: np.ndarray, start: int = 0) -> np.ndarray:
         """A distribution's scores as this holds them, for the rows after `start` others."""
@@ -193,6 +216,45 @@ class TwoTailed(Conformal, kind="two-tailed"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ByClass(Calibration):
+    """A threshold for each class (Vovk 2012). One with too few rows is in every set."""
+
+    parts: tuple[Calibration, ...]
+
+    @classmethod
+    def of(cls, parts: tuple[Calibration, ...] | None) -> ByClass:
+        if parts is None:
+            raise DubitoError(
+                "This model was saved without a threshold for each class. Calibrate it on "
+                "labelled rows that it did not train on, or fit it again."
+            )
+        return cls(parts)
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def evidence(self) -> int:
+        return sum(part.evidence for part in self.parts)
+
+    def threshold(self, level: float) -> Threshold:
+        return torch.tensor([part.threshold(level) for part in self.parts], dtype=torch.float64)
+
+    def shortfall(self, level: float) -> str | None:
+        short = max(self.parts, key=lambda part: part.rows).shortfall(level)
+        return short and short.replace(", and this model has", " of a class, and none has over")
+
+    def caution(self, level: float, classes: np.ndarray) -> str | None:
+        if not (rare := classes[[bool(part.shortfall(level)) for part in self.parts]]).size:
+            return None
+        return (
+            f"Every set holds {listed(rare)}, since a level of {level:g} needs "
+            f"{_fewest(level)} calibration rows of a class. Calibrate on more rows of those."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class EachCalibrated(Calibration, kind="each-calibrated"):
     """One for each of several targets."""
 
@@ -205,11 +267,26 @@ class EachCalibrated(Calibration, kind="each-calibrated"):
     def each_target(self) -> tuple[Calibration, ...]:
         return self.parts
 
+    def by_class(self) -> Calibration:
+        return EachCalibrated(tuple(part.by_class() for part in self.parts))
+
     def threshold(self, level: float) -> Threshold:
         return tuple(part.threshold(level) for part in self.parts)
 
     def shortfall(self, level: float) -> str | None:
         return next(filter(None, (part.shortfall(level) for part in self.parts)), None)
+
+
+def rows_of_each_class(scored: Scored) -> list[np.ndarray]:
+    """Masks, in the order of the classes. A number has none."""
+    if not isinstance(scored.distribution, ClassMixture):
+        return []
+    y = scored.targets.numpy()
+    return [y == place for place in range(len(scored.distribution.classes))]
+
+
+def _fewest(level: float) -> int:
+    return max(math.ceil(round(level / (1 - level), 6)), 1)
 
 
 def _needed(count: float, level: float) -> float:

@@ -23,7 +23,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (models.fit, models.predict, models.evaluate, models.calibrate, models.adapt):
+for _command in (
+    models.fit,
+    models.predict,
+    models.evaluate,
+    models.monitor,
+    models.calibrate,
+    models.adapt,
+):
     app.command()(_command)
 app.command()(exporting.export)
 app.command()(studies.demo)

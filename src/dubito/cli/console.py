@@ -1,7 +1,7 @@
 """What the commands print, and the checks on where they write."""
 
 import sys
-from collections.abc import Sequence
+from pathlib import Path
 
 from dubito.storage import files
 
@@ -13,6 +13,10 @@ def say(message: str) -> None:
     files.say(_printable(message))
 
 
+def say_report(path: Path) -> None:
+    say(f"Report: {path.expanduser().resolve().as_uri()}")
+
+
 def show(result: str) -> None:
     """A result, on standard output. Flushing meets a closed pipe while that is still handled."""
     encoding = sys.stdout.encoding or "utf-8"
@@ -22,13 +26,3 @@ def show(result: str) -> None:
 def _printable(text: str) -> str:
     """Text from a file, without the control characters that a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table with its first column to the left, and the others to the right."""
-    rows = [[" ".join(row[0].split())[:40], *row[1:]] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)

@@ -8,7 +8,7 @@ from typing import Any
 from dubito import methods
 from dubito.api.fitting import DEFAULT_LIKELIHOODS, PreparedFit, prepare
 from dubito.api.model import Model
-from dubito.cli.console import GUARANTEE, aligned, say, show
+from dubito.cli.console import GUARANTEE, say, show
 from dubito.cli.resuming import fit_and_save
 from dubito.data.tables.frame import Frame
 from dubito.errors import counted, listed
@@ -16,6 +16,7 @@ from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
 from dubito.io.training import Roles, Training, read_training
+from dubito.report.text import aligned
 from dubito.settings import Settings
 from dubito.storage.files import using_temporary_folder
 

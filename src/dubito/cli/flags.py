@@ -30,6 +30,16 @@ Target = Annotated[
 Weight = Annotated[
     str | None, Option(metavar="COL", help="The column that says how many rows each counts for.")
 ]
+Cost = Annotated[
+    list[str] | None,
+    Option(
+        metavar="TRUE[:DECIDED]=N",
+        help="What a mistake costs, such as yes=10; may be repeated. Any other costs 1.",
+    ),
+]
+Defer = Annotated[float | None, Option(metavar="N", help="What handing a row to a person costs.")]
+ByClass = Annotated[bool, Option("--by-class", help="Make the level hold within each true class.")]
+Report = Annotated[Path | None, Option(metavar="HTML", help="Write a report.")]
 
 _READING: dict[str, Any] = {
     "sep": Annotated[

@@ -3,12 +3,28 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from dubito import choices
 from dubito.cli import checks
-from dubito.cli.flags import Data, Level, ModelOut, ModelPath, Target, Weight, reads_tables
+from dubito.cli.costs import Deciding
+from dubito.cli.flags import (
+    ByClass,
+    Cost,
+    Data,
+    Defer,
+    Level,
+    ModelOut,
+    ModelPath,
+    Report,
+    Target,
+    Weight,
+    reads_tables,
+)
 from dubito.errors import DubitoError, check_choice, check_count
+
+_ALARM = 3
+"""The exit status of monitor. Python itself uses 1, and a mistake gives 2."""
 
 Device = Annotated[str, Option(metavar="D", help="Where to run: auto, cpu, cuda, cuda:1 or mps.")]
 
@@ -96,17 +112,27 @@ def predict(
     ] = None,
     level: Level = 0.9,
     keep: Annotated[list[str] | None, _columns("Copy this column to the output")] = None,
+    by_class: ByClass = False,
+    explain: Annotated[bool, Option("--explain", help="Say why, in a few words a row.")] = False,
+    cost: Cost = None,
+    defer: Defer = None,
+    max_error: Annotated[
+        float | None,
+        Option(metavar="P", help="Defer enough rows that the rest err at most so often."),
+    ] = None,
+    confidence: Annotated[float, Option(metavar="P", help="How surely --max-error holds.")] = 0.95,
     device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Predict each row, with its uncertainty."""
     checks.check_level(level)
+    (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
     if out := None if str(out) == "-" else out:
         checks.check_output(out, data, model)
     _check_inputs(model, data, device)
-    from dubito.cli.predicting import run
+    from dubito.cli.predicting import Asked, run
 
-    run(model, data, out, level, keep or (), options, device)
+    run(model, data, out, Asked(level, by_class, explain, deciding, keep or ()), options, device)
 
 
 @reads_tables
@@ -120,22 +146,56 @@ def evaluate(
         list[str] | None, Option(metavar="S", help="Score images under a shift, such as rotation.")
     ] = None,
     by: Annotated[str | None, Option(metavar="COL", help="Score each group of rows too.")] = None,
-    report: Annotated[Path | None, Option(metavar="HTML", help="Write a report.")] = None,
+    by_class: ByClass = False,
+    cost: Cost = None,
+    defer: Defer = None,
+    report: Report = None,
     json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
     device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Score a model on labelled rows."""
     checks.check_level(level)
+    (deciding := Deciding(cost or (), defer)).check()
     for each in shift or ():
         checks.check_call("shift", each, choices.SHIFTS)
     if report:
         checks.check_output(report, data, model)
     _check_inputs(model, data, device)
-    from dubito.cli.scoring import Labelled, evaluate
+    from dubito.cli.labelled import Labelled
+    from dubito.cli.predicting import open_model
+    from dubito.cli.scoring import evaluate
 
-    rows = Labelled(model, data, options, device, target or (), weight, by)
-    evaluate(rows, level, shift or (), report, json)
+    rows = Labelled(open_model(model, device, by_class), data, options, target or (), weight, by)
+    evaluate(rows, level, deciding, shift or (), report, json)
+
+
+@reads_tables
+def monitor(
+    model: ModelPath,
+    data: Data,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Each row's date or period; by default as in fit.")
+    ] = None,
+    period: Annotated[str, Option(metavar="P", help="day, week, month, quarter or year.")] = "auto",
+    target: Target = None,
+    report: Report = None,
+    json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+    device: Device = "auto",
+    options: Any = None,
+) -> None:
+    """Estimate a model's scores without labels. An alarm gives exit status 3."""
+    check_choice("period", period, choices.PERIODS)
+    if report:
+        checks.check_output(report, data, model)
+    _check_inputs(model, data, device)
+    from dubito.cli.labelled import Labelled
+    from dubito.cli.monitoring import run
+    from dubito.cli.predicting import open_model
+
+    rows = Labelled(open_model(model, device), data, options, target or ())
+    if run(rows, time, period, report, json):
+        raise Exit(_ALARM)
 
 
 @reads_tables
@@ -145,6 +205,7 @@ def calibrate(
     out: ModelOut,
     target: Target = None,
     weight: Weight = None,
+    group: Annotated[str | None, Option(metavar="COL", help="The subject of each row.")] = None,
     update: Annotated[
         bool,
         Option("--update", help="Add to the calibration, from the newest rows in order of time."),
@@ -153,14 +214,20 @@ def calibrate(
     options: Any = None,
 ) -> None:
     """Refresh sets and intervals from new labelled rows."""
-    if update and weight:
-        raise DubitoError("--update counts each row once, as it arrives. Leave --weight out.")
+    if update and (weight or group):
+        flag = "--weight" if weight else "--group"
+        raise DubitoError(f"--update counts each row once, as it arrives. Leave {flag} out.")
     checks.check_output(out, data)
     _check_inputs(model, data, device)
-    from dubito.cli.scoring import Labelled, calibrate, update_with
+    from dubito.cli.labelled import Labelled
+    from dubito.cli.predicting import open_model
+    from dubito.cli.scoring import calibrate, update_with
 
     work = update_with if update else calibrate
-    work(Labelled(model, data, options, device, target or (), weight), out)
+    work(
+        Labelled(open_model(model, device), data, options, target or (), weight, group, "--group"),
+        out,
+    )
 
 
 @reads_tables

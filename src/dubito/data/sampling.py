@@ -16,6 +16,9 @@ from dubito.data.tables import cells
 from dubito.data.tables.reading import DATES, NUMBERS, CellError, Cells
 from dubito.errors import DubitoError, counted, listed
 
+GROUPS = "the rows' groups"
+"""Why their column is set aside."""
+
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
@@ -44,7 +47,7 @@ class Sampling:
 
         A new row's group was never seen, and it needs no weight. Its time may well matter.
         """
-        roles = {"the rows' weights": self.sample_weight, "the rows' groups": self.groups}
+        roles = {"the rows' weights": self.sample_weight, GROUPS: self.groups}
         if isinstance(self.time, str) and not takes_dates:
             numeric = _named("time", self.time, table).dtype.kind in "fiu"
             roles["the rows' times"] = None if numeric else self.time
@@ -109,6 +112,21 @@ def _one_a_row(what: str, values: Any, rows: int | None) -> pd.Series:
     return column.rename(what if column.name is None else str(column.name))
 
 
+def times_of(time: Any, table: pd.DataFrame | None, rows: int) -> pd.Series:
+    """Dates, floats or text, from a value for each row or the name of a column."""
+    column = _one_a_row("time", _named("time", time, table), rows)
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        _check_complete("time", column.isna().to_numpy())
+        return column
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        column = column.dt.tz_localize(None)  # A month begins at local midnight.
+    times = _read(Cells(str(column.name), column.infer_objects())).rename(column.name)
+    _check_complete("time", (times.isna() | times.isin([np.inf, -np.inf])).to_numpy())
+    return times
+
+
 def _as_times(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
@@ -123,14 +141,19 @@ def _as_times(column: pd.Series) -> np.ndarray:
             f"The time must be dates or numbers, but {given.name!r} holds "
             f"{listed(column.dropna().unique()[:3])}. Write dates as 2024-01-31."
         )
+    values = _read(given)
+    return cells.seconds(values) if holds == DATES else values.to_numpy(float)
+
+
+def _read(given: Cells) -> pd.Series:
+    holds = given.holds()
     try:
-        values = given.read(holds, given.settled(holds, "." if holds == NUMBERS else None))
+        return given.read(holds, given.settled(holds, "." if holds == NUMBERS else None))
     except CellError as error:
         raise DubitoError(
             f"The time holds {holds}, but {error.fault} (row {error.row}). Convert it first, as "
             "pandas.to_datetime does."
         ) from None
-    return cells.seconds(values) if holds == DATES else values.to_numpy(float)
 
 
 def _check_complete(what: str, missing: np.ndarray) -> None:

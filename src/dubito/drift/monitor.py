@@ -92,6 +92,10 @@ class DriftMonitor:
         """(rows,): the greatest of these distances, as a multiple of its limit."""
         return torch.stack([each / self.limits[name] for name, each in distances.items()]).amax(0)
 
+    def ratios_of(self, encoded: InputBatch) -> np.ndarray:
+        """The same, for encoded rows, which are not counted."""
+        return self.ratios(self.distances(encoded)).numpy()
+
     def drift(self) -> pd.DataFrame:
         """Each column's largest change so far, with those that drifted first."""
         profiles = self.reference.profiles
@@ -112,7 +116,7 @@ class DriftMonitor:
         if self.rows < 2:  # One row is no batch, and SciPy's tests take a while to import.
             return None
         drifted = self.drift().query("drifted")
-        if not len(drifted) and not self._too_many_unfamiliar():
+        if not len(drifted) and not self.too_many(self.unfamiliar, _UNFAMILIAR_GAP):
             return None
         named = [
             f"{name!r} ({row.new:.0%} {row.rows}, against {row.training:.0%} in training)"
@@ -133,10 +137,11 @@ class DriftMonitor:
             f"shift, about {self.false_alarms:.0%} are."
         )
 
-    def _too_many_unfamiliar(self) -> bool:
+    def too_many(self, unfamiliar: int, gap: float, batches: int = 1) -> bool:
+        """Whether so many of the rows so far is beyond chance, and beyond the rate by this gap."""
         size = min(self.sizes)
         # The true rate of false alarms is itself uncertain, as the limit came from a sample.
         beyond = max(int((size + 1) * self.false_alarms), 1)
-        p = scipy.stats.betabinom.sf(self.unfamiliar - 1, self.rows, beyond, size + 1 - beyond)
-        alpha = _ALPHA / (len(self.counts) + 1)
-        return p < alpha and self.unfamiliar / self.rows > self.false_alarms + _UNFAMILIAR_GAP
+        p = scipy.stats.betabinom.sf(unfamiliar - 1, self.rows, beyond, size + 1 - beyond)
+        alpha = _ALPHA / (len(self.counts) + 1) / batches
+        return bool(p < alpha) and unfamiliar / self.rows > self.false_alarms + gap

@@ -19,10 +19,11 @@ from dubito.core.rows import RowInfo, Rows
 from dubito.core.splits import folds_of
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
-from dubito.data.inputs import Inputs
+from dubito.data.inputs import Inputs, Table
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
 from dubito.data.tables.frame import Frame
+from dubito.drift.background import Background, has_columns
 from dubito.drift.neighbours import Activations, Directions, Layers, Neighbours, View
 from dubito.drift.outliers import OutlierDetector, Pairs
 from dubito.drift.plain import as_read, named_values, plain_features
@@ -38,7 +39,7 @@ _FOLDS = 5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reference(Record, kind="reference"):
-    """Summaries of a sample of the training rows. It holds none, but may hold their features."""
+    """Summaries of a sample of the training rows. It may hold their features."""
 
     profiles: tuple[Profile, ...] = ()
     detector: OutlierDetector | None = field(default=None, metadata=stored_as("familiar"))
@@ -47,6 +48,8 @@ class Reference(Record, kind="reference"):
     """What the detector's features are divided by, so that none outweighs the others."""
     neighbours: tuple[Neighbours, ...] | None = field(default=None, metadata=OPTIONAL)
     """For each backbone's features, or for those of a user's module."""
+    background: Background | None = field(default=None, metadata=OPTIONAL)
+    """For a table."""
 
     def __post_init__(self) -> None:
         if self.scale is not None and self.scale.ndim != 1:
@@ -78,6 +81,8 @@ class Reference(Record, kind="reference"):
             neighbours += _of_backbones(source, inputs, info)
         elif network and not (spec.is_table and found.detector):
             neighbours += _of_network(source, inputs, spec, network)
+        if (spec.is_table or isinstance(inputs, Table)) and has_columns(inputs):
+            found = replace(found, background=Background.of(source, inputs, spec.shape[0]))
         profiles = (Profile.of(each.name, pd.Series(each.scores.numpy())) for each in neighbours)
         found = replace(
             found, profiles=(*found.profiles, *profiles), neighbours=(*neighbours,) or None

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
+from dubito.api.deciding import Policy
 from dubito.api.model import Model
 from dubito.calibration.conformal import Calibration
+from dubito.data.sources import InMemory, sample_positions
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import ColumnWarning
+from dubito.evaluation.breakdown import breakdown, falls_short
+from dubito.evaluation.deferral import deferral
 from dubito.evaluation.examples import notable
 from dubito.evaluation.figures import figures_for
+from dubito.evaluation.insights import Insights
 from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.scored import Scored
 from dubito.metrics.checks import mean
@@ -25,7 +29,7 @@ from dubito.report.assessment import Assessment, Scores
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 _MOST_GROUPS, _BANDS = 30, 5
-_FEWEST_IN_A_BIN = 20
+_FEWEST_IN_A_BIN, _MOST_POINTS = 20, 600
 
 
 def assess(
@@ -36,14 +40,16 @@ def assess(
     by: pd.Series | None = None,
     predict: Callable[[Any], Prediction] | None = None,
     weight: np.ndarray | None = None,
+    policy: Policy | None = None,
+    numbers: np.ndarray | None = None,
 ) -> list[Assessment]:
     """For each target: scores, conformal coverage and drift. `by` names each row's group.
 
-    `predict` takes the place of the model's own.
+    `predict` takes the place of the model's own. `numbers` are the rows' places in a file.
     """
     monitor = model.monitor() if model.reference else None
     ratios = monitor.measure(X) if monitor else None
-    flags = {} if ratios is None else {"unfamiliar": ratios > 1}
+    unfamiliar = np.zeros(len(y), bool) if ratios is None else ratios > 1
     with ignoring_warnings(ColumnWarning):  # The monitor has them.
         predicted = distribution_of((predict or model.predict)(X))
     whole, targets = Scored(predicted, model.likelihood.as_trained(y), weight), model.layout.targets
@@ -53,15 +59,31 @@ def assess(
     if monitor:
         shared |= {"drift": monitor.drift(), "notes": tuple(monitor.notes())}
     shifted, each = monitor.warning() if monitor else None, []
-    views: Mapping[Any, Model] = model.each_target() or {None: model}
-    for (name, view), scored in zip(views.items(), whole.each_target(), strict=True):
-        found = assess_predictions(view, scored, level, by, flags)
-        if columns := list(model.inputs.backbones):
-            found = replace(found, examples=partial(notable, X, columns, scored, ratios))
-        own = (f"For {name!r}: {text}" if name else text for text in found.warnings)
-        each.append(
-            replace(found, target=name, warnings=(*filter(None, [shifted]), *own), **shared)
+    numbers = np.arange(len(y)) if numbers is None else numbers
+    insights = Insights(model, InMemory(X), numbers, unfamiliar)
+    for (name, view), scored in zip(model.views().items(), whole.each_target(), strict=True):
+        found = assess_predictions(
+            view, scored, level, by, {"unfamiliar": unfamiliar} if monitor else {}
         )
+        covered = pd.DataFrame(_coverage(view.conformal, scored, level))
+        parts = breakdown(scored, covered, view.conformal, level)
+        own: dict[str, Any] = {
+            "target": name,
+            "breakdown": parts,
+            "importance": partial(insights.importance, name),
+        }
+        own["deferral"] = deferral(scored, unfamiliar, policy.rules[name] if policy else None)
+        if (columns := list(model.inputs.backbones)) or model.inputs.spec.is_image:
+            own["examples"] = partial(notable, X, columns, scored, ratios, numbers)
+        else:
+            own["worst"] = partial(insights.worst, name, scored)
+        # Where all rows fall short, that is the news, and a cure for one part would mislead.
+        texts = found.warnings or [
+            parts.warning,
+            view.conformal.caution(level, view.likelihood.labels),
+        ]
+        warnings = [f"For {name!r}: {text}" if name else text for text in filter(None, texts)]
+        each.append(replace(found, warnings=(*filter(None, [shifted]), *warnings), **own, **shared))
     return each
 
 
@@ -119,11 +141,8 @@ def _undercovered(
     coverage: float, weights: pd.Series, conformal: Calibration, level: float
 ) -> str | None:
     """A warning if chance, in these rows and in the calibration rows, cannot explain the misses."""
-    count, rows = conformal.evidence + 1, round(weights.sum() ** 2 / (weights**2).sum())
-    chance = scipy.stats.betabinom.cdf(
-        round(coverage * rows), rows, level * count, (1 - level) * count
-    )
-    if chance > 0.01 or coverage > level - 0.02:
+    short = falls_short(coverage, weights.to_numpy(), level, conformal.evidence, 0.01)
+    if not short or coverage > level - 0.02:
         return None
     return (
         f"Coverage is {coverage:.1%} where {100 * level:g}% was asked for. Calibrate the "
@@ -157,11 +176,10 @@ def _curves(conformal: Calibration, scored: Scored) -> dict[str, Any]:
     ]
     coverage, size = np.reshape(covers, (-1, 2)).T
     figures = figures_for(p)
-    expected, actual, typical = figures.expected_errors(p), scored.errors(), figures.typical_error
+    expected, actual, typical = scored.expected_errors(), scored.errors(), figures.typical_error
     order = expected.argsort(kind="stable")
     bins = np.array_split(order, min(max(rows // _FEWEST_IN_A_BIN, 1), 10))
-    last = np.unique(np.linspace(max(rows // 20, 1), rows, 40).astype(int)) - 1
-    answered, errors = (each[order].cumsum()[last] for each in (weights, weights * actual))
+    some = sample_positions(rows, _MOST_POINTS)
     return {
         "calibration": figures.calibration_curve(p, scored.y, scored.weight),
         "coverage": (levels, coverage),
@@ -169,5 +187,5 @@ def _curves(conformal: Calibration, scored: Scored) -> dict[str, Any]:
         "error": [
             [typical(mean(v[part], weights[part])) for part in bins] for v in (expected, actual)
         ],
-        "risk": (answered / weights.sum(), typical(errors / answered)),
+        "actual": (p.point[some], scored.y[some]),
     }

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from dubito.api.deciding import Policy
 from dubito.api.estimators import Estimator, model_of
 from dubito.api.model import Model
 from dubito.arrays import to_targets
@@ -32,20 +33,32 @@ def evaluate(
     shifts: str | Shift | Sequence[str | Shift] | None = None,
     ood: Any = None,
     sample_weight: Any = None,
+    by_class: bool = False,
+    costs: Any = None,
+    defer: float | None = None,
 ) -> Results:
     """Score a fitted estimator on test data, as it is and under `shifts`.
 
     `model` may be a Pipeline that ends in one, or a dict of several by name, to compare them.
     `ood` holds inputs that have no right answer, such as images of other classes. Each of several
     targets is scored on its own, and is named where the method otherwise is.
+
+    For one classifier with no shift, the report can instead be on its sets `by_class`, and on the
+    decisions that `costs` and `defer` give. Those are as in `predict_set` and `decide`.
     """
     given = dict(model) if isinstance(model, Mapping) else {_subject(model).model.method: model}
     subjects = {str(name): _subject(each) for name, each in given.items()}
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
-    test = _read(X)
+    test = in_memory(X)
     table = test.table
     alone = isinstance(model, Estimator) and ood is None and not shifts
+    priced = costs is not None or defer is not None
+    if (priced or by_class) and not alone:
+        raise DubitoError(
+            "by_class, costs and defer are for one Classifier on the rows as they are. Leave the "
+            "shifts, ood and other models out; of a Pipeline, give the last step."
+        )
     if alone and model_of(model).inputs.backbones:
         test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
     if y is None and test.y is None:
@@ -55,14 +68,17 @@ def evaluate(
         test.x,
         targets,
         parse(shifts or []),
-        None if ood is None else _read(ood).x,
+        None if ood is None else in_memory(ood).x,
         weight=weights_of(sample_weight, table, len(targets)),
     )
     with remembering_features():
         cells, setting = compare_each(subjects, data)
-    if alone and (getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
+    asked = priced or by_class
+    if alone and (asked or getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
+        own = model_of(model).by_class() if by_class else model_of(model)
+        policy = Policy.of(own, costs, defer) if priced else None
         found = assess(
-            model_of(model), test.x, targets, predict=model.predict_dist, weight=data.weight
+            own, test.x, targets, predict=model.predict_dist, weight=data.weight, policy=policy
         )
         return _TableResults(cells, setting, found)
     return Results(cells, setting)
@@ -126,11 +142,16 @@ class _TableResults(Results):
     def to_html(self, path: PathLike) -> None:
         write_report(self._assessments, path)
 
+    def __repr__(self) -> str:
+        warnings = dict.fromkeys(text for found in self._assessments for text in found.warnings)
+        tables = [found.breakdown_text() for found in self._assessments]
+        return "\n".join([*(f"Warning: {text}" for text in warnings), super().__repr__(), *tables])
 
-def write_report(found: Sequence[Assessment], path: PathLike) -> None:
+
+def write_report(found: Sequence[Assessment], path: PathLike, source: str | None = None) -> None:
     from dubito.report.table_page import render  # matplotlib takes a while to import
 
-    write_atomically(path, render(found))
+    write_atomically(path, render(found, source))
 
 
 def _subject(model: Any) -> Subject:
@@ -144,8 +165,8 @@ def _subject(model: Any) -> Subject:
     return Subject(model_of(final), final.predict_dist, final.random_state, steps)
 
 
-def _read(X: Any) -> InMemory:
-    """Shifts need all of the rows, so a Dataset is read into memory if its rows are alike."""
+def in_memory(X: Any) -> InMemory:
+    """All of the rows at once. A Dataset is read into memory only if its rows are alike."""
     source = open_source(X)
     if isinstance(source, InMemory):
         return source

@@ -19,11 +19,27 @@ from dubito.likelihoods.scored import Scored
 from dubito.report.assessment import Example
 
 _EXAMPLES, _SIDE, _CHARACTERS = 12, 128, 280
+# Of the labels that are called probably wrong, at most so many are only bad luck.
+_BY_CHANCE, _UNLIKELY = 0.25, 0.05
 
 
-def notable(X: Any, columns: list[str], scored: Scored, ratios: Any) -> dict[str, list[Example]]:
+def probably_mislabelled(scored: Scored) -> np.ndarray:
+    """(rows,): targets so unlikely that the model would expect far fewer such.
+
+    It is the rule of Benjamini and Hochberg (1995).
+    """
+    p, figures = scored.prediction, figures_for(scored.prediction)
+    rising = np.sort(surprise := figures.surprise(p, scored.y))
+    beyond = figures.surprises_by_chance(p, rising) <= _BY_CHANCE * np.arange(1, len(p) + 1)
+    return (surprise <= rising[beyond].max(initial=-1)) & (surprise < _UNLIKELY)
+
+
+def notable(
+    X: Any, columns: list[str], scored: Scored, ratios: Any, numbers: np.ndarray
+) -> dict[str, list[Example]]:
     """The rows most confidently "wrong", and the most "unfamiliar" by their distance's ratio to
-    the limit. `columns` are those of a DataFrame that hold images or texts.
+    the limit. `columns` are those of a DataFrame that hold images or texts, and `numbers` the
+    rows' places in the user's data.
     """
     p, y = scored.prediction, scored.y
     wrong = np.flatnonzero(figures_for(p).verdicts(p, y)[1])
@@ -34,6 +50,8 @@ def notable(X: Any, columns: list[str], scored: Scored, ratios: Any) -> dict[str
         X = X.set_axis([*map(str, X.columns)], axis=1)
         X = X[[name for name in columns if name in X] or list(X)]
 
+    suspect = probably_mislabelled(scored)
+
     def example(row: int) -> Example:
         cells = list(X.iloc[row]) if isinstance(X, pd.DataFrame) else [X[row]]
         (sureness,), (mistaken,) = figures_for(p).verdicts(p[row : row + 1], y[row : row + 1])
@@ -42,7 +60,10 @@ def notable(X: Any, columns: list[str], scored: Scored, ratios: Any) -> dict[str
         parts = [shown(cell, _SIDE, _CHARACTERS) for cell in cells]
         paths = (Path(c) for c in map(item_of, cells) if isinstance(c, str | Path) and is_image(c))
         file = next(("/".join(path.parts[-2:]) for path in paths), "")
-        return Example(int(row), parts, answer, str(as_text(y[row])), bool(mistaken), flagged, file)
+        truth, doubted = str(as_text(y[row])), bool(suspect[row]) and not flagged
+        return Example(
+            int(numbers[row]), parts, answer, truth, bool(mistaken), flagged, file, doubted
+        )
 
     return {name: [*map(example, rows[:_EXAMPLES])] for name, rows in chosen.items()}
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dubito import metrics
 from dubito.likelihoods.categorical import ClassPrediction
-from dubito.likelihoods.prediction import Prediction, distribution_of
+from dubito.likelihoods.prediction import Prediction, distribution_of, in_parts
 from dubito.likelihoods.regression import RegressionPrediction
 from dubito.metrics.calibration import inside
 
@@ -29,8 +29,11 @@ class Figures(Protocol):
     def calibration_curve(self, p: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """For one model: x and y, which honesty puts on the diagonal."""
 
-    def expected_errors(self, p: Any) -> np.ndarray:
-        """Each row's `errors`, as the model expects them."""
+    def surprise(self, p: Any, y: Any) -> np.ndarray:
+        """Each target's probability, or that of one as far out: the lower, the stranger."""
+
+    def surprises_by_chance(self, p: Any, limits: np.ndarray) -> np.ndarray:
+        """How many rows the model itself expects at or under each of these."""
 
     def typical_error(self, mean_error: Any) -> Any:
         """A mean of `errors`, in the units that a figure shows."""
@@ -66,8 +69,12 @@ class _ForClasses:
         full = rows >= min(_FEWEST_IN_A_BIN, rows.max())
         return confidence[full], accuracy[full]
 
-    def expected_errors(self, p: ClassPrediction) -> np.ndarray:
-        return 1 - p.confidence
+    def surprise(self, p: ClassPrediction, y: Any) -> np.ndarray:
+        return np.exp(p.log_prob(y))
+
+    def surprises_by_chance(self, p: ClassPrediction, limits: np.ndarray) -> np.ndarray:
+        rising = np.sort(p.probs, None)
+        return np.append(0, rising.cumsum())[rising.searchsorted(limits * (1 + 1e-9), "right")]
 
     def typical_error(self, mean_error: Any) -> Any:
         return mean_error
@@ -78,7 +85,9 @@ class _ForNumbers:
         return p.std, np.quantile(p.std, 0.99)
 
     def verdicts(self, p: RegressionPrediction, y: Any) -> tuple[list[str], np.ndarray]:
-        sureness = [f"{low:.4g} to {high:.4g}" for low, high in zip(*p.interval(0.9), strict=True)]
+        sureness = [
+            " to ".join(map(str, map(as_text, ends))) for ends in zip(*p.interval(0.9), strict=True)
+        ]
         return sureness, np.zeros(len(p), bool) if y is None else ~inside(p, y, 0.9)
 
     def calibration_detail(
@@ -91,8 +100,12 @@ class _ForNumbers:
     ) -> tuple[np.ndarray, np.ndarray]:
         return metrics.quantile_curve(p, y, sample_weight=weight)
 
-    def expected_errors(self, p: RegressionPrediction) -> np.ndarray:
-        return p.total
+    def surprise(self, p: RegressionPrediction, y: Any) -> np.ndarray:
+        below = in_parts(distribution_of(p), lambda part, y: part.cdf_below(y), y)
+        return 2 * np.minimum(p.cdf(y), 1 - below)
+
+    def surprises_by_chance(self, p: RegressionPrediction, limits: np.ndarray) -> np.ndarray:
+        return len(p) * limits
 
     def typical_error(self, mean_error: Any) -> Any:
         return mean_error**0.5
@@ -110,4 +123,6 @@ def as_text(value: Any) -> str | None:
     """A label or a number, as a report shows it."""
     if value is None:
         return None
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e12 else f"{value:.4g}"

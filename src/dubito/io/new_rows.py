@@ -36,6 +36,7 @@ class Part(NamedTuple):
     kept: dict[str, Any]
     """Other columns, as they are written."""
     weight: pd.Series | None = None
+    time: pd.Series | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,9 @@ class NewRows:
     keep_flag: str = "--keep"
     weight: str | None = None
     target_count: int = 1
+    time: str | None = None
+    needs_targets: bool = True
+    """If not, a file that lacks them gives none."""
 
     @property
     def target(self) -> str | None:
@@ -70,9 +74,9 @@ class NewRows:
 
     def _arrays(self, path: str) -> Iterator[Part]:
         self.options.warn_unused(path, (), self.say, self.target)
-        x, y = pictures.read_npz(path, bool(self.holds))
+        x, y = pictures.read_npz(path, bool(self.holds) and self.needs_targets)
         self._keep_nothing(path)
-        if not self.holds:
+        if not (self.holds and len(y)):
             yield Part(x, None, {})
         else:
             given = pd.Series(y).map(cells.spell) if self.holds == TEXT else to_floats(y, "y")
@@ -101,8 +105,8 @@ class NewRows:
             raise DubitoError(f"No image in {path} can be read. Save them again.")
 
     def _keep_nothing(self, path: str) -> None:
-        if self.keep or self.weight:
-            flag = self.keep_flag if self.keep else "--weight"
+        if self.keep or self.weight or self.time:
+            flag = self.keep_flag if self.keep else "--weight" if self.weight else "--time"
             raise DubitoError(f"{path} has no columns. Leave {flag} out.")
         if self.holds and self.target_count > 1:
             raise DubitoError(f"{path} holds one target, and the model has several. Give a table.")
@@ -110,7 +114,7 @@ class NewRows:
     def _table(self, path: str) -> Iterator[Part]:
         wanted = self._wanted()
         expected = [*wanted, *self.layout.names, *self.keep, *self.targets]
-        expected += filter(None, [self.weight])
+        expected += filter(None, [self.weight, self.time])
         named = self.layout.header and bool(getattr(self.inputs, "columns", self.inputs.backbones))
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
@@ -125,6 +129,8 @@ class NewRows:
             kept = [table.find(self.keep_flag, name) for name in self.keep]
             targets = self._targets(table) if self.holds else []
             weights = [table.find("--weight", name) for name in filter(None, [self.weight])]
+            times = [table.find("--time", name) for name in filter(None, [self.time])]
+            time_holds = next((wanted[n] for n, place in places.items() if place in times), None)
             reader = Reader(table, self.options, self.layout, getattr(self.inputs, "forms", {}))
             blanks = dict.fromkeys(wanted, cells.MISSING)
             blanks |= {column.name: column.blanks for column in getattr(self.inputs, "used", ())}
@@ -139,7 +145,12 @@ class NewRows:
                 answers = reader.labels if self.holds == TEXT else reader.cells
                 given += [(answers(table.names[p], columns[p]), str(self.holds)) for p in targets]
                 given += [(reader.cells(table.names[p], columns[p]), NUMBERS) for p in weights]
+                for when in (reader.cells(table.names[p], columns[p]) for p in times):
+                    given.append((when, time_holds := time_holds or when.holds()))
                 values = reader.read_all(given, lines)
+                time = values.pop().rename(table.names[times[0]]) if times else None
+                if time is not None:
+                    check_filled(table, "--time", time, lines)
                 weight = values.pop() if weights else None
                 y = pd.concat(values[len(places) :], axis=1, ignore_index=True) if targets else None
                 del values[len(places) :]
@@ -156,7 +167,8 @@ class NewRows:
                         )
                 # The type keeps a level such as "NA" from being taken for missing.
                 x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
-                yield Part(x, y, {table.names[place]: columns[place] for place in kept}, weight)
+                others = {table.names[place]: columns[place] for place in kept}
+                yield Part(x, y, others, weight, time)
 
     def _wanted(self) -> dict[str, str]:
         """What each column that the model reads holds."""
@@ -196,6 +208,8 @@ class NewRows:
 
     def _targets(self, table: TableFile) -> list[int]:
         names = self.targets or self.layout.targets or ("target",)
+        if not (self.needs_targets or self.targets or table.places(list(names))):
+            return []
         if len(names) != self.target_count:
             raise DubitoError(
                 f"The model has {counted(self.target_count, 'target')}. Give --target once for "

@@ -21,6 +21,7 @@ from dubito.likelihoods.distribution import (
     ROUNDING,
     Distribution,
     RowLosses,
+    Threshold,
     equal_weights,
     rounded,
     safe_log,
@@ -194,6 +195,10 @@ class ClassMixture(Distribution):
     def errors(self, y: Tensor) -> Tensor:
         return (self.probs.argmax(1) != y).double()
 
+    def expected_errors(self) -> Tensor:
+        # One less the confidence would round to 0 for a sure row.
+        return self.probs.scatter(1, self.probs.argmax(1, keepdim=True), 0).sum(1)
+
     @staticmethod
     def error_score(mean_error: Any) -> Any:
         return 1 - mean_error
@@ -207,6 +212,12 @@ class ClassMixture(Distribution):
 
     def answers(self) -> Tensor:
         return self.log_probs
+
+    def expectations(self) -> Tensor:
+        return self.probs
+
+    def spread(self) -> Tensor:
+        return self.total_uncertainty()
 
     def matched_to(self, answers: Tensor) -> Self:
         """Reweights the classes within every member, and the members to make up for it."""
@@ -259,12 +270,12 @@ class ClassMixture(Distribution):
     def conformal_score(self, y: Tensor) -> Tensor:
         return -self.log_prob(y)
 
-    def region(self, threshold: float) -> dict[str, Tensor]:
+    def region(self, threshold: Threshold) -> dict[str, Tensor]:
         """A set always holds the likeliest class, and any that ties with the threshold."""
         likeliest = self.probs.argmax(1)[:, None] == torch.arange(len(self.classes))
         return {"set": (-self.log_probs <= threshold + ROUNDING) | likeliest}
 
-    def coverage(self, threshold: float, y: Tensor) -> dict[str, Tensor]:
+    def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         inside = self.region(threshold)["set"]
         return {"coverage": inside.gather(1, y[:, None])[:, 0], "set_size": inside.sum(1)}
 
@@ -272,7 +283,7 @@ class ClassMixture(Distribution):
         probs = self.probs
         return {"prediction": probs.argmax(1), "confidence": probs.amax(1), "probabilities": probs}
 
-    def columns(self, threshold: float) -> dict[str, Any]:
+    def columns(self, threshold: Threshold) -> dict[str, Any]:
         outputs, labels = self.outputs(threshold), [str(label) for label in self.classes]
         probs = zip(labels, rounded(outputs["probabilities"]).T, strict=True)
         quoted = np.array([f'"{label}"' if "|" in label else label for label in labels], object)

@@ -28,7 +28,9 @@ ROUNDING = 1e-4
 """How far a row's conformal score may move with its batch, when a network runs in float32."""
 
 Threshold = Any
-"""A number for one score, a pair for two tails, or a tuple of those for several targets."""
+"""A number for one score, a tensor with one for each class, a pair for two tails, or a tuple of
+those for several targets.
+"""
 
 RowLosses = Callable[[Tensor], Tensor]
 """From a log temperature, one number or one for each row, to each row's loss."""
@@ -82,6 +84,10 @@ class Distribution(ABC):
     def errors(self, y: Tensor) -> Tensor:
         """(rows,): how wrong the point prediction is, in a form that can be averaged."""
 
+    def expected_errors(self) -> Tensor:
+        """(rows,): the `errors` that it expects itself."""
+        return self.total_uncertainty()
+
     @staticmethod
     @abstractmethod
     def error_score(mean_error: Any) -> Any:
@@ -100,6 +106,14 @@ class Distribution(ABC):
     @abstractmethod
     def answers(self) -> Tensor:
         """(rows, classes) log probabilities, or (rows, 1) means."""
+
+    def expectations(self) -> Tensor:
+        """The same, with plain probabilities."""
+        return self.answers()
+
+    def spread(self) -> Tensor:
+        """(rows,): the total uncertainty as a person reads it: entropy, or standard deviation."""
+        return self.total_uncertainty().sqrt()
 
     def matched_to(self, answers: Tensor) -> Self:
         """The members, moved so that their mixture has these `answers`."""

@@ -52,6 +52,10 @@ class Scored(NamedTuple):
         """(rows,)."""
         return in_parts(self.distribution, lambda part, y: part.log_prob(y), self.y)
 
+    def expected_errors(self) -> np.ndarray:
+        """(rows,)."""
+        return in_parts(self.distribution, lambda part: part.expected_errors())
+
     def errors(self) -> np.ndarray:
         """(rows,)."""
         return in_parts(self.distribution, lambda part, y: part.errors(y), self.y)

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from dubito.report.text import aligned
 from dubito.report.wording import WORDINGS, Wording
 
 Scores = dict[str, float]
+
+_MOST_PRINTED, _MOST_CONFUSED = 20, 10
 
 
 class Example(NamedTuple):
@@ -23,6 +27,41 @@ class Example(NamedTuple):
     flagged: bool
     file: str = ""
     """An image's, with the folder that it is in."""
+    suspect: bool = False
+    """Whether its label is probably wrong."""
+
+
+class WorstRow(NamedTuple):
+    """A table's row that the model got wrong."""
+
+    row: int
+    truth: str
+    answer: str
+    sureness: str
+    why: str
+    suspect: bool
+
+
+class Breakdown(NamedTuple):
+    """Scores for each true class, or each range of predictions."""
+
+    by: str
+    parts: dict[str, Scores]
+    warning: str | None
+    confusion: pd.DataFrame | None = None
+    """(true, predicted)."""
+    auc: float | None = None
+    """Of each class against the rest, averaged."""
+
+
+class Deferral(NamedTuple):
+    """As more rows are deferred: the error on the rest, and with costs, the cost of a row."""
+
+    shares: np.ndarray
+    errors: np.ndarray
+    costs: np.ndarray | None = None
+    chosen: Scores | None = None
+    """The "cost" under the user's rule, and the share "deferred" if deferral has a price."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +88,11 @@ class Assessment:
     """Gives the most confidently "wrong" rows and the most "unfamiliar", for images and texts."""
     target: str | None = None
     """Its name, if it is one of several."""
+    breakdown: Breakdown | None = None
+    deferral: Deferral | None = None
+    importance: Callable[[], pd.DataFrame | None] = lambda: None
+    """Gives each column's share of what moves the "prediction" and the "uncertainty"."""
+    worst: Callable[[], list[WorstRow]] = list
 
     @property
     def wording(self) -> Wording:
@@ -59,7 +103,7 @@ class Assessment:
         names = list(next(iter(rows.values())))
         kind = f"{100 * self.level:g}% coverage"
         titles = [{**_TITLES, "coverage": kind}.get(name, name) for name in names]
-        body = [[label, *(_show(n, row.get(n)) for n in names)] for label, row in rows.items()]
+        body = [[label, *(show_score(n, row.get(n)) for n in names)] for label, row in rows.items()]
         return [["", *titles], *body]
 
     def against_baseline(self) -> list[list[str]]:
@@ -69,11 +113,49 @@ class Assessment:
 
     def by_group(self, most: int) -> list[list[str]]:
         """The largest groups, in their own order."""
-        largest = set(sorted(self.groups, key=lambda name: -self.groups[name]["rows"])[:most])
-        table = self.table(
-            {name: scores for name, scores in self.groups.items() if name in largest}
-        )
-        table[0][0] = str(self.by)
+        return self._some(str(self.by), self.groups, lambda scores: -scores["rows"], most)
+
+    def by_part(self, most: int) -> list[list[str]]:
+        """The classes or ranges that are covered worst, in their own order."""
+        assert self.breakdown
+        by, parts = self.breakdown.by, self.breakdown.parts
+        return self._some(by, parts, lambda scores: scores["coverage"], most)
+
+    def confusions(self, most: int) -> list[list[str]]:
+        """The confusion matrix, or for over `most` classes its largest mistakes."""
+        if not self.breakdown or (counts := self.breakdown.confusion) is None:
+            return []
+        if len(counts) <= most:
+            body = [
+                [name, *(show_score("rows", n) for n in row)] for name, row in counts.iterrows()
+            ]
+            return [["true \\ predicted", *(name[:20] for name in counts)], *body]
+        wrong = (counts * (1 - np.eye(len(counts)))).stack().nlargest(most)
+        body = [[a, b[:40], show_score("rows", n)] for (a, b), n in wrong[wrong > 0].items()]
+        return [["true class", "taken for", "rows"], *body] if body else []
+
+    def breakdown_text(self) -> str:
+        """The scores by class or range, the confusion matrix, and the cost of any decisions."""
+        assert self.breakdown
+        count, blocks = len(self.breakdown.parts), [aligned(self.by_part(_MOST_PRINTED))]
+        if count > _MOST_PRINTED:
+            blocks[0] += f"\nThese {_MOST_PRINTED} of {count:,} classes are covered worst."
+        if confusions := self.confusions(_MOST_CONFUSED):
+            blocks.append(aligned(confusions))
+        return "\n" + "\n\n".join(filter(None, [*blocks, self.cost_sentence()]))
+
+    def cost_sentence(self) -> str:
+        if not (chosen := self.deferral and self.deferral.chosen):
+            return ""
+        share = f", with {chosen['deferred']:.1%} of them deferred" if "deferred" in chosen else ""
+        return f"At the given costs, the model's decisions cost {chosen['cost']:,.4g} a row{share}."
+
+    def _some(
+        self, title: str, rows: dict[str, Scores], key: Callable[[Scores], float], most: int
+    ) -> list[list[str]]:
+        chosen = set(sorted(rows, key=lambda name: key(rows[name]))[:most])
+        table = self.table({name: scores for name, scores in rows.items() if name in chosen})
+        table[0][0] = title
         return table
 
     def to_json(self) -> dict[str, Any]:
@@ -82,6 +164,14 @@ class Assessment:
         found |= _finite(self.scores) | {"baseline": _finite(self.baseline)}
         if self.by is not None:
             found |= {"by": self.by, "groups": {k: _finite(v) for k, v in self.groups.items()}}
+        if parts := self.breakdown:
+            scores = {name: _finite(each) for name, each in parts.parts.items()}
+            found["ranges" if parts.confusion is None else "classes"] = scores
+            if parts.confusion is not None and parts.auc is not None:
+                found |= _finite({"auc": parts.auc})
+                found["confusion"] = parts.confusion.to_dict("index")
+        if self.deferral and self.deferral.chosen:
+            found |= self.deferral.chosen
         if self.drift is not None:
             found["drifted"] = self.drift.index[self.drift["drifted"]].tolist()
         return found | {"warnings": list(self.warnings)}
@@ -89,6 +179,7 @@ class Assessment:
 
 _TITLES = {
     "nll": "NLL",
+    "auc": "AUC",
     "ece": "ECE",
     "brier": "Brier",
     "rmse": "RMSE",
@@ -97,13 +188,14 @@ _TITLES = {
 }
 
 
-def _show(name: str, value: float | None) -> str:
-    if value is None:
+def show_score(name: str, value: float | None) -> str:
+    """As a table shows a score of this name."""
+    if value is None or math.isnan(value):
         return ""
-    if name in ("accuracy", "coverage", "unfamiliar"):
+    if name in ("accuracy", "coverage", "unfamiliar", "precision", "recall"):
         return f"{value:.1%}"
     if name in ("rows", "rmse", "crps", "width"):
-        return f"{value:,.0f}" if name == "rows" or 1000 <= value < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if name == "rows" or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:.2f}" if name == "set_size" else f"{value:.3f}"
 
 

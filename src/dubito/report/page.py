@@ -1,5 +1,6 @@
 """Putting the page together."""
 
+import datetime
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -41,6 +42,12 @@ def render(cells: Sequence[Cell], setting: Setting) -> str:
         wording=view.wording,
         version=dubito.__version__,
     )
+
+
+def dated(source: str | None) -> dict[str, Any]:
+    """What a page says of where it comes from."""
+    today = datetime.date.today()
+    return {"source": source, "date": f"{today.day} {today:%B %Y}", "version": dubito.__version__}
 
 
 def template(name: str) -> jinja2.Template:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
@@ -16,6 +17,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 _COLOURS = ["#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
 _MARKERS = "osD^vPX*"
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.2))]
+IDEAL: Any = {"color": "#777777", "linestyle": ":", "linewidth": 1}
 _LOOK: Any = {
     "font.size": 10,
     "axes.spines.top": False,
@@ -70,7 +72,7 @@ def curves(
     """A panel of curves, as a data URL."""
     with panel(xlabel, ylabel) as axes:
         if diagonal:
-            axes.plot([0, 1], [0, 1], color="#777777", linestyle=":", linewidth=1)
+            axes.plot([0, 1], [0, 1], **IDEAL)
             limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), **limits}
         elif ticks:
             axes.set_xticks(
@@ -108,6 +110,12 @@ def _log_scale(axes: Axes, name: str) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 3)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
+
+
+def plain_numbers(axis: Axis, percent: bool = False) -> None:
+    """Ticks as percentages, or with thousands marks and no common factor."""
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter((lambda share, _: f"{100 * share:.4g}%") if percent else "{x:,.10g}")
 
 
 def boxes(groups: Sequence[Sequence[Any]], ticks: Sequence[str], xlabel: str, ylabel: str) -> str:

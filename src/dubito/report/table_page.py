@@ -5,38 +5,48 @@ from typing import Any
 
 import numpy as np
 
-import dubito
+from dubito.errors import ColumnWarning
+from dubito.process import ignoring_warnings
 from dubito.report import plot
-from dubito.report.assessment import Assessment
-from dubito.report.page import template
+from dubito.report.assessment import Assessment, show_score
+from dubito.report.page import dated, template
 from dubito.report.view import Panel, Section
 
 _MOST_GROUPS, _MOST_COLUMNS, _MOST_DRAWN = 100, 30, 12
+_MOST_PARTS, _MOST_CONFUSED, _MOST_NAMED = 30, 12, 10
 _BLUE = 1
 
 
-def render(each: Sequence[Assessment]) -> str:
-    """The page for a model's targets, with every image inside it."""
+def render(each: Sequence[Assessment], source: str | None = None) -> str:
+    """The page for a model's targets, with every image inside it. `source` names the data."""
     found, drift = each[0], each[0].drift
-    targets = [
-        {
-            "found": own,
-            "finding": _finding(own),
-            "scores": list(zip(*own.against_baseline(), strict=True)),
-            "groups": own.by_group(_MOST_GROUPS) if own.groups else None,
-            "examples": own.examples(),
-            "sections": list(_sections(own)) if place < _MOST_DRAWN else [],
-        }
-        for place, own in enumerate(each)
-    ]
+    with ignoring_warnings(ColumnWarning):  # The page's notes have them.
+        targets = [_target(own, place < _MOST_DRAWN) for place, own in enumerate(each)]
     return template("table.html").render(
         found=found,
         finding=_overall(each) if found.target else _finding(found),
         warnings=dict.fromkeys(warning for own in each for warning in own.warnings),
         targets=targets,
         drifted=[] if drift is None else list(drift[drift["drifted"]][:_MOST_COLUMNS].itertuples()),
-        version=dubito.__version__,
+        **dated(source),
     )
+
+
+def _target(found: Assessment, drawn: bool) -> dict[str, Any]:
+    importance = found.importance() if drawn else None
+    return {
+        "found": found,
+        "finding": _finding(found),
+        "scores": list(zip(*found.against_baseline(), strict=True)),
+        "parts": found.by_part(_MOST_PARTS),
+        "confusions": found.confusions(_MOST_CONFUSED),
+        "groups": found.by_group(_MOST_GROUPS) if found.groups else None,
+        "examples": found.examples(),
+        "worst": found.worst() if drawn else [],
+        "importance": [] if importance is None else list(importance[:_MOST_NAMED].itertuples()),
+        "plain": list(_plain_sections(found)) if drawn else [],
+        "technical": list(_technical_sections(found)) if drawn else [],
+    }
 
 
 def _overall(each: Sequence[Assessment]) -> tuple[str, str]:
@@ -51,15 +61,50 @@ def _overall(each: Sequence[Assessment]) -> tuple[str, str]:
 
 def _finding(found: Assessment) -> tuple[str, str]:
     _, model, baseline = found.against_baseline()
-    shown, words = dict(zip(found.scores, model[1:], strict=True)), found.wording
-    main = (
-        f"The {100 * found.level:g}% {words.regions} hold the true {words.truth} in "
-        f"{shown['coverage']} of {found.rows:,} rows."
+    words, coverage = found.wording, show_score("coverage", found.scores["coverage"])
+    return (
+        words.against_baseline.format(model=model[1], baseline=baseline[1]),
+        words.promise.format(
+            level=f"{100 * found.level:g}%", coverage=coverage, rows=f"{found.rows:,}"
+        ),
     )
-    return main, words.against_baseline.format(model=model[1], baseline=baseline[1])
 
 
-def _sections(found: Assessment) -> Iterator[Section]:
+def _plain_sections(found: Assessment) -> Iterator[Section]:
+    assert found.breakdown
+    assert found.deferral
+    classes, (shares, errors, costs, chosen) = found.breakdown.confusion is not None, found.deferral
+    if not classes:
+        yield Section(
+            "Predicted against actual",
+            "Each dot is a row. Perfect predictions would lie on the dotted line.",
+            [[Panel("", _scatter(*found.curves["actual"]))]],
+        )
+    if len(shares) < 2:
+        return
+    name, tenth = found.wording.plain_error, np.abs(shares - 0.1).argmin() or 1
+    before, after = (show_score("accuracy" if classes else "rmse", errors[at]) for at in (0, tenth))
+    priced = "" if costs is None else "That counts the cheap mistakes made to avoid dear ones. "
+    marked = (chosen or {}).get("deferred")
+    panels = [
+        Panel(
+            f"{found.wording.plain_error.capitalize()} on the rest",
+            _by_share(shares, errors, classes, marked),
+        )
+    ]
+    if costs is not None:
+        title = "Cost of each row that the model decides" if marked is None else "Cost of a row"
+        panels.append(Panel(title, _by_share(shares, costs, False, marked)))
+    guide = (
+        f"If a person took the {shares[tenth]:.0%} of rows that the model is least sure of, the "
+        f"{name} on the rest would go from {before} to {after}. {priced}{found.cost_sentence()}"
+        + " The dotted line marks that share."
+        * (marked is not None)
+    )
+    yield Section("Handing rows to a person", guide, [panels])
+
+
+def _technical_sections(found: Assessment) -> Iterator[Section]:
     def panel(title: str, curve: str, xlabel: str, ylabel: str, **look: Any) -> Panel:
         x, y = found.curves[curve]
         return Panel(title, _curve(x, y, xlabel, ylabel, **look))
@@ -70,34 +115,44 @@ def _sections(found: Assessment) -> Iterator[Section]:
     if len(found.curves["coverage"][0]):
         panels.append(panel("Coverage", "coverage", "Level asked for", "Rows covered", ideal=True))
         panels.append(panel("What it costs", "size", "Level asked for", size))
+    panels.append(panel("Error against uncertainty", "error", doubt, error, ideal=True))
     yield Section(
         "Calibration and coverage",
-        f"On the dotted diagonal, {words.diagonal}. Coverage should be on or above its diagonal; "
-        "that is guaranteed only for rows that resemble the calibration rows.",
+        f"On the first dotted diagonal, {words.diagonal}. Coverage should be on or above its "
+        "diagonal; that is guaranteed only for rows that resemble the calibration rows. In the "
+        "last figure, rows are grouped by the model's doubt.",
         [panels],
     )
-    yield Section(
-        "Error against uncertainty",
-        "Rows are grouped by the model's doubt. On the dotted diagonal, each group's error is what "
-        "the model expected. A rising second curve means that passing the least sure rows to a "
-        "person lowers the error on the rest.",
-        [
-            [
-                panel("Expected and actual error", "error", doubt, error, ideal=True),
-                panel("Surest rows first", "risk", "Share of rows answered", error, markers=False),
-            ]
-        ],
-    )
 
 
-def _curve(
-    x: Any, y: Any, xlabel: str, ylabel: str, ideal: bool = False, markers: bool = True
-) -> str:
+def _by_share(shares: np.ndarray, values: np.ndarray, percent: bool, marked: float | None) -> str:
+    with plot.panel("Rows handed to a person", "") as axes:
+        plot.draw(axes, [plot.Line(_BLUE, shares, values)], markers=False)
+        if marked is not None:
+            axes.axvline(marked, **plot.IDEAL)
+        axes.set_ylim(min(1.08 * values.min(), 0), max(1.08 * values.max(), 0) or 1)
+        plot.plain_numbers(axes.xaxis, True)
+        plot.plain_numbers(axes.yaxis, percent)
+        return plot.url(axes)
+
+
+def _scatter(predicted: np.ndarray, actual: np.ndarray) -> str:
+    with plot.panel("Predicted", "Actual") as axes:
+        axes.plot(*2 * [[predicted.min(), predicted.max()]], **plot.IDEAL)
+        axes.scatter(
+            predicted, actual.astype(float), 7, plot.style(_BLUE)["color"], alpha=0.4, lw=0
+        )
+        plot.plain_numbers(axes.xaxis)
+        plot.plain_numbers(axes.yaxis)
+        return plot.url(axes)
+
+
+def _curve(x: Any, y: Any, xlabel: str, ylabel: str, ideal: bool = False) -> str:
     with plot.panel(xlabel, ylabel) as axes:
         if ideal:
             ends = [min(np.min(x), np.min(y)), max(np.max(x), np.max(y))]
-            axes.plot(ends, ends, color="#777777", linestyle=":", linewidth=1)
-        plot.draw(axes, [plot.Line(_BLUE, x, y)], markers)
+            axes.plot(ends, ends, **plot.IDEAL)
+        plot.draw(axes, [plot.Line(_BLUE, x, y)])
         if not ideal:
             axes.set_ylim(0, 1.08 * np.max(y) or 1)
         axes.locator_params(nbins=5)

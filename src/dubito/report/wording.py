@@ -27,10 +27,14 @@ class Wording:
 
     # The report on one table.
     regions: str
-    truth: str
     baseline: str
     against_baseline: str
     """From the main score of the `model` and of the `baseline`."""
+    promise: str
+    """From the `level`, and the `coverage` on so many `rows`."""
+    parts_title: str
+    parts_guide: str
+    plain_error: str
     curve_title: str
     diagonal: str
     size_axis: str
@@ -63,12 +67,22 @@ WORDINGS = {
             "overconfident. Seeds are pooled, and bins of under {fewest} rows are left out."
         ),
         regions="sets",
-        truth="class",
         baseline="class shares",
         against_baseline=(
             "The model is right {model} of the time; always naming the commonest class is right "
             "{baseline} of the time."
         ),
+        promise=(
+            "For each row it also lists the answers that are possible, and the true one should be "
+            "in that set for {level} of the rows. It was for {coverage} of these {rows}."
+        ),
+        parts_title="Each class",
+        parts_guide=(
+            "Coverage is how often the set held this class when it was the true one. Precision is "
+            "how often the model is right when it names the class, and recall how many of the "
+            "class's rows it finds. AUC is 0.5 for guessing and 1 for a perfect ranking."
+        ),
+        plain_error="share of mistakes",
         curve_title="Reliability",
         diagonal="confidence equals accuracy; below it the model is overconfident",
         size_axis="Classes in a set",
@@ -97,9 +111,19 @@ WORDINGS = {
             "below it. A curve that is flatter in the middle means intervals that are too narrow."
         ),
         regions="intervals",
-        truth="target",
         baseline="the mean",
-        against_baseline="The model's RMSE is {model}; always giving the mean has {baseline}.",
+        against_baseline=(
+            "The model is typically off by {model}; always giving the average is off by {baseline}."
+        ),
+        promise=(
+            "For each row it also gives an interval, and the true value should be inside it for "
+            "{level} of the rows. It was for {coverage} of these {rows}."
+        ),
+        parts_title="Low and high predictions",
+        parts_guide=(
+            "Coverage is how often the interval held the true value, and RMSE is the typical error."
+        ),
+        plain_error="typical error",
         curve_title="Quantiles",
         diagonal="each predicted quantile has the right share of the targets below it",
         size_axis="Interval width",

@@ -241,8 +241,12 @@ class UnseenValues:
 
     def add(self, values: pd.DataFrame) -> np.ndarray:
         """Count rows as `Frame.read` gives them, and flag those that should hardly ever occur."""
-        flagged = np.zeros(len(values), bool)
-        for column in self.frame.every_column:
+        return np.logical_or.reduce(self.add_by_column(values))
+
+    def add_by_column(self, values: pd.DataFrame) -> np.ndarray:
+        """The same, as (columns, rows)."""
+        flags = np.zeros((len(self.frame.every_column), len(values)), bool)
+        for column, flagged in zip(self.frame.every_column, flags, strict=True):
             cells = values[column.name]
             if not column.missing:
                 flagged |= (blank := cells.isna().to_numpy())
@@ -252,7 +256,7 @@ class UnseenValues:
                 self._rows[column.name] += int(new.sum())
                 if len(self._unseen[column.name]) < 1000:
                     self._unseen[column.name].update(cells[new])
-        return flagged
+        return flags
 
     def notes(self) -> Iterable[str]:
         """One sentence for each column that had any."""

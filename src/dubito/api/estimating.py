@@ -1,0 +1,83 @@
+"""A model's expected scores on rows with no labels, for `estimate` and `monitor`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dubito.api.model import Model
+from dubito.drift.monitor import DriftMonitor
+from dubito.estimation.forecast import Expected, Forecast, Forecaster
+from dubito.likelihoods.distribution import Distribution
+
+UNTRUSTED = 0.1
+"""With this many more unfamiliar rows than chance gives, an estimate is not to be trusted."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """One set of rows. Each mapping is by target."""
+
+    forecasts: dict[str | None, Forecast]
+    expected: dict[str | None, Expected]
+    unfamiliar: np.ndarray
+    monitor: DriftMonitor | None
+    """It has counted the rows."""
+
+    @classmethod
+    def of(cls, model: Model, X: Any) -> Estimate:
+        each, monitor = forecasters(model), model.monitor() if model.reference else None
+        parts = [(expected_of(predicted), flags) for predicted, flags in model.flagged(X, monitor)]
+        flags = np.concatenate([flags for _, flags in parts])
+        expected = {n: Expected.joined([own[k] for own, _ in parts]) for k, n in enumerate(each)}
+        excess = max(flags.mean() - monitor.false_alarms, 0) if monitor else 0
+        forecasts = {name: forecaster(expected[name], excess) for name, forecaster in each.items()}
+        return cls(forecasts, expected, flags, monitor)
+
+    def frame(self) -> pd.DataFrame:
+        """What `estimate` returns."""
+        return by_target({name: each.scores for name, each in self.forecasts.items()})
+
+    @property
+    def trusted(self) -> bool:
+        return not (self.monitor and self.monitor.too_many(self.monitor.unfamiliar, UNTRUSTED))
+
+    def warning(self) -> str | None:
+        if self.trusted:
+            return None
+        return (
+            f"{self.unfamiliar.mean():.0%} of these rows are unlike the training rows, so the "
+            "estimate cannot be trusted. Label some of them, and evaluate on those."
+        )
+
+
+def forecasters(model: Model) -> dict[str | None, Forecaster]:
+    return {
+        name: Forecaster.of(
+            view.held_out_outcomes("An estimate"), len(view.likelihood.labels), not model.unadapted
+        )
+        for name, view in model.views().items()
+    }
+
+
+def caution_on_weights(model: Model) -> str | None:
+    if not any(each.rests_on_weights for each in model.outcomes or ()):
+        return None
+    return (
+        "The estimate takes new rows to be like the held-out rows as they were weighted. If those "
+        "weights only favoured some rows, calibrate on rows with no weights first."
+    )
+
+
+def expected_of(predicted: Distribution) -> list[Expected]:
+    """One for each target."""
+    return [*map(Expected.of, predicted.marginals or [predicted])]
+
+
+def by_target(scores: dict[str | None, Any]) -> Any:
+    """Frames or Series that are indexed by score, as one. Each of several targets is a prefix."""
+    each = (own.add_prefix(f"{name}_", axis=0) if name else own for name, own in scores.items())
+    return pd.concat(each).rename_axis("score")

@@ -1,0 +1,1 @@
+"""`decide`: an action for each row, or deferral to a person."""

@@ -1,0 +1,1 @@
+"""`estimate`: how well a model does on rows that have no labels."""

@@ -1,0 +1,1 @@
+"""`explain`: what each column, word or region does to a prediction."""

@@ -1,0 +1,134 @@
+"""What a row is made of, and the row with some of that left out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dubito.data.items import objects
+
+Encode = Callable[[np.ndarray], Tensor]
+"""From images or texts to encoded rows."""
+
+_MOST_PHRASES, _VALUES, _IMAGES_AT_ONCE = 24, 2**22, 8
+# A table's row gets about twice this many evaluations, unless that leaves too few backgrounds.
+_EFFORT, _FEWEST_BACKGROUNDS = 1000, 8
+_REGIONS = [
+    *("top left", "top", "top right"),
+    *("left", "centre", "right"),
+    *("bottom left", "bottom", "bottom right"),
+]
+
+
+class Parts(ABC):
+    """The players of one row's game."""
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+        """One row for each of the masks, (n, parts), with the background at that place."""
+
+    @property
+    def backgrounds(self) -> int:
+        return 1
+
+    @property
+    def pairs(self) -> int:
+        """Of permutations, for each background."""
+        return 4
+
+    @property
+    def step(self) -> int:
+        """How many rows to ask of `encoded` at once."""
+        return 256
+
+
+@dataclass(frozen=True, eq=False)
+class Columns(Parts):
+    """A column that is left out has a training row's value."""
+
+    columns: Sequence[str]
+    owners: Tensor
+    """For each feature, the place of its column. One past the last stays as it is."""
+    rows: Tensor
+    """The row, or one for each of the background's."""
+    background: Tensor
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.columns
+
+    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+        kept = torch.from_numpy(np.pad(present, ((0, 0), (0, 1)), constant_values=True))
+        rows = self.rows[backgrounds % len(self.rows)]
+        return torch.where(kept[:, self.owners], rows, self.background[backgrounds])
+
+    @property
+    def backgrounds(self) -> int:
+        return min(max(_EFFORT // len(self.columns), _FEWEST_BACKGROUNDS), len(self.background))
+
+    @property
+    def pairs(self) -> int:
+        return max(_EFFORT // (len(self.columns) * self.backgrounds), 1)
+
+    @property
+    def step(self) -> int:
+        return max(_VALUES // self.rows.shape[1], 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Parts):
+    """A word that is left out is dropped. In a long text, neighbours go together."""
+
+    phrases: Sequence[str]
+    encode: Encode
+
+    @classmethod
+    def of(cls, text: str, encode: Encode) -> Words:
+        words = objects(text.split())
+        runs = np.array_split(words, min(len(words), _MOST_PHRASES))
+        return cls([" ".join(run) for run in runs], encode)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.phrases
+
+    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+        return self.encode(objects(" ".join(objects(self.phrases)[mask]) for mask in present))
+
+
+@dataclass(frozen=True, eq=False)
+class Regions(Parts):
+    """A ninth of an image that is left out is painted in the image's mean colour."""
+
+    image: Any
+    """A PIL image, or an array (channels, height, width)."""
+    encode: Encode
+
+    @property
+    def names(self) -> Sequence[str]:
+        return _REGIONS
+
+    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+        picture = isinstance(self.image, Image.Image)
+        pixels = np.asarray(self.image.convert("RGB")).transpose(2, 0, 1) if picture else self.image
+        down, across = (np.arange(side) * 3 // side for side in pixels.shape[1:])
+        fill = pixels.mean((1, 2), keepdims=True).astype(pixels.dtype)
+        each = (np.where(mask[3 * down[:, None] + across], pixels, fill) for mask in present)
+        return self.encode(
+            objects(Image.fromarray(x.transpose(1, 2, 0)) if picture else x for x in each)
+        )
+
+    @property
+    def step(self) -> int:
+        return _IMAGES_AT_ONCE
