@@ -15,7 +15,7 @@ from dubito.data.sources import InMemory, sample_positions
 from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import ColumnWarning
-from dubito.evaluation.breakdown import breakdown, falls_short
+from dubito.evaluation.breakdown import breakdown, falls_short, means
 from dubito.evaluation.deferral import deferral
 from dubito.evaluation.examples import notable
 from dubito.evaluation.figures import figures_for
@@ -25,11 +25,11 @@ from dubito.likelihoods.scored import Scored
 from dubito.metrics.checks import mean
 from dubito.metrics.table import score
 from dubito.process import ignoring_warnings
-from dubito.report.assessment import Assessment, Scores
+from dubito.report.assessment import Assessment
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 _MOST_GROUPS, _BANDS = 30, 5
-_FEWEST_IN_A_BIN, _MOST_POINTS = 20, 600
+_FEWEST_IN_A_BIN, _MOST_POINTS, _WORST_POINTS = 20, 600, 10
 
 
 def assess(
@@ -98,26 +98,26 @@ def assess_predictions(
     predicted, y, conformal = scored.distribution, scored.y, model.conformal
     names, baseline = predicted.main_scores, model.baseline(y, scored.weight)
     rows = pd.DataFrame(_coverage(conformal, scored, level) | dict(flags or {}))
-    weights, groups = pd.Series(scored.weights), {}
+    weights, groups = scored.weights, {}
     if by is not None:
         errors = pd.DataFrame({names[0]: scored.errors(), "nll": -scored.log_prob()})
-        counting = (weights > 0).to_numpy()
+        counting = weights > 0
         for name, group in errors.join(rows)[counting].groupby(
             _groups(by)[counting], observed=True
         ):
-            means = _means(group, weights)
-            means[names[0]] = predicted.error_score(means[names[0]])
-            groups[str(name)] = {"rows": len(group)} | means
-    means = _means(rows, weights)
+            found = means(group, weights)
+            found[names[0]] = predicted.error_score(found[names[0]])
+            groups[str(name)] = {"rows": len(group)} | found
+    overall = means(rows, weights)
     cautions = [
         conformal.shortfall(level),
-        _undercovered(means["coverage"], weights, conformal, level),
+        _undercovered(overall["coverage"], weights, conformal, level),
     ]
     return Assessment(
         predicted.task,
         len(y),
         level,
-        score(scored.prediction, y, names, scored.weight) | means,
+        score(scored.prediction, y, names, scored.weight) | overall,
         score(baseline.to_prediction(), y, names, scored.weight),
         _curves(conformal, scored),
         None if by is None else str(by.name),
@@ -132,16 +132,11 @@ def _coverage(conformal: Calibration, scored: Scored, level: float) -> dict[str,
     return {name: values.numpy() for name, values in covered.items()}
 
 
-def _means(rows: pd.DataFrame, weights: pd.Series) -> Scores:
-    own = weights[rows.index].to_numpy()
-    return {name: mean(column.to_numpy(), own) for name, column in rows.items()}
-
-
 def _undercovered(
-    coverage: float, weights: pd.Series, conformal: Calibration, level: float
+    coverage: float, weights: np.ndarray, conformal: Calibration, level: float
 ) -> str | None:
     """A warning if chance, in these rows and in the calibration rows, cannot explain the misses."""
-    short = falls_short(coverage, weights.to_numpy(), level, conformal.evidence, 0.01)
+    short = falls_short(coverage, weights, level, conformal.evidence, 0.01)
     if not short or coverage > level - 0.02:
         return None
     return (
@@ -179,7 +174,7 @@ def _curves(conformal: Calibration, scored: Scored) -> dict[str, Any]:
     expected, actual, typical = scored.expected_errors(), scored.errors(), figures.typical_error
     order = expected.argsort(kind="stable")
     bins = np.array_split(order, min(max(rows // _FEWEST_IN_A_BIN, 1), 10))
-    some = sample_positions(rows, _MOST_POINTS)
+    some = np.union1d(sample_positions(rows, _MOST_POINTS), actual.argsort()[-_WORST_POINTS:])
     return {
         "calibration": figures.calibration_curve(p, scored.y, scored.weight),
         "coverage": (levels, coverage),

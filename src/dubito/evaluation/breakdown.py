@@ -9,6 +9,7 @@ from dubito.errors import listed
 from dubito.lazy import sklearn
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.scored import Scored
+from dubito.metrics.checks import mean
 from dubito.report.assessment import Breakdown, Scores, show_score
 
 _RANGES, _FEWEST_IN_A_RANGE, _MOST_NAMED = 5, 20, 3
@@ -29,9 +30,7 @@ def breakdown(
 
 def means(rows: pd.DataFrame, weights: np.ndarray) -> Scores:
     """Of each column, where the index gives each row's place among the weights."""
-    return dict(
-        zip(rows, np.average(rows.astype(float), 0, weights[rows.index]).tolist(), strict=True)
-    )
+    return {name: mean(column.to_numpy(), weights[rows.index]) for name, column in rows.items()}
 
 
 def falls_short(

@@ -252,7 +252,7 @@ class _Check:
             large = (each.effect or 0) >= _LARGE_EFFECT
             if large and not each.calendar and p < _ALPHA / self.periods:
                 yield (
-                    f"{each.column!r} has drifted ({each.new:.0%} {each.rows}, against "
+                    f"{each.column!r} has drifted ({each.new:.0%} of rows are {each.rows}, against "
                     f"{each.training:.0%} in training), and moves the predictions by {each.change}."
                 )
 

@@ -77,7 +77,8 @@ def _plain_sections(found: Assessment) -> Iterator[Section]:
     if not classes:
         yield Section(
             "Predicted against actual",
-            "Each dot is a row. Perfect predictions would lie on the dotted line.",
+            "The dots are up to 600 rows at random, and the ten furthest off. Perfect predictions "
+            "would lie on the dotted line.",
             [[Panel("", _scatter(*found.curves["actual"]))]],
         )
     if len(shares) < 2:
