@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ from dubito.core.schedules import SCHEDULES, Schedule, constant
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.distributed.ranks import launched
-from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number, listed
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.bounded import Bounded
 from dubito.likelihoods.count import Count
@@ -36,10 +38,10 @@ from dubito.storage.files import PathLike
 from dubito.transforms.augment import augmentation
 
 TRAINING_SETTINGS = (
-    "epochs batch_size optimizer lr weight_decay momentum clip schedule patience augment".split()
-)
+    "epochs batch_size accumulate optimizer lr weight_decay momentum clip schedule patience augment"
+).split()
 """Those that go into a plan, and that one member among others may have to itself."""
-MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose")
+MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose", "callbacks")
 """Those that belong to the machine and not to the model."""
 
 # Multiplications in one member's forward pass. `docs/speed.md` has the timings on either side.
@@ -66,7 +68,9 @@ class Settings:
     likelihood: Any = "auto"
     epochs: Any = "auto"
     batch_size: Any = "auto"
-    optimizer: str = "auto"
+    accumulate: int = 1
+    loss: Callable[..., torch.Tensor] | None = None
+    optimizer: str | Callable[..., Any] = "auto"
     lr: float | str = "auto"
     weight_decay: float | str = "auto"
     momentum: float = 0.9
@@ -82,9 +86,16 @@ class Settings:
     mixed_precision: bool = False
     n_jobs: int | None = 1
     checkpoint: PathLike | None = None
+    callbacks: Sequence[Callable[..., Any]] | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
+        _check_loss(self.loss)
+        callbacks = () if self.callbacks is None else self.callbacks
+        if not (isinstance(callbacks, list | tuple) and all(map(callable, callbacks))):
+            raise DubitoError(
+                f"callbacks must be a list of functions of one argument; got {callbacks!r}."
+            )
         self._training()
         self.runtime()
         check_number("validation", self.validation, 0, 1)
@@ -127,11 +138,12 @@ class Settings:
         if runtime.device.type == "cuda" and self._quicker_on_a_cpu(architecture, batch_size):
             runtime = replace(runtime, device=torch.device("cpu"))
         plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
-        return replace(plan.using(**self._training(data.inputs)), runtime=runtime, unset=self.unset)
+        return replace(plan, runtime=runtime, unset=self.unset).using(**self._training(data.inputs))
 
     def _quicker_on_a_cpu(self, architecture: Architecture, batch_size: int) -> bool:
         """Whether a GPU would only wait for Python. A user's own code may count on having one."""
-        free = "device" in self.unset and not (self.mixed_precision or callable(self.augment))
+        own = callable(self.augment) or self.loss is not None
+        free = "device" in self.unset and not (self.mixed_precision or own)
         if not (free and self.execution != "graph" and isinstance(architecture, BuiltIn)):
             return False
         if len(architecture.shape) > 1:
@@ -198,7 +210,12 @@ def for_plan(
     `spec` describes the rows, if they are known. Only a `trained` network may have no epochs.
     """
     settings = dict(given)
+    if not isinstance(settings.get("optimizer", ""), str):
+        settings["optimizer"] = _own_optimizer(settings)
     Optimizer().using(settings)
+    if "accumulate" in settings:
+        check_count("accumulate", settings["accumulate"])
+        settings["accumulate"] = int(settings["accumulate"])
     if "epochs" in settings:
         check_count("epochs", settings["epochs"], 0 if trained else 1)
         settings["epochs"] = int(settings["epochs"])
@@ -228,6 +245,49 @@ def likelihood_named(text: Any) -> MakeLikelihood:
 def is_estimator(value: Any) -> bool:
     """Whether this is one of dubito's estimators, whose classes are defined further up."""
     return hasattr(value, "predict_dist") and not isinstance(value, type)
+
+
+def _own_optimizer(settings: dict[str, Any]) -> Callable[[torch.nn.Module], Any]:
+    """A function from a module to its optimiser. What it takes over leaves `settings`."""
+    make = settings["optimizer"]
+    options = {name: settings.pop(name) for name in ("lr", "weight_decay") if name in settings}
+    if settings.get("momentum", DEFAULTS["momentum"]) != DEFAULTS["momentum"]:
+        options["momentum"] = settings["momentum"]
+    kind = make.func if isinstance(make, partial) else make
+    if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer):
+        try:
+            inspect.signature(make).bind([], **options)
+        except TypeError as error:
+            raise DubitoError(
+                f"{kind.__name__} cannot be made with these settings ({error}). Give "
+                f"optimizer=lambda module: {kind.__name__}(module.parameters(), ...)."
+            ) from None
+        return lambda module: make(module.parameters(), **options)
+    if not callable(make):
+        raise DubitoError(
+            "optimizer must be 'adam', 'adamw', 'sgd', or a function that makes one for each "
+            "member, such as lambda module: torch.optim.RMSprop(module.parameters()); got a "
+            f"{type(make).__name__}."
+        )
+    if options:
+        raise DubitoError(
+            f"Your function makes the optimiser, so {listed(options)} would have no effect. "
+            "Set that inside the function."
+        )
+    return make
+
+
+def _check_loss(loss: Any) -> None:
+    if loss is not None and (not callable(loss) or isinstance(loss, type)):
+        raise DubitoError(
+            "loss must be a function from outputs and y to a loss for each row, such as "
+            f"nn.CrossEntropyLoss(reduction='none'); got {loss!r}."
+        )
+    if isinstance(loss, torch.nn.Module) and any(p.requires_grad for p in loss.parameters()):
+        raise DubitoError(
+            "The loss has parameters, which no member would train. Move them into the network, "
+            "or freeze them."
+        )
 
 
 def _schedule(schedule: Any) -> Schedule:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +30,19 @@ class Estimate:
 
     @classmethod
     def of(cls, model: Model, X: Any) -> Estimate:
-        each, monitor = forecasters(model), model.monitor() if model.reference else None
-        parts = [(expected_of(predicted), flags) for predicted, flags in model.flagged(X, monitor)]
+        monitor = model.monitor() if model.reference else None
+        return cls.of_parts(model, model.flagged(X, monitor), monitor)
+
+    @classmethod
+    def of_parts(
+        cls,
+        model: Model,
+        flagged: Iterable[tuple[Distribution, np.ndarray]],
+        monitor: DriftMonitor | None,
+    ) -> Estimate:
+        """From what `Model.flagged` gives with that monitor."""
+        each = forecasters(model)
+        parts = [(expected_of(predicted), flags) for predicted, flags in flagged]
         flags = np.concatenate([flags for _, flags in parts])
         expected = {n: Expected.joined([own[k] for own, _ in parts]) for k, n in enumerate(each)}
         excess = max(flags.mean() - monitor.false_alarms, 0) if monitor else 0

@@ -6,7 +6,7 @@ import copy
 import math
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
@@ -15,8 +15,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
 from dubito.api.adapting import adapted
+from dubito.api.callbacks import EpochEnd
 from dubito.api.copying import copy_of_net, pickled
 from dubito.api.deciding import Policy, decided
 from dubito.api.estimating import Estimate, caution_on_weights
@@ -24,6 +26,7 @@ from dubito.api.explaining import Explainer
 from dubito.api.fitting import prepare
 from dubito.api.model import Model
 from dubito.api.model_file import read_model, storable_params, write_model
+from dubito.api.modules import plain_modules
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method
 from dubito.core.plan import Augment
@@ -90,6 +93,10 @@ class Estimator(BaseEstimator, Generic[P]):
     """
 
     _likelihood: ClassVar[type[Likelihood]]
+    # For an estimator that was pickled before it had these settings.
+    accumulate: int = 1
+    loss: Callable[..., Any] | None = None
+    callbacks: Sequence[Callable[[EpochEnd], Any]] | None = None
 
     def __init__(
         self,
@@ -100,7 +107,9 @@ class Estimator(BaseEstimator, Generic[P]):
         likelihood: str = "auto",
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
-        optimizer: str = "auto",
+        accumulate: int = 1,
+        loss: Callable[..., Any] | None = None,
+        optimizer: str | Callable[..., Any] = "auto",
         lr: float | str = "auto",
         weight_decay: float | str = "auto",
         momentum: float = 0.9,
@@ -116,6 +125,7 @@ class Estimator(BaseEstimator, Generic[P]):
         mixed_precision: bool = False,
         n_jobs: int | None = 1,
         checkpoint: PathLike | None = None,
+        callbacks: Sequence[Callable[[EpochEnd], Any]] | None = None,
         verbose: bool = False,
     ) -> None:
         self.net = net
@@ -124,6 +134,8 @@ class Estimator(BaseEstimator, Generic[P]):
         self.likelihood = likelihood
         self.epochs = epochs
         self.batch_size = batch_size
+        self.accumulate = accumulate
+        self.loss = loss
         self.optimizer = optimizer
         self.lr = lr
         self.weight_decay = weight_decay
@@ -140,6 +152,7 @@ class Estimator(BaseEstimator, Generic[P]):
         self.mixed_precision = mixed_precision
         self.n_jobs = n_jobs
         self.checkpoint = checkpoint
+        self.callbacks = callbacks
         self.verbose = verbose
 
     def fit(
@@ -291,6 +304,18 @@ class Estimator(BaseEstimator, Generic[P]):
             warnings.warn(warning, stacklevel=2)
         return found.frame()
 
+    def modules(self) -> list[nn.Module]:
+        """The members as new, plain modules on the CPU, in evaluation mode.
+
+        They are of your own class if you gave one. Calibration is no part of them: a warning names
+        whatever makes their mean differ from the model's prediction, and sets, intervals and
+        `unfamiliar` always stay with the model.
+        """
+        modules, lacking = plain_modules(model_of(self))
+        if lacking:
+            warnings.warn(lacking, stacklevel=2)
+        return modules
+
     def save(self, path: PathLike) -> None:
         """Write the model to one file, atomically. `dubito.load` reads it."""
         params = storable_params(self.get_params(deep=False))
@@ -349,10 +374,13 @@ class Estimator(BaseEstimator, Generic[P]):
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn would unfit a fitted `net`, and fail to copy some modules.
+        # Callbacks are shared, as they write to logs.
         bare = copy.copy(self)
         bare.net = bare.method = "auto"
+        bare.callbacks = None
         twin = BaseEstimator.__sklearn_clone__(bare)
         twin.net, twin.method = copy_of_net(self.net), self.method
+        twin.callbacks = self.callbacks
         return twin
 
     def __copy__(self) -> Self:

@@ -12,13 +12,17 @@ import pandas as pd
 import torch
 
 from dubito import methods
+from dubito.api.callbacks import OwnCallbacks
 from dubito.api.model import Model
 from dubito.api.prepared import PreparedFit
 from dubito.api.progress import ProgressBar
 from dubito.api.training_set import TrainingSet, read_training_set, warn_of_one_hot, with_given
 from dubito.core.architecture import Architecture
+from dubito.core.callbacks import Callback
 from dubito.core.data import Data
 from dubito.core.method import Method
+from dubito.core.own_loss import OwnLoss
+from dubito.core.plan import Plan
 from dubito.core.rows import RowInfo, Rows, TensorRows
 from dubito.core.splits import Splitter
 from dubito.data import training
@@ -30,10 +34,11 @@ from dubito.data.tables.dependence import find_dependence
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import find_leaks
 from dubito.data.tables.levels import Levels
+from dubito.engine.execution import explained
 from dubito.errors import DubitoError, counted
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.gaussian import Gaussian, MeanOnly
 from dubito.likelihoods.wild import warn_of_wild
 from dubito.methods.auto import Auto
 from dubito.methods.combining.members import Combination
@@ -83,7 +88,7 @@ def prepare(
     own = not isinstance(settings.net, str)
     net = start or (UserModule.of(settings.net, bool(settings.pretrained)) if own else None)
     sampling = sampling or Sampling()
-    found = read_training_set(settings, method, X, y, sampling, net, lines, skip_broken)
+    found = read_training_set(settings, method, likelihood, X, y, sampling, net, lines, skip_broken)
     found = with_given(found, *validation, sampling, settings)
     usable = found.usable(likelihood)
     wild = ~usable if found.weight is None else ~usable & (found.weight > 0)
@@ -149,8 +154,10 @@ class _Planner:
                 seeds = tuple(started.weights)
         else:
             architecture = module if self.net else _built_in(settings.net, inputs, likelihood)
-        callbacks = [ProgressBar()] if settings.verbose else []
+        callbacks: list[Callback] = [ProgressBar()] if settings.verbose else []
+        callbacks += [OwnCallbacks(settings.callbacks)] if settings.callbacks else []
         plan = settings.plan(architecture, likelihood, seeds, data, callbacks)
+        plan = plan if settings.loss is None else _with_own_loss(plan, settings.loss, data.train)
         changed = inputs is not found.inputs or (choice and not isinstance(likelihood, Gaussian))
         if isinstance(inputs, Frame) and self.forms is not None:
             inputs = replace(inputs, forms=self.forms)
@@ -177,7 +184,7 @@ class _Planner:
         if isinstance(self.net, Model):
             likelihood = self.net.likelihood
             first = next(iter(likelihood.each_target.values()), likelihood)
-            if name and not name.strip().startswith(first.kind):
+            if name and not name.strip().startswith(str(first).partition("(")[0]):
                 raise DubitoError(
                     f"net was trained with likelihood='{first}', and cannot go on with another. "
                     "Leave likelihood out."
@@ -186,7 +193,7 @@ class _Planner:
             if found.given:
                 likelihood.check_possible(found.given.y)
             return likelihood, None
-        default = isinstance(self.method, Auto) and "net" in settings.unset
+        default = isinstance(self.method, Auto) and "net" in settings.unset and not settings.loss
         if name is None and default and self.kind is Gaussian and not plainly:
             name = "auto"
         return found.likelihood(self.kind, name, self.usable)
@@ -217,11 +224,29 @@ def _suited(
     module: UserModule, inputs: Inputs, likelihood: Likelihood, settings: Settings
 ) -> tuple[UserModule, Likelihood]:
     """A user's module and a likelihood, each made to suit the other and the rows."""
-    likelihood = likelihood.unscaled() if module.pretrained else likelihood
+    # A loss of the user's own gets the targets as their training loop gave them.
+    likelihood = likelihood.unscaled() if module.pretrained or settings.loss else likelihood
     dictionary = inputs.dictionary if isinstance(inputs, AsGiven) else None
     module = replace(module, dictionary=dictionary, redraws_heads=settings.epochs != 0)
     module = module.sized_for(inputs.spec)
     return module, likelihood.suited_to(module.endings())
+
+
+def _with_own_loss(plan: Plan, function: Any, rows: Rows) -> Plan:
+    """An output that the loss leaves untrained must not be read as an uncertainty."""
+    likelihood = plan.likelihood
+    with explained(rows.head(2)):
+        loss = OwnLoss(function).for_network(
+            plan.architecture, likelihood, rows, plan.runtime.device
+        )
+    if isinstance(likelihood, Gaussian) and loss.ignored == (1,):
+        likelihood = MeanOnly(**vars(likelihood))
+    elif loss.ignored and likelihood.task == Gaussian.task:
+        raise DubitoError(
+            f"The loss does not use output {loss.ignored[0]} of the network, counting from 0, "
+            "which predictions rest on. Use it, or make the network return only means."
+        )
+    return replace(plan, likelihood=likelihood, own_loss=loss)
 
 
 def _warn_of_few_groups(info: RowInfo) -> None:

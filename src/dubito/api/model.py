@@ -23,6 +23,7 @@ from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
 from dubito.data.sampling import GROUPS, Sampling, weights_of
+from dubito.data.soft_labels import SoftLabels, soft_labels
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.training import targets_of
@@ -217,8 +218,15 @@ class Model(Record, kind="model"):
 
     def targets(self, source: InMemory | Stream, y: Any) -> np.ndarray:
         """New rows' targets, in the order and the units of the model's."""
-        found = as_targets_of(list(self.likelihood.each_target), targets_of(source, y), y)
-        return self.likelihood.as_trained(found)
+        found = targets_of(source, y)
+        if soft := self.soft_labels(found, y):
+            return soft.drawn()
+        return self.likelihood.as_trained(as_targets_of([*self.likelihood.each_target], found, y))
+
+    def soft_labels(self, y: np.ndarray, given: Any) -> SoftLabels | None:
+        """New targets, if they are a probability for each of the model's classes."""
+        classes = self.likelihood.labels
+        return soft_labels(y, given, classes) if classes.ndim == 1 and classes.size else None
 
     def each_target(self) -> dict[str, Model]:
         """By name, a view of each of several targets, to score it by. A single one has none."""

@@ -35,6 +35,8 @@ from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several import Several
 from dubito.methods.auto import Auto, as_first_released
 from dubito.methods.blend.horizon import HorizonVariance
+from dubito.methods.blend.method import Blend
+from dubito.methods.combining.sklearn_member import SklearnMember
 from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.heads import Heads
 from dubito.methods.shift.unlabelled import with_unlabelled
@@ -165,6 +167,9 @@ class PreparedFit:
                 "on the features use method='ensemble', or to fine-tune, 'lora'.",
                 stacklevel=5,
             )
+        outside = any(walk(method, Heads)) or any(walk(method, SklearnMember))
+        if outside or any(each.others for each in walk(method, Blend)):
+            _warn_of_unheard(plan, data)
         if unlabelled is not None:
             data = with_unlabelled(data, unlabelled, self.inputs, method)
         with explaining_memory():
@@ -176,6 +181,16 @@ class PreparedFit:
             if data.whole is not None and plan.epochs:
                 fitted = method.refit(first, plan, data)
         return _Trained(method, fitted, first, held_out.each_target() if held_out else ())
+
+
+def _warn_of_unheard(plan: Plan, data: Data) -> None:
+    """For a method with members that are not trained as networks."""
+    if plan.own_loss or data.train.info.soft_labels is not None:
+        warnings.warn(
+            "Only networks train on a loss of your own or on soft labels, and this method has "
+            "other members, which do not. For networks alone, use method='ensemble'.",
+            stacklevel=6,
+        )
 
 
 def _check_size(method: Any) -> None:

@@ -64,8 +64,9 @@ class ProgressBar(Callback):
         if self.live:
             self.progress.advance(self.task, members)
 
-    def epoch_end(self, state: RunState) -> None:
+    def epoch_end(self, state: RunState) -> bool:
         self._show(state)
+        return False
 
     def run_end(self) -> None:
         if self.live:

@@ -14,12 +14,13 @@ import torch
 from dubito.api.backbones import read_media
 from dubito.api.likelihood_choice import PILOT_ROWS, choose_likelihood
 from dubito.api.model import Model, embedded
-from dubito.arrays import to_targets
+from dubito.arrays import class_indices, to_targets
 from dubito.core.method import Method
 from dubito.core.rows import RowInfo
 from dubito.data import training
 from dubito.data.inputs import Inputs
 from dubito.data.sampling import Sampling, without_columns
+from dubito.data.soft_labels import soft_labels
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.columns import Number
 from dubito.data.tables.frame import Frame
@@ -57,6 +58,8 @@ class TrainingSet:
     """Where each row stands in its file, or in X if some were left out."""
     notes: list[str]
     """What was chosen for the user's images and texts."""
+    classes: np.ndarray | None = None
+    """Of soft labels. `y` is drawn from those, and may lack a rare class."""
     given: Given | None = None
 
     @property
@@ -76,6 +79,8 @@ class TrainingSet:
         self, kind: type[Likelihood], name: str | None, usable: np.ndarray
     ) -> tuple[Likelihood, str | None]:
         """The one of that `name`, or else that `kind`. For "auto", also what it is and why."""
+        if self.classes is not None:
+            return kind.of(self.classes), None
         reasons = []
 
         def make(place: Any) -> Likelihood:
@@ -116,6 +121,7 @@ class TrainingSet:
 def read_training_set(
     settings: Settings,
     method: Method,
+    kind: type[Likelihood],
     X: Any,
     y: Any,
     sampling: Sampling,
@@ -142,11 +148,14 @@ def read_training_set(
         source = source.take(kept := info.weight.numpy() > 0)
         keep(kept)
     notes: list[str] = []
+    soft = None
     if isinstance(start, Model):
         inputs = start.inputs.named_after(source.table)
         source = start.embedded(source, verbose=settings.verbose)
         several = list(start.likelihood.each_target)
-        y = as_targets_of(several, training.targets_of(source, y), given_y)
+        y = training.targets_of(source, y)
+        soft = start.soft_labels(y, given_y)
+        y = soft.drawn() if soft else as_targets_of(several, y, given_y)
     else:
         read = read_media(source, settings, method, skip_broken)
         source, notes, y = read.source, read.notes, read.y if y is None else y
@@ -156,12 +165,19 @@ def read_training_set(
         weight = None if info.weight is None else info.weight.numpy()
         known = weight if source.rows or y is not None else None
         inputs, y = training.scan(source, y, dtype, pretrained, read.inputs, known)
+        if kind.task != Gaussian.task and (soft := soft_labels(y, given_y)):
+            y = soft.drawn()
         several = target_names(given_y, y.shape[1]) if y.ndim == 2 else []
         if isinstance(inputs, Frame) and names and source.table is not None:
             inputs = _with_roles(inputs, source.table, weight, names, aside, sampling)
     if source.rows is None:
         sampling.info(None, len(y))  # Only now is it known how many rows there are.
-    return TrainingSet(source, inputs, y, several, info, lines, notes)
+    if soft and source.rows is None:
+        raise DubitoError("Soft labels need rows that can be indexed. Pass such a dataset.")
+    info = replace(info, soft_labels=torch.from_numpy(soft.probs).float()) if soft else info
+    return TrainingSet(
+        source, inputs, y, several, info, lines, notes, soft.classes if soft else None
+    )
 
 
 def with_given(
@@ -175,8 +191,13 @@ def with_given(
     try:
         given = open_source(X_val)
         source = embedded(found.inputs, given, settings.device, verbose=settings.verbose)
-        y = as_targets_of(found.names, training.targets_of(source, y_val), y_val)
+        y, classes = training.targets_of(source, y_val), found.classes
+        soft = None if classes is None else soft_labels(y, y_val, classes)
+        y = soft.drawn() if soft else as_targets_of(found.names, y, y_val)
         info = sampling.for_other_rows(given.table).info(given.table, len(y))
+        if classes is not None:
+            probs = soft.probs if soft else np.eye(len(classes))[class_indices(classes, y)]
+            info = replace(info, soft_labels=torch.from_numpy(probs).float())
     except DubitoError as error:
         raise DubitoError(f"In X_val and y_val: {error}") from error
     if isinstance(source, InMemory) and info.weight is not None:

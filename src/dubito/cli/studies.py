@@ -1,5 +1,6 @@
 """The commands that run studies."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -52,4 +53,5 @@ def benchmark(
         results = f"Test NLL\n{table.to_string()}"
     else:
         results = str(run_study(shorten(spec, only=only or (), **cuts), out, data_dir, say, True))
-    show(f"{results}\nReport: {(out.expanduser() / 'report.html').resolve().as_uri()}")
+    if os.environ.get("LOCAL_RANK", "0") == "0":  # Under torchrun, once on each machine.
+        show(f"{results}\nReport: {(out.expanduser() / 'report.html').resolve().as_uri()}")

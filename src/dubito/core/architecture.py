@@ -1,11 +1,12 @@
 """A storable recipe for a network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dubito.core.seeds import seeded
 from dubito.storage.records import Record
@@ -22,6 +23,10 @@ class Architecture(Record, ABC):
         """The same module for the same seed."""
         with seeded(seed, "weights"):
             return self.create(seed)
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple["Architecture", dict[str, Tensor]]:
+        """The plainer network inside this one, with its share of a member's weights; or itself."""
+        return self, dict(weights)
 
     @property
     def prediction_dtype(self) -> torch.dtype | None:
@@ -52,6 +57,14 @@ class Wrapper(Architecture):
 
     names_weights: ClassVar[bool] = False
     """Whether its method finds weights by their names, so that nothing may wrap it in turn."""
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
+        return self.base, dict(weights)
+
+    @staticmethod
+    def inner_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Those of the base's module, for a wrapper that holds it as `net`."""
+        return {n.removeprefix("net."): t for n, t in weights.items() if n.startswith("net.")}
 
     @property
     def prediction_dtype(self) -> torch.dtype | None:

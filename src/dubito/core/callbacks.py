@@ -1,4 +1,4 @@
-"""Hearing how a fit goes. Callbacks only watch, so a checkpoint's identity leaves them out."""
+"""Hearing how a fit goes. Callbacks change no step, so a checkpoint's identity omits them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,8 +31,9 @@ class Callback:
     def step_end(self, members: int) -> None:
         """That many members have taken a step. It carries no value, so no device is waited for."""
 
-    def epoch_end(self, state: RunState) -> None:
-        """Every member has finished an epoch, and has been validated."""
+    def epoch_end(self, state: RunState) -> bool:
+        """Every member has finished an epoch, and has been validated. True stops the run."""
+        return False
 
     def run_end(self) -> None:
         """Training is over, whether it finished or failed."""

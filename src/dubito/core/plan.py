@@ -13,11 +13,12 @@ from torch import Tensor, nn
 
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
+from dubito.core.own_loss import OwnLoss
 from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import member_seed
 from dubito.core.tensor_batch import InputBatch
-from dubito.errors import check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.base import Head, Likelihood
+from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
+from dubito.likelihoods.base import Head, Likelihood, RowLoss
 from dubito.storage.identity import checkpoint_tag
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
@@ -63,12 +64,19 @@ class Step(NamedTuple):
     """The rows' own weights, which average 1. The loop weighs a loss, but no penalty."""
     generators: Sequence[torch.Generator] = ()
     """One for each member, on the device, for a loss that augments the rows itself."""
+    soft_labels: Tensor | None = None
+    own_loss: RowLoss | None = None
+
+    @property
+    def targets(self) -> Tensor:
+        """What the loss is taken against: any soft labels, or else `y`."""
+        return self.y if self.soft_labels is None else self.soft_labels
 
 
 @checkpoint_tag("likelihood_loss")
 def likelihood_loss(step: Step) -> Tensor:
-    """The negative log likelihood."""
-    return step.likelihood.nll(step.outputs, step.y)
+    """The negative log likelihood, or the user's loss in its place."""
+    return (step.own_loss or step.likelihood.nll)(step.outputs, step.targets)
 
 
 class Collector(Protocol):
@@ -90,8 +98,15 @@ class Optimizer:
     weight_decay: float = 0.0
     momentum: float = 0.9
     clip: float | None = None
+    make: Callable[[nn.Module], Any] | None = None
+    """Gives a member's own torch optimisers. `lr` is then a factor on their rates."""
 
     def __post_init__(self) -> None:
+        if self.make and self.weight_decay:
+            raise DubitoError(
+                "weight_decay, whether yours or a method's, cannot be set in an optimiser of your "
+                "own. Give it to that optimiser, or name one such as optimizer='adamw'."
+            )
         check_choice("optimizer", self.name, ["adam", "adamw", "sgd"])
         check_number("lr", self.lr, ends="()")
         check_number("weight_decay", self.weight_decay)
@@ -101,7 +116,12 @@ class Optimizer:
 
     def using(self, settings: Mapping[str, Any]) -> Optimizer:
         """With those of an estimator's settings that are the optimiser's."""
-        return replace(self, **{_RULE[name]: v for name, v in settings.items() if name in _RULE})
+        changes = {_RULE[name]: value for name, value in settings.items() if name in _RULE}
+        if callable(make := changes.get("name")):
+            changes |= {"name": "adam", "make": make, "lr": 1.0, "weight_decay": 0.0}
+        elif make and self.make:
+            changes = {"make": None, "lr": Optimizer.lr} | changes
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)
@@ -161,6 +181,15 @@ class Plan:
     """The estimator's settings that were left as "auto", which a method may choose otherwise."""
     head: Head | None = None
     """For a network whose outputs are not the likelihood's own, such as a mixture of experts."""
+    own_loss: OwnLoss | None = None
+    """A user's, in place of the negative log likelihood. A `head` must be given it too."""
+    accumulate: int = 1
+    """How many batches' gradients make one step."""
+
+    @property
+    def row_loss(self) -> RowLoss:
+        """What scores the network's outputs, before a method's `loss` adds anything."""
+        return self.head.nll if self.head else self.own_loss or self.likelihood.nll
 
     @property
     def training_head(self) -> Head:
@@ -174,6 +203,8 @@ class Plan:
     def using(self, **settings: Any) -> Plan:
         """The plan with these settings, by an estimator's names. They are then no longer unset."""
         unset, optimizer = self.unset - settings.keys(), self.optimizer.using(settings)
+        if optimizer.make:
+            unset -= {"lr", "weight_decay"}
         others = {name: value for name, value in settings.items() if name not in _RULE}
         return replace(self, optimizer=optimizer, unset=unset, **others)
 
@@ -194,12 +225,17 @@ class Plan:
         )
 
     def batch_sizes(self, rows: int) -> list[int]:
-        """One epoch's batches. A last row left alone joins the one before, for batch norm."""
+        """The rows in each step of an epoch, with the batches that it accumulates as one."""
         rows = rows if self.samples is None else self.samples.shape[1]
-        full, rest = divmod(rows, self.batch_size)
-        sizes = [int(self.batch_size)] * full
-        if rest == 1 and sizes:
-            sizes[-1] += 1
-        elif rest:
-            sizes.append(int(rest))
-        return sizes
+        return sizes_of_batches(rows, self.batch_size * self.accumulate)
+
+
+def sizes_of_batches(rows: int, size: int) -> list[int]:
+    """The rows in batches. A last row left alone joins the one before, for batch norm."""
+    full, rest = divmod(rows, size)
+    sizes = [int(size)] * full
+    if rest == 1 and sizes:
+        sizes[-1] += 1
+    elif rest:
+        sizes.append(int(rest))
+    return sizes

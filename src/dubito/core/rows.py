@@ -37,6 +37,8 @@ class RowInfo:
     """A whole number that the rows of one subject share."""
     time: Tensor | None = None
     """In float64; only the order matters."""
+    soft_labels: Tensor | None = None
+    """(rows, classes): the probabilities that its target was drawn from, which networks learn."""
 
     @property
     def independent(self) -> bool:

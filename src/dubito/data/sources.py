@@ -198,7 +198,8 @@ def open_source(X: Any) -> InMemory | Stream:
         if X.batch_size is None or not (iterable or (plain and len(X.sampler) == len(X.dataset))):  # type: ignore[arg-type]
             raise DubitoError(
                 "dubito draws its own batches, so it cannot follow this DataLoader's sampler. "
-                "Pass the dataset, or a Subset of it."
+                "Pass the dataset, or a Subset of it. To make some rows count for more, as a "
+                "WeightedRandomSampler does, give its weights as sample_weight."
             )
         usual = X.collate_fn is data.default_collate
         if usual and _tensors(X.dataset):

@@ -76,5 +76,6 @@ class Checkpoint:
 
 
 def _differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
-    # A setting that is newer than the file is not held against it.
-    return ", ".join(name for name in theirs if theirs[name] != ours.get(name))
+    # Files of release 0.1 have no entry for the weights.
+    names = [name for name in theirs | ours if name in theirs or name != "sample_weight"]
+    return ", ".join(name for name in names if theirs.get(name) != ours.get(name))

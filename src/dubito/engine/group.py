@@ -17,7 +17,7 @@ from dubito.engine.member import Member
 from dubito.engine.replay.cuda import ParallelRunners
 from dubito.engine.replay.driver import Replaying
 from dubito.engine.runner import ChainedRunners, Runner
-from dubito.engine.step import Eager, TrainStep, unit_weights
+from dubito.engine.step import Eager, RowExtras, TrainStep
 
 
 class MemberGroup:
@@ -63,16 +63,19 @@ class MemberGroup:
     @torch.no_grad()
     def validate(self, rows: Rows, chunk: int) -> None:
         """Score each member on held-out rows."""
-        points, parts = [], []
+        points, parts, start = [], [], 0
+        weight, soft = RowExtras.of(rows, self.step.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y in rows.chunks(chunk):
-                outputs, losses = self._evaluate(x[None], y[None])
+                targets = y if soft is None else soft[start : start + len(y)]
+                outputs, losses = self._evaluate(x[None], targets[None])
+                start += len(y)
                 parts.append(losses)
                 points.append(self.plan.training_head.point_outputs(outputs))
         losses = torch.cat(parts, 1)
         if self.plan.criterion:
             losses = self.plan.criterion(self.everyone(losses))[[m.index for m in self.members]]
-        if (weight := unit_weights(rows, self.step.device)) is not None:
+        if weight is not None:
             losses = losses * weight
         self._log("validation_loss", losses.mean(1))
         for member, answers in zip(self.members, torch.cat(points, -1).cpu(), strict=True):
@@ -86,10 +89,10 @@ class MemberGroup:
         seeds = [derive(member.seed, "fold") for member in self.members]
         sizes = [len(part) for part in folds[0].split(chunk)]
         total = torch.zeros(len(self.members), device=self.plan.runtime.device, dtype=torch.float32)
-        weight = unit_weights(rows, self.step.device)
+        weight, soft = RowExtras.of(rows, self.step.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y, index in rows.batches(seeds, sizes, folds):
-                losses = self._evaluate(x, y)[1]
+                losses = self._evaluate(x, y if soft is None else soft[index])[1]
                 total += (losses if weight is None else losses * weight[index]).sum(1)
         self._log(
             "validation_loss", total / (sum(sizes) if weight is None else weight[folds].sum(1))
@@ -98,7 +101,7 @@ class MemberGroup:
     def _evaluate(self, x: InputBatch, y: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs as the members would predict, and their losses."""
         outputs = self.step.forward(self.step.for_each_member(x), training=False)
-        return outputs, self.plan.training_head.nll(outputs, self.step.for_each_member(y))
+        return outputs, self.plan.row_loss(outputs, self.step.for_each_member(y))
 
     def _log(self, curve: str, values: Tensor) -> None:
         for member, value in zip(self.members, values.tolist(), strict=True):

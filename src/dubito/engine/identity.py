@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from dubito.core.dictionary import Entry
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.tensor_batch import TensorBatch
+from dubito.engine.own_optimizer import settings_of
 from dubito.engine.runner import tensors_of
 from dubito.storage import archive
 from dubito.storage.identity import describe, tag_of
@@ -39,8 +39,18 @@ def identity_of(plan: Plan, data: Data) -> dict[str, str]:
         "method's settings": (plan.priors, plan.samples),
         "members' augmentations": plan.augments,
         **{name: getattr(plan, name) for name in ("epochs", "batch_size", "patience", "augment")},
-        **{name.replace("name", "optimizer"): v for name, v in asdict(plan.optimizer).items()},
+        "optimizer": plan.optimizer.name,
+        **{n: getattr(plan.optimizer, n) for n in ("lr", "weight_decay", "momentum", "clip")},
     }
+    # Only where they are used, so that any other run keeps the identity that it has in a file.
+    soft = [rows.info.soft_labels for rows in (data.train, data.validation) if rows]
+    extras = {
+        "loss": plan.own_loss,
+        "your own optimizer": settings_of(plan, module),
+        "accumulate": plan.accumulate if plan.accumulate > 1 else None,
+        "soft labels": [labels for labels in soft if labels is not None],
+    }
+    settings |= {name: value for name, value in extras.items() if value}
     return {name: archive.digest([], describe(value)) for name, value in settings.items()}
 
 

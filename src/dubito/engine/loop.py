@@ -23,6 +23,7 @@ from dubito.engine.frozen import frozen_norms, keep_in_evaluation_mode
 from dubito.engine.group import MemberGroup, make_groups
 from dubito.engine.member import Member
 from dubito.engine.networks import Networks, share_equal
+from dubito.engine.own_optimizer import make_optimizers, why_unstackable
 from dubito.engine.replay.driver import obstacle
 from dubito.errors import Diverged, DubitoError
 from dubito.likelihoods.base import HeldOut
@@ -67,7 +68,7 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     state = _state(plan, rows, members, ranks, checkpoint.resume())
     obstacles = None
     if plan.runtime.execution == "graph":
-        obstacles = [*filter(None, [obstacle(rows, device, bool(plan.penalty) and ranks.size > 1)])]
+        obstacles = [*filter(None, [obstacle(plan, rows, ranks.size)])]
     active: list[Member] = []
     groups: list[MemberGroup] = []
     with heap.retained(), torch.enable_grad(), reported_run(callbacks, state):
@@ -84,8 +85,10 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
             _end_epoch(plan, members, ranks, state.epochs_done + 1, validated)
             state = _state(plan, rows, members, ranks, state.epochs_done + 1)
             checkpoint.maybe_save(state.epochs_done, last=state.finished)
-            for callback in callbacks:
-                callback.epoch_end(state)
+            answers = [callback.epoch_end(state) for callback in callbacks]
+            if ranks.exchange(any(answers))[0]:
+                checkpoint.maybe_save(state.epochs_done, last=True)
+                break
     for seed in plan.seeds if ranks.size > 1 else ():
         plan.architecture.build(seed)  # A user's factory is called now or never.
     ends = ranks.gather([(m.weights(), m.memory, m.curves) for m in members], count)
@@ -116,13 +119,20 @@ def _build_member(plan: Plan, index: int) -> Member:
         raise DubitoError("The network has no parameters to train. Unfreeze some of them.")
     for norm in frozen_norms(module):
         keep_in_evaluation_mode(norm)
-    return Member(index, seed, module, torch.Generator(device))
+    optimizers = make_optimizers(plan, module)
+    return Member(index, seed, module, torch.Generator(device), optimizers=optimizers)
 
 
 def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPlan:
     asked = plan.runtime.execution
     modules, read = [member.module for member in members], plan.training_head.read
     sample = data.train.head(min(SAMPLE_ROWS, plan.batch_size)).to(plan.runtime.device)
+    if reason := why_unstackable(plan, members[0]):
+        if asked == "stacked":
+            raise DubitoError(
+                f"The members cannot be stacked, since {reason}. Leave execution out."
+            )
+        return replace(plan_execution(modules, read, sample, "loop", training=True), reason=reason)
     own_rows = plan.samples is not None or plan.augments
     may_share = plan.architecture.may_share_frozen and len(plan.seeds) > 1 and not own_rows
     if may_share and (shared := plan_sharing(modules, read, sample, asked, training=True)):
@@ -181,8 +191,8 @@ def _diverged(plan: Plan, index: int, epoch: int, sign: str) -> Diverged:
 
 
 def _advice(plan: Plan) -> str:
-    lr = plan.optimizer.lr
-    return f"Lower the learning rate (lr is {lr:g}), set clip=1.0, or scale the inputs."
+    lr = "" if plan.optimizer.make else f" (lr is {plan.optimizer.lr:g})"
+    return f"Lower the learning rate{lr}, set clip=1.0, or scale the inputs."
 
 
 def _table(curves: Sequence[dict[str, Any]]) -> dict[str, Tensor]:

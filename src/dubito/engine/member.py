@@ -23,7 +23,9 @@ class Member:
     module: nn.Module
     generator: torch.Generator
     moments: dict[str, Tensor] = field(default_factory=dict)
-    """The optimiser's state."""
+    """The built-in optimiser's state."""
+    optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
+    """The user's own, if any."""
     memory: dict[str, Tensor] = field(default_factory=dict)
     """The collectors' state."""
     curves: dict[str, list[float]] = field(default_factory=dict)
@@ -69,6 +71,8 @@ class Member:
         state = {key: getattr(self, name) for key, name in _STORED.items()}
         for key, tensors in (("weights", copy_tensors(self.module)), ("best", self.best or {})):
             state[key] = {name: t for name, t in tensors.items() if name not in frozen}
+        if self.optimizers:
+            state["optimizers"] = [_stored(each.state_dict()) for each in self.optimizers]
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -79,6 +83,26 @@ class Member:
         fresh = copy_tensors(self.module)
         self.best = fresh | state["best"] if state["best"] else None
         set_tensors(self.module, fresh | state["weights"])
+        for optimizer, stored in zip(self.optimizers, state.get("optimizers", ()), strict=True):
+            groups = zip(optimizer.state_dict()["param_groups"], stored["groups"], strict=True)
+            each = {int(place): _with_lists(kept) for place, kept in stored["state"].items()}
+            optimizer.load_state_dict({"state": each, "param_groups": [a | b for a, b in groups]})
+
+
+def _stored(state: dict[str, Any]) -> dict[str, Any]:
+    """An optimiser's state with only the numbers of its groups, since some count steps there."""
+    groups = [
+        {key: value for key, value in group.items() if isinstance(value, int | float | Tensor)}
+        for group in state["param_groups"]
+    ]
+    return {"state": {str(place): each for place, each in state["state"].items()}, "groups": groups}
+
+
+def _with_lists(value: Any) -> Any:
+    """A file gives back tuples, to which an optimiser could not append."""
+    if isinstance(value, dict):
+        return {key: _with_lists(each) for key, each in value.items()}
+    return [*map(_with_lists, value)] if isinstance(value, tuple) else value
 
 
 # From the names in a checkpoint to the attributes.

@@ -1,6 +1,6 @@
 """Adam, AdamW and SGD over a runner's tensors, as one fused call a step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -26,12 +26,16 @@ class FusedOptimizer:
         kinds = ("momentum",) if settings.name == "sgd" else ("mean", "square", "steps")
         self.state = [[_adopt(leaf, kind, members) for leaf in leaves] for kind in kinds]
 
+    def update(self, backward: Callable[[], Tensor], lr: Any) -> None:
+        """Take gradients by `backward` and apply them. The rate may be a tensor on the device."""
+        backward()
+        self._step(lr)
+
     @torch.no_grad()
-    def step(self, lr: Any) -> None:
-        """Apply the gradients, and clear them. The rate is a number, or a tensor on the device."""
+    def _step(self, lr: Any) -> None:
         settings, tensors, state = self.settings, self.tensors, self.state
         if settings.clip is not None:
-            self._clip(settings.clip)
+            clip_each_member(self.leaves, self.members, settings.clip)
         grads = [tensor.grad for tensor in tensors]
         if any(grad is None for grad in grads):
             used = [i for i, grad in enumerate(grads) if grad is not None]
@@ -72,21 +76,23 @@ class FusedOptimizer:
         for tensor in tensors:
             tensor.grad = None
 
-    def _clip(self, limit: float) -> None:
-        """Scale each member's gradient down to the limit, by that member's own norm."""
-        parts = []
-        for leaf in self.leaves:
-            if leaf.tensor.grad is not None:
-                grad = leaf.tensor.grad = _dense(leaf.tensor.grad)
-                span = slice(leaf.members.start, leaf.members.stop)
-                # The last axis keeps a parameter that is a single number from having none.
-                parts.append((span, (grad if leaf.stacked else grad[None])[..., None]))
-        squares = torch.zeros(self.members, device=self.tensors[0].device, dtype=torch.float32)
-        for span, grad in parts:
-            squares[span] += torch.linalg.vector_norm(grad, dim=tuple(range(1, grad.ndim))) ** 2
-        factors = (limit / (squares.sqrt() + 1e-6)).clamp(max=1)
-        for span, grad in parts:
-            grad.mul_(factors[span].view(-1, *[1] * (grad.ndim - 1)))
+
+@torch.no_grad()
+def clip_each_member(leaves: list[Leaf], members: int, limit: float) -> None:
+    """Scale each member's gradient down to the limit, by that member's own norm."""
+    parts = []
+    for leaf in leaves:
+        if leaf.tensor.grad is not None:
+            grad = leaf.tensor.grad = _dense(leaf.tensor.grad)
+            span = slice(leaf.members.start, leaf.members.stop)
+            # The last axis keeps a parameter that is a single number from having none.
+            parts.append((span, (grad if leaf.stacked else grad[None])[..., None]))
+    squares = torch.zeros(members, device=leaves[0].tensor.device, dtype=torch.float32)
+    for span, grad in parts:
+        squares[span] += torch.linalg.vector_norm(grad, dim=tuple(range(1, grad.ndim))) ** 2
+    factors = (limit / (squares.sqrt() + 1e-6)).clamp(max=1)
+    for span, grad in parts:
+        grad.mul_(factors[span].view(-1, *[1] * (grad.ndim - 1)))
 
 
 def _dense(grad: Tensor) -> Tensor:

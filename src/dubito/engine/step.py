@@ -2,17 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dubito.core.plan import Augment, Clock, Plan, Step
+from dubito.core.plan import Augment, Clock, Plan, Step, sizes_of_batches
 from dubito.core.rows import Batch, Rows
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch, as_batch
 from dubito.engine.member import Member
 from dubito.engine.optimizer import FusedOptimizer
+from dubito.engine.own_optimizer import OwnOptimizers
 from dubito.engine.runner import Runner
+
+
+class RowExtras(NamedTuple):
+    """What else a step needs of every training row, on the device."""
+
+    weight: Tensor | None = None
+    soft_labels: Tensor | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, device: torch.device) -> "RowExtras":
+        """Weights are scaled to average 1, so that a step does not depend on their unit."""
+        weight, soft = rows.info.weight, rows.info.soft_labels
+        return cls(
+            None if weight is None else (weight / weight.mean()).float().to(device),
+            None if soft is None else soft.to(device),
+        )
 
 
 class TrainStep:
@@ -34,7 +52,11 @@ class TrainStep:
         self.plan, self.runner, self.everyone = plan, runner, everyone
         self.members, self.shuffle_seeds = members, shuffle_seeds
         self.device = plan.runtime.device
-        self.optimizer = FusedOptimizer(plan.optimizer, runner.leaves, members)
+        self.optimizer = (
+            OwnOptimizers(plan.optimizer.clip, runner.leaves, members)
+            if plan.optimizer.make
+            else FusedOptimizer(plan.optimizer, runner.leaves, members)
+        )
         weights = plan.row_weights
         self.row_weights = None if weights is None else weights.float().to(self.device)
         self.batch_rngs = [torch.Generator(self.device) for _ in shuffle_seeds]
@@ -53,36 +75,51 @@ class TrainStep:
             member.generator.manual_seed(derive(member.seed, "noise", epoch))
 
     def __call__(
-        self,
-        batch: Batch,
-        clock: Clock,
-        sample_weight: Tensor | None = None,
-        rate: Tensor | None = None,
+        self, batch: Batch, clock: Clock, extras: RowExtras, rate: Tensor | None = None
     ) -> None:
         """Update the weights, and add the losses before the update to the `total`.
 
-        `sample_weight` has a factor for every training row, on the device. A `rate` there takes
-        the place of the schedule's.
+        A `rate` on the device takes the place of the schedule's.
         """
-        plan, forward = self.plan, self.forward_in_training
+        plan, rows = self.plan, batch.y.shape[1]
         x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
-        weight = None if sample_weight is None else sample_weight[self.for_each_member(batch.index)]
-        head, rngs = plan.training_head, self.member_rngs
-        step = Step(x, y, forward(x), clock, head, forward, self.everyone, weight, rngs)
+        parts = [Batch(x, y, batch.index)]
+        if plan.accumulate > 1:
+            sizes = sizes_of_batches(rows, plan.batch_size)
+            parts = [*map(Batch, *(values.split(sizes, 1) for values in parts[0]))]
+        sums: list[Tensor] = []
+
+        def backward() -> Tensor:
+            objectives = []
+            for part in parts:
+                objective, losses = self._objective(part, clock, extras)
+                # By its share of the rows, so that the parts add up to one large batch.
+                objective = objective * (part.y.shape[1] / rows) if len(parts) > 1 else objective
+                objective.backward()
+                objectives.append(objective.detach())
+                sums.append(losses.detach().sum(1))
+            return sum(objectives[1:], objectives[0])
+
+        scheduled = plan.optimizer.lr * plan.schedule(clock.progress) if rate is None else None
+        self.optimizer.update(backward, rate if scheduled is None else float(scheduled))
+        for losses in sums[: len(parts)]:  # An optimiser may have gone over them again.
+            self.total += losses
+
+    def _objective(self, batch: Batch, clock: Clock, extras: RowExtras) -> tuple[Tensor, Tensor]:
+        """What one batch minimises, and its losses, (members, rows)."""
+        plan, forward, (x, y, index) = self.plan, self.forward_in_training, batch
+        weight, soft = (None if v is None else v[self.for_each_member(index)] for v in extras)
+        head, rngs, own = plan.training_head, self.member_rngs, None if plan.head else plan.own_loss
+        step = Step(x, y, forward(x), clock, head, forward, self.everyone, weight, rngs, soft, own)
         losses = plan.loss(step) if weight is None else plan.loss(step) * weight
         if self.row_weights is not None:
-            losses = losses * self.row_weights.gather(1, self.for_each_member(batch.index))
+            losses = losses * self.row_weights.gather(1, self.for_each_member(index))
         objective = losses.sum() / y.shape[1]
         if plan.penalty:
             objective = objective + plan.penalty(step).sum()
         for prior in plan.priors:
             objective = objective + sum(prior(stack).sum() for stack in self._weights())
-        objective.backward()
-        if rate is None:
-            self.optimizer.step(float(plan.optimizer.lr * plan.schedule(clock.progress)))
-        else:
-            self.optimizer.step(rate)
-        self.total += losses.detach().sum(1)
+        return objective, losses
 
     def forward(self, x: InputBatch, training: bool) -> Tensor:
         """(members, rows, width)."""
@@ -119,25 +156,19 @@ class Eager:
 
     def __init__(self, step: TrainStep, rows: Rows) -> None:
         self.step, self.rows, self.sizes = step, rows, step.plan.batch_sizes(len(rows))
-        self.weight = unit_weights(rows, step.device)
+        self.extras = RowExtras.of(rows, step.device)
 
     def epoch(self, epoch: int, seeds: Sequence[int]) -> Iterator[Clock]:
         """Shuffle by these seeds, and after each step give the clock that it had."""
         batches = self.rows.batches(seeds, self.sizes, self.step.plan.samples)
         for batch, clock in zip(batches, self.clocks(epoch), strict=True):
-            self.step(batch, clock, self.weight)
+            self.step(batch, clock, self.extras)
             yield clock
 
     def clocks(self, epoch: int) -> list[Clock]:
         count = len(self.sizes)
         steps = self.step.plan.epochs * count
         return [Clock(epoch * count + number, steps, epoch) for number in range(count)]
-
-
-def unit_weights(rows: Rows, device: torch.device) -> Tensor | None:
-    """The rows' weights, scaled to average 1 so that a step does not depend on their unit."""
-    weight = rows.info.weight
-    return None if weight is None else (weight / weight.mean()).float().to(device)
 
 
 def _each(

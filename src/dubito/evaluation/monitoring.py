@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import torch
 
 from dubito.api.estimating import UNTRUSTED, Estimate, by_target, caution_on_weights, forecasters
 from dubito.api.estimators import Estimator, model_of
@@ -18,11 +19,13 @@ from dubito.data.sampling import times_of
 from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import DATES
+from dubito.drift.monitor import DriftMonitor
 from dubito.errors import ColumnWarning, DubitoError, listed
 from dubito.estimation.forecast import Forecaster
 from dubito.estimation.periods import Periods, periods_of
 from dubito.evaluation.effects import Effects
 from dubito.evaluation.evaluate import in_memory
+from dubito.likelihoods.distribution import Distribution, join_rows
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several_mixtures import as_targets_of
 from dubito.process import ignoring_warnings
@@ -178,8 +181,18 @@ class _Check:
         )
 
     @cached_property
+    def _watch(self) -> DriftMonitor | None:
+        return self.model.monitor() if self.model.reference else None
+
+    @cached_property
+    def _predicted(self) -> list[tuple[Distribution, np.ndarray]]:
+        return list(self.model.flagged(self.rows.x, self._watch))
+
+    @cached_property
     def _estimate(self) -> Estimate:
-        return Estimate.of(self.model, self.rows.x)
+        if not self._labelled:  # Then the predictions need not be kept.
+            return Estimate.of(self.model, self.rows.x)
+        return Estimate.of_parts(self.model, self._predicted, self._watch)
 
     @cached_property
     def _labelled(self) -> dict[str | None, tuple[np.ndarray, np.ndarray]]:
@@ -195,9 +208,12 @@ class _Check:
 
     @cached_property
     def _actual(self) -> dict[str | None, pd.Series]:
-        found, views = {}, self.model.views()
+        if not self._labelled:
+            return {}
+        found, whole = {}, join_rows(part for part, _ in self._predicted)
+        each = dict(zip(self.forecasters, whole.marginals or [whole], strict=True))
         for name, (rows, y) in self._labelled.items():
-            errors = Scored(views[name].distribution(self.rows.take(rows).x), y).errors()
+            errors = Scored(each[name][torch.from_numpy(rows)], y).errors()
             positive = self._estimate.expected[name].positive[rows]
             found[name] = self.forecasters[name].scores(errors, positive, np.ones(len(y)))
         return found

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from dubito.backbones.base import TEXTS
-from dubito.core.dictionary import keys_of
+from dubito.core.dictionary import Entry, keys_of
 from dubito.core.input_spec import InputKind
+from dubito.core.tensor_batch import InputBatch, TensorBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder, item_of
 from dubito.data.inputs import Inputs, Table
@@ -32,9 +33,9 @@ class GraphInputs:
 
     feeds: dict[str, np.ndarray]
     """Some rows, for each of its inputs."""
-    encoded: Tensor
+    encoded: InputBatch
     """The same rows, as dubito encodes them."""
-    encode: Callable[[Mapping[str, Tensor]], Tensor]
+    encode: Callable[[Mapping[str, Tensor]], InputBatch]
     names: dict[str, list[str]] = field(default_factory=dict)
     """The columns of each input, where they have names."""
     lookups: list[tuple[dict[str, float], float]] = field(default_factory=list)
@@ -67,10 +68,10 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
     if isinstance(inputs, Frame):
         return _of_frame(inputs, chunk, rng)
     if keys_of(chunk) or inputs.spec.kind is InputKind.DICTIONARY:
-        raise DubitoError(
-            "A module that takes a dictionary cannot be exported. Make it take one tensor, or "
-            "serve the model with dubito.load."
+        batch = inputs.encode(
+            _made_up_entries(inputs.spec.entries, rng) if chunk is None else chunk
         )
+        return _of_dictionary(batch)
     x = _made_up(inputs, rng) if chunk is None else inputs.encode(chunk)
     if isinstance(inputs, Table):
         return _of_table(inputs, x)
@@ -87,6 +88,37 @@ def _made_up(inputs: Inputs, rng: np.random.Generator) -> Tensor:
         return torch.from_numpy(rng.integers(0, 2, shape)).to(dtype)
     values = rng.normal(size=shape) if inputs.spec.is_table else rng.random(shape)
     return torch.from_numpy(values).to(dtype)
+
+
+def _made_up_entries(entries: tuple[Entry, ...], rng: np.random.Generator) -> np.ndarray:
+    records = np.empty(_ROWS, list(entries))
+    for key, dtype, shape in entries:
+        size = (_ROWS, *shape)
+        if "float" in dtype:
+            records[key] = rng.normal(size=size)
+        else:
+            # Any entry may be a mask, which must not hide the whole of a row.
+            records[key] = rng.integers(0, 2, size)
+            records[key][(slice(None), *[0] * len(shape))] = 1
+    return records
+
+
+def _of_dictionary(batch: TensorBatch) -> GraphInputs:
+    feeds = {key: x.numpy() for key, x in batch.entries.items()}
+    return GraphInputs(feeds, batch, TensorBatch.of)
+
+
+def with_any_length(inputs: GraphInputs) -> GraphInputs | None:
+    """For a dictionary of tokens: the same, with their number left free. The rows lose one."""
+    if not isinstance(batch := inputs.encoded, TensorBatch):
+        return None
+    entries = batch.entries
+    lengths = [x.shape[1] for x in entries.values() if x.ndim == 2 and not x.is_floating_point()]
+    if (length := max(lengths, default=0)) < 3:
+        return None
+    names = [key for key, x in entries.items() if x.shape[1:] == (length,)]
+    shorter = {key: x[:, :-1].contiguous() if key in names else x for key, x in entries.items()}
+    return replace(_of_dictionary(TensorBatch.of(shorter)), token_inputs=names)
 
 
 def _of_table(table: Table, x: Tensor) -> GraphInputs:

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,7 +18,7 @@ from dubito.data.tables.reading import TEXT
 from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
 from dubito.exporting import unfamiliar
-from dubito.exporting.inputs import GraphInputs, graph_inputs
+from dubito.exporting.inputs import GraphInputs, graph_inputs, with_any_length
 from dubito.exporting.unfamiliar import Safeguard
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.storage.files import PathLike, write_atomically
@@ -57,18 +58,30 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
     safeguard = None
     if model.reference:
         safeguard = Safeguard(DriftMonitor(model.inputs, model.reference), inputs.left_out)
-    try:
-        graph = _checked(model, inputs, level, safeguard)
-    except DubitoError as error:
-        if safeguard is None:
-            raise
-        graph = _checked(model, inputs, level, None)
-        warnings.warn(f"The graph has no output {unfamiliar.NAME!r}. {error}", stacklevel=3)
-    content, difference, cautions = graph
+    graph = None
+    if free := with_any_length(inputs):
+        with suppress(DubitoError):  # The module needs the length that it was trained on.
+            model.fitted(free.encoded)
+            graph = _with_any_safeguard(model, free, level, safeguard)
+    content, difference, cautions = graph or _with_any_safeguard(model, inputs, level, safeguard)
     for caution in cautions:
         warnings.warn(caution, stacklevel=3)
     write_atomically(path, content)
     return difference
+
+
+def _with_any_safeguard(
+    model: Model, inputs: GraphInputs, level: float, safeguard: Safeguard | None
+) -> tuple[bytes, float | None, list[str]]:
+    """As `_checked`, but without the safeguard if that alone cannot be exported."""
+    try:
+        return _checked(model, inputs, level, safeguard)
+    except DubitoError as error:
+        if safeguard is None:
+            raise
+        content, difference, cautions = _checked(model, inputs, level, None)
+        lacks = f"The graph has no output {unfamiliar.NAME!r}. {error}"
+        return content, difference, [lacks, *cautions]
 
 
 def _checked(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,10 +12,13 @@ import torch
 from torch import Tensor
 
 from dubito.likelihoods.distribution import Distribution
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
 
 HeldOut = tuple[Tensor, Tensor, Tensor]
 """Some rows' outputs (members, rows, width), encoded targets and weights."""
+
+RowLoss = Callable[[Tensor, Tensor], Tensor]
+"""As `Head.nll`: from outputs and targets, a loss for each member and row."""
 
 
 class Head(ABC):
@@ -159,6 +162,8 @@ class PartsHead(Head):
     """For a network made of like parts that train as one. Outputs are (rows, parts, ...)."""
 
     base: Likelihood
+    own_loss: RowLoss | None = field(default=None, metadata=OPTIONAL)
+    """A user's, which then scores each part in place of the likelihood."""
 
     def part_outputs(self, outputs: Tensor) -> Tensor:
         """(members, rows, parts, width)."""
@@ -167,7 +172,7 @@ class PartsHead(Head):
     def part_nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         """(members, rows, parts)."""
         targets = y.repeat_interleave(outputs.shape[2], 1)
-        each = self.base.nll(self.part_outputs(outputs).flatten(1, 2), targets)
+        each = (self.own_loss or self.base.nll)(self.part_outputs(outputs).flatten(1, 2), targets)
         return each.view(outputs.shape[:3])
 
     def read(self, returned: Any) -> Tensor:

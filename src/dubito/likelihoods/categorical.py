@@ -103,8 +103,9 @@ class Categorical(CurvedLikelihood, kind="categorical"):
         )
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Soft labels are (members, rows, classes)."""
         # With classes on the middle axis, softmax is vectorised over rows however few they are.
-        return F.cross_entropy(outputs.mT, y, reduction="none")
+        return F.cross_entropy(outputs.mT, y.mT if y.ndim == 3 else y, reduction="none")
 
     def distribution(self, outputs: Tensor) -> ClassMixture:
         logs = outputs.double().log_softmax(2)
@@ -170,6 +171,8 @@ class ClassMixture(Distribution):
     member_log_probs: Tensor
     """(members, rows, classes)."""
     classes: np.ndarray
+    epistemic_shares: Tensor | None = None
+    """The part of each member's entropy that is doubt about that member itself."""
 
     task = Categorical.task
     main_scores = ("accuracy", "nll", "ece")
@@ -233,15 +236,18 @@ class ClassMixture(Distribution):
 
     def uncertainty(self) -> tuple[Tensor, Tensor]:
         total = self.total_uncertainty()
+        each = _entropy(self.member_log_probs)
+        each = each if self.epistemic_shares is None else each * (1 - self.epistemic_shares)
         # Rounding can lift it a hair above the total.
-        aleatoric = self.mix(_entropy(self.member_log_probs)).minimum(total)
+        aleatoric = self.mix(each).minimum(total)
         return aleatoric, total - aleatoric
 
     def total_uncertainty(self) -> Tensor:
         return _entropy(self.log_probs)
 
     def to_prediction(self) -> ClassPrediction:
-        return ClassPrediction(self.weights.numpy(), self.member_log_probs.numpy(), self.classes)
+        weights, logs, *shares = (tensor.numpy() for tensor in self.tensors().values())
+        return ClassPrediction(weights, logs, self.classes, *shares)
 
     def tempered(self, temperature: float | Tensor) -> Self:
         """Divides the mixture's log probabilities. The members follow, so uncertainties add up."""
@@ -303,6 +309,7 @@ class ClassPrediction(Prediction):
     member_log_probs: np.ndarray
     """(members, rows, classes)."""
     classes: np.ndarray
+    _epistemic_shares: np.ndarray | None = None
 
     @cached_property
     def probs(self) -> np.ndarray:
@@ -315,9 +322,9 @@ class ClassPrediction(Prediction):
         return self.probs.max(-1)
 
     def _distribution(self) -> ClassMixture:
-        return ClassMixture(
-            as_doubles(self.weights), as_doubles(self.member_log_probs), self.classes
-        )
+        shares = None if self._epistemic_shares is None else as_doubles(self._epistemic_shares)
+        weights, logs = as_doubles(self.weights), as_doubles(self.member_log_probs)
+        return ClassMixture(weights, logs, self.classes, shares)
 
 
 def class_prediction(log_probs: np.ndarray, weights: np.ndarray, classes: Any) -> ClassPrediction:

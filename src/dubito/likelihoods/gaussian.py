@@ -104,6 +104,23 @@ class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian"):
         return replace(self, noise=squared / rows + VARIANCE_FLOOR)
 
 
+@checkpoint_tag("MeanOnly")
+@dataclass(frozen=True)
+class MeanOnly(Gaussian, kind="mean-only"):
+    """For a network whose variance output is never trained. `noise` takes its place."""
+
+    learns_variance = False
+
+    def __str__(self) -> str:
+        return Gaussian.kind
+
+    def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return super().moments(outputs[..., :1])
+
+    def fit_noise(self, held_out: Iterable[HeldOut]) -> Self:
+        return super().fit_noise((outputs[..., :1], y, weight) for outputs, y, weight in held_out)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalMixture(RegressionMixture):
     """A mixture of normal distributions."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from dubito.methods.combining.bma import BMA
     from dubito.methods.combining.hyper_ensemble import HyperEnsemble
     from dubito.methods.combining.stacking import Stacking
+    from dubito.methods.distillation.method import Distill
     from dubito.methods.diversity.adp import ADP
     from dubito.methods.diversity.cosine import CosineDiversity
     from dubito.methods.diversity.gradient import GradientDiversity
@@ -73,6 +74,7 @@ __all__ = [
     "Boosting",
     "ConcreteDropout",
     "CosineDiversity",
+    "Distill",
     "DropConnect",
     "Ensemble",
     "GradientDiversity",
@@ -140,6 +142,7 @@ BUILT_IN = {
     "shift-aware": "shift.shift_aware:ShiftAware",
     "specialists": "shift.specialists:Specialists",
     "select": "shift.select:Select",
+    "distill": "distillation.method:Distill",
 }
 
 

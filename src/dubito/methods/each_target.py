@@ -37,6 +37,7 @@ def one_by_one(method: Method, plan: Plan, data: Data) -> list[tuple[Plan, Data]
         return []
     net = plan.architecture
     resizable = isinstance(net, BuiltIn | Pretrained) and not isinstance(data.train, IteratedRows)
+    resizable = resizable and not plan.own_loss
     if isinstance(method, Auto) and not (resizable and _affordable(len(parts), data)):
         return []
     fits = list(_fits(plan, data)) if resizable else []
@@ -45,8 +46,8 @@ def one_by_one(method: Method, plan: Plan, data: Data) -> list[tuple[Plan, Data]
     apart = [name for name in apart if name not in TOGETHER and name != Auto.name]
     if apart and not fits:
         raise DubitoError(
-            f"{apart[0]} takes one target at a time, which needs a built-in network and rows that "
-            "can be indexed. Use method='ensemble', or fit a model for each target."
+            f"{apart[0]} takes one target at a time, which needs a built-in network and loss, and "
+            "rows that can be indexed. Use method='ensemble', or fit a model for each target."
         )
     return fits if apart else []
 

@@ -57,7 +57,7 @@ class BuiltIn(Architecture, kind="built-in"):
         if self.mean is None or self.scale is None:
             return module
         spread = (-1, *[1] * (len(self.shape) - 1))
-        scaling = _Standardise(self.mean.view(spread), self.scale.view(spread))
+        scaling = Standardise(self.mean.view(spread), self.scale.view(spread))
         return nn.Sequential(OrderedDict(scaling=scaling, net=module))
 
     @property
@@ -85,7 +85,9 @@ def pick(net: str, spec: InputSpec) -> str:
 
 
 @checkpoint_tag("_Standardise")
-class _Standardise(nn.Module):
+class Standardise(nn.Module):
+    """Subtracts a mean and divides by a scale, neither of which is trained."""
+
     def __init__(self, mean: Tensor, scale: Tensor) -> None:
         super().__init__()
         # Frozen parameters, unlike buffers, are known to stay equal across members.

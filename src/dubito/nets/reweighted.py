@@ -51,9 +51,6 @@ class Reweighted(Foldable):
 def unwrapped(networks: Networks) -> list[Networks]:
     """Each of some `Reweighted` members alone, as the plain network inside."""
     assert isinstance(networks.architecture, Wrapper)
-    plain = [
-        {n.removeprefix("net."): t for n, t in weights.items() if n.startswith("net.")}
-        for weights in networks.weights
-    ]
+    plain = map(Wrapper.inner_weights, networks.weights)
     inner = replace(networks, architecture=networks.architecture.base, weights=tuple(plain))
     return [inner.member(index) for index in range(inner.members)]

@@ -77,8 +77,8 @@ KINDS = {
     "noted": "dubito.core.fitted",
     "novelty": "dubito.methods.shift.novelty",
     "number-column": "dubito.data.tables.columns",
-    "own": "dubito.nets.user.module",
     "outcomes": "dubito.calibration.outcomes",
+    "own": "dubito.nets.user.module",
     "packing": "dubito.core.dictionary",
     "passes": "dubito.methods.dropout.masks",
     "plug-ins": "dubito.methods.plugins",
@@ -94,6 +94,8 @@ KINDS = {
     "run": "dubito.core.fitted",
     "sparse-trees": "dubito.nets.trees",
     "started": "dubito.nets.warm_start",
+    "student-classes": "dubito.methods.distillation.student",
+    "student-gaussian": "dubito.methods.distillation.student",
     "summarised": "dubito.methods.blend.summaries",
     "table": "dubito.data.inputs",
     "target-sample": "dubito.adaptation.sample",
@@ -104,6 +106,7 @@ KINDS = {
     "trees": "dubito.nets.trees",
     "two-tailed": "dubito.calibration.conformal",
     "unadapted": "dubito.adaptation.adapting",
+    "uncertainty-head": "dubito.methods.distillation.student",
     "viewed": "dubito.methods.ensembles.test_time_augmentation",
 }
 

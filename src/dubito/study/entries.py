@@ -11,7 +11,8 @@ from dubito.errors import DubitoError, check_choice, check_count
 from dubito.settings import DEFAULTS, Settings
 
 # The study sets these itself.
-_SETTINGS = sorted(DEFAULTS.keys() - {"random_state", "checkpoint", "verbose", "pretrained"})
+_NOT_IN_A_FILE = {"random_state", "checkpoint", "verbose", "pretrained", "loss", "callbacks"}
+_SETTINGS = sorted(DEFAULTS.keys() - _NOT_IN_A_FILE)
 _CRITERIA = ("nll", "ece", "brier", "accuracy")
 _MOST = 10_000
 

@@ -60,15 +60,19 @@ class Folder:
     def read(self, name: str, *needed: str) -> dict[str, Any] | None:
         """A stored entry, or None if it is missing or damaged, so that it is made again."""
         try:
-            entry = json.loads((self.path / f"{name}.json").read_bytes())
+            entry = json.loads(self.file(name).read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
             return None
         return entry if isinstance(entry, dict) and entry.keys() >= set(needed) else None
 
     def write(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
         """Store an entry, and give it back."""
-        write_atomically(self.path / f"{name}.json", json.dumps(entry))
+        write_atomically(self.file(name), json.dumps(entry))
         return entry
+
+    def file(self, name: str) -> Path:
+        """Where an entry is stored."""
+        return self.path / f"{name}.json"
 
     def model_file(self, name: str) -> Path:
         """Where a model is stored."""
@@ -102,9 +106,9 @@ class Folder:
     def forget_shifted(self) -> None:
         """Remove the shifted images, once every model is scored."""
         for file in (self.path / "shifted").glob("*.npy"):
-            file.unlink()
+            file.unlink(missing_ok=True)
 
     def tidy(self) -> None:
         """Remove the checkpoints, once no run is left that could use them."""
         for file in (self.path / "checkpoints").glob("*.checkpoint"):
-            file.unlink()
+            file.unlink(missing_ok=True)

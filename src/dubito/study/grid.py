@@ -17,8 +17,9 @@ from dubito.storage.files import PathLike, write_atomically
 from dubito.study.data import StudyData, load_study_data
 from dubito.study.entries import Entry
 from dubito.study.fairness import cautions
-from dubito.study.folder import Folder, locked
+from dubito.study.folder import Folder
 from dubito.study.job import Job
+from dubito.study.sharing import complete_together, ranks_writing_to
 from dubito.study.spec import Study
 
 
@@ -32,16 +33,17 @@ def run_study(
     """Do whatever `out` does not hold yet, then write its tables and its report."""
     at_split = cache(partial(load_study_data, study, data_dir))
     data = at_split(0)
-    with locked(out), remembering_features():
+    with ranks_writing_to(out) as ranks, remembering_features():
         folder = Folder(out)
         jobs = [
             Job(entry, seed, at_split(seed if study.has_splits else 0), folder)
             for entry in study.entries
             for seed in entry.seeds
         ]
-        for note in data.notes:
+        for note in () if ranks.rank else data.notes:
             say(note)
-        lost = _complete(jobs, say, bars)
+        alone = ranks.size == 1
+        lost = _complete(jobs, say, bars) if alone else complete_together(jobs, ranks, say, bars)
         folder.forget_shifted()
         # Its other seeds go too, since the ones that survived would flatter it.
         if not (jobs := [job for job in jobs if job.entry.label not in lost]):
@@ -77,7 +79,7 @@ def _complete(jobs: Sequence[Job], say: Callable[[str], None], bars: bool) -> di
         try:
             job.complete(bars, shares=len(todo) > 1)
         except Diverged as error:
-            lost[label] = f"{label} is left out, since it failed at seed {job.seed}. {error}"
+            lost[label] = job.left_out(error)
             say(lost[label])
     return lost
 

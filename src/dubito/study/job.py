@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,7 +66,26 @@ class Job:
         ]
 
     def is_done(self) -> bool:
-        return bool(self.record()) and all(map(self._stored, self.trials()))
+        return bool(self.record()) and not any(map(self.lacks, self.trials()))
+
+    def lacks(self, trial: Trial) -> bool:
+        """Whether that cell is still to be scored."""
+        return not self._stored(trial)
+
+    def needs_training(self) -> bool:
+        return not (
+            self.is_done() or (self.record() and self.folder.model_file(self.name).exists())
+        )
+
+    def files(self) -> dict[Path, bool]:
+        """Every file that it makes, and whether the folder has it."""
+        folder, model = self.folder, self.folder.model_file(self.name)
+        cells = {folder.file(self._cell_name(t)): not self.lacks(t) for t in self.trials()}
+        return {model: model.exists(), folder.file(self.name): bool(self.record()), **cells}
+
+    def left_out(self, error: Exception) -> str:
+        """The note for its entry, if its training diverged."""
+        return f"{self.entry.label} is left out, since it failed at seed {self.seed}. {error}"
 
     def costs(self) -> dict[str, Any]:
         """What the model cost. A folder from an earlier release has only its training time."""
@@ -86,10 +107,13 @@ class Job:
             fit.run().embedded(self.data.X, verbose=bars)
 
     def complete(self, bars: bool, shares: bool) -> None:
-        """Train the model unless it is stored, and score the cells that are missing.
+        """Train the model unless it is stored, and score the cells that are missing."""
+        score = self.scorer(self.model(bars), shares)
+        for trial in filter(self.lacks, self.trials()):
+            score(trial)
 
-        It `shares` its shifted images if other jobs need them too.
-        """
+    def model(self, bars: bool) -> Model:
+        """The stored model, which is trained first if there is none."""
         settings, seconds = self.entry.settings, math.nan
 
         def train(folder: SharedCheckpointDir) -> Model:
@@ -118,12 +142,18 @@ class Job:
                 },
             }
             self.folder.write(self.name, record)
+        return model
+
+    def scorer(self, model: Model, shares: bool) -> Callable[[Trial], None]:
+        """What scores a cell and stores it. It `shares` shifted images that other jobs need too."""
         keep = partial(self.folder.shifted, self.data.fingerprints["test"]) if shares else None
         score = self.data.test.scorer(Subject(model, model.predict), keep)
-        for trial in self.trials():
-            if not self._stored(trial):
-                cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
-                self.folder.write(self._cell_name(trial), cell)
+
+        def store(trial: Trial) -> None:
+            cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)
+            self.folder.write(self._cell_name(trial), cell)
+
+        return store
 
     def _validate(self, model: Model, trial: Trial) -> dict[str, Any]:
         """Score the very rows that the fit held out, as they are or under stand-in shifts."""

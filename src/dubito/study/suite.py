@@ -10,8 +10,8 @@ from dubito.datasets.named import load_dataset
 from dubito.report import overview, tables
 from dubito.storage.files import PathLike, write_atomically
 from dubito.study.data import load_study_data
-from dubito.study.folder import locked
 from dubito.study.grid import run_study
+from dubito.study.sharing import ranks_writing_to
 from dubito.study.spec import Suite
 
 
@@ -27,7 +27,7 @@ def run_suite(
         # One that is missing is refused before any work.
         load_study_data(study, data_dir) if study.domains else load_dataset(study.data, data_dir)
     folder, frames = Path(out).expanduser(), {}
-    with locked(folder), remembering_features():
+    with ranks_writing_to(folder), remembering_features():
         for study in suite.studies:
             say(f"{study.data}:")
             results = run_study(study, folder / study.data, data_dir, say, bars)

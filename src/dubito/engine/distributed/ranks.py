@@ -2,7 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +21,7 @@ _MEETINGS = itertools.count()
 # A launcher sets them all. A cluster's shell may set some, for a process that is alone.
 _RENDEZVOUS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _stores: list[Any] = []
+_ALONE = ContextVar("alone", default=False)
 
 
 class RankLost(DubitoError):
@@ -31,6 +34,7 @@ class Ranks:
     def __init__(self, store: Any = None, rank: int = 0, size: int = 1, local: bool = False):
         self.rank, self.size = rank, size
         self._group: Any = None
+        self._store, self._queues = store, itertools.count()
         if size > 1:
             gloo: Any = dist.ProcessGroupGloo
             try:
@@ -51,6 +55,15 @@ class Ranks:
         busy = min(self.size, members)
         rank = (self.rank if rank is None else rank) % busy
         return range(-(-rank * members // busy), -(-(rank + 1) * members // busy))
+
+    def turns(self, count: int) -> Iterator[int]:
+        """Numbers below `count`, each of which goes to whichever rank asks for it first."""
+        queue = f"queue/{next(self._queues)}"
+        try:
+            while (number := self._store.add(queue, 1) - 1) < count:
+                yield number
+        except RuntimeError as error:
+            raise self._lost() from error
 
     def exchange(self, value: Any) -> list[Any]:
         """Every rank's value. It travels as JSON and tensors, never as a pickle."""
@@ -94,8 +107,20 @@ class Ranks:
         )
 
 
+@contextmanager
+def alone() -> Iterator[None]:
+    """Within it, a fit does not meet the other processes, which have fits of their own."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
+
+
 def launched() -> Ranks:
     """The processes that torchrun, or the user's own process group, has started."""
+    if _ALONE.get():
+        return Ranks()
     if dist.is_available() and dist.is_initialized():
         world: Any = dist.group.WORLD
         store, rank, size = world.get_group_store(), world.rank(), world.size()

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from dubito.core.plan import Clock
+from dubito.core.plan import Clock, Plan
 from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.engine.replay import cuda
 from dubito.engine.replay.snapshot import (
@@ -29,13 +29,16 @@ class _Graph(Protocol):
     def replay(self) -> None: ...
 
 
-def obstacle(rows: Rows, device: torch.device, coupled_ranks: bool) -> str | None:
+def obstacle(plan: Plan, rows: Rows, ranks: int) -> str | None:
     """Why a run cannot be replayed, as far as that shows before it starts."""
+    device = plan.runtime.device
+    if plan.optimizer.make:
+        return "an optimiser of your own may keep its state outside the device"
     if device.type not in ("cuda", "cpu"):
         return f"{device.type} has no graphs"
     if not isinstance(rows, TensorRows) or rows.x.device.type != device.type:
         return "the rows are not all on the device"
-    return "a penalty couples several processes" if coupled_ranks else None
+    return "a penalty couples several processes" if plan.penalty and ranks > 1 else None
 
 
 class Replaying(Eager):
@@ -72,7 +75,7 @@ class Replaying(Eager):
             if size in self.graphs:
                 self.graphs[size].replay()
             else:
-                start = number * plan.batch_size
+                start = number * self.sizes[0]
                 self._unrecorded(self.order[:, start : start + size], clock)
             yield clock
 
@@ -86,7 +89,7 @@ class Replaying(Eager):
             with taken_back(self.step, [self.place]):
                 graph.replay()
                 replayed = copy_of(state)
-        self.step(self.rows.batch(index), clock, self.weight)
+        self.step(self.rows.batch(index), clock, self.extras)
         self.place[0].add_(1)
         if graph:
             try:
@@ -111,8 +114,8 @@ class Replaying(Eager):
 
     def _from_device(self, size: int) -> None:
         done, epoch = self.place
-        index = self.order.index_select(1, self.offsets[:size] + done * self.step.plan.batch_size)
+        index = self.order.index_select(1, self.offsets[:size] + done * self.sizes[0])
         clock: Any = ((done + epoch * len(self.sizes)).double(), self.steps, epoch.double())
         rate = self.rates.index_select(0, done[None])[0]
-        self.step(self.rows.batch(index), Clock(*clock), self.weight, rate)
+        self.step(self.rows.batch(index), Clock(*clock), self.extras, rate)
         done.add_(1)

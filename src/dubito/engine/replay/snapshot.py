@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dubito.core.seeds import restoring_global_generators
+from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.replay.tape import Unreplayable
 from dubito.engine.runner import in_mode, is_frozen, tensors_of
 from dubito.engine.stacking.trace import python_state, unchanged
@@ -25,8 +26,8 @@ def state_of(step: TrainStep) -> State:
     return {
         "losses": [step.total],
         "buffers": [buffer for member in step.members for buffer in member.module.buffers()],
-        "optimiser state": [tensor for kind in step.optimizer.state[:2] for tensor in kind],
-        "weights": step.optimizer.tensors,
+        "optimiser state": [tensor for kind in _fused(step).state[:2] for tensor in kind],
+        "weights": _fused(step).tensors,
     }
 
 
@@ -37,7 +38,7 @@ def copy_of(state: State) -> State:
 @contextmanager
 def taken_back(step: TrainStep, more: Sequence[Tensor] = ()) -> Iterator[None]:
     """Undo whatever is trained within it."""
-    tensors = [*chain(step.optimizer.tensors, *step.optimizer.state, [step.total], more)]
+    tensors = [*chain(_fused(step).tensors, *_fused(step).state, [step.total], more)]
     values = [tensor.detach().clone() for tensor in tensors]
     generators = [*step.generators, *torch.cuda.default_generators]
     states = [generator.get_state() for generator in generators]
@@ -78,6 +79,11 @@ def check_alike(before: State, replayed: State, eager: State) -> None:
         gap, move = (_distance(each[name], eager[name]) for each in (replayed, before))
         if not gap <= slack * move:
             raise Unreplayable(f"a replayed step gave other {name} than an eager one")
+
+
+def _fused(step: TrainStep) -> FusedOptimizer:
+    assert isinstance(step.optimizer, FusedOptimizer)  # Any other is an obstacle to replay.
+    return step.optimizer
 
 
 def _distance(these: list[Tensor], those: list[Tensor]) -> float:

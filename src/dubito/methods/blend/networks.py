@@ -19,7 +19,7 @@ def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: R
     kept = stacked([each for division in divisions for each in division.kept])
     held = stacked([each for division in divisions for each in division.held])
     plan = replace(plan.spawn(len(kept) // len(plan.seeds)), samples=kept, folds=held)
-    if plan.loss is likelihood_loss:
+    if plan.loss is likelihood_loss and not plan.own_loss:
         plan = replace(plan, loss=recipe.loss())
     if not isinstance(plan.architecture, BuiltIn):
         # The rest was chosen for small MLPs, and could wreck another network.

@@ -5,6 +5,7 @@ sharply where the rows are dense. The columns themselves stay, since ramps are f
 """
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -30,6 +31,9 @@ class PiecewiseLinear(Wrapper, kind="ramped"):
     def create(self, seed: int) -> nn.Module:
         ramps = _PiecewiseLinearEmbedding(self.weight, self.bias)
         return nn.Sequential(OrderedDict(ramps=ramps, net=self.base.create(seed)))
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
+        return self, dict(weights)  # The network inside cannot do without the ramps.
 
 
 def with_piecewise_linear(base: BuiltIn, x: Tensor) -> Architecture:

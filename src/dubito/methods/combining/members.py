@@ -101,6 +101,11 @@ class Variant(Method):
         if "net" in settings:
             architecture = another_network(settings.pop("net"), plan, data)
             plan = replace(plan, architecture=architecture, unset=plan.unset - {"net"})
+            if loss := plan.own_loss:
+                loss = loss.for_network(
+                    architecture, plan.likelihood, data.train, plan.runtime.device
+                )
+                plan = replace(plan, own_loss=loss)
         return plan.using(**for_plan(settings, data.inputs))
 
 
@@ -127,7 +132,11 @@ def as_member(given: Any) -> Method:
         params = given.get_params(deep=False)
         if params["pretrained"] or is_estimator(params["net"]):
             raise DubitoError("A member trains from the start. For trained ones use dubito.wrap.")
-        settings = {k: params[k] for k in ESTIMATOR_SETTINGS if params[k] != DEFAULTS[k]}
+        if params.get("loss") or params.get("callbacks"):
+            raise DubitoError("loss and callbacks serve all members. Give them to the outer model.")
+        settings = {
+            k: params[k] for k in ESTIMATOR_SETTINGS if params.get(k, DEFAULTS[k]) != DEFAULTS[k]
+        }
         method = methods.parse(params["method"])
     else:
         return SklearnMember(given)

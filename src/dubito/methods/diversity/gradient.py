@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dubito.core.data import Data
-from dubito.core.plan import Plan, Step
+from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
@@ -45,7 +45,7 @@ class GradientDiversity(Diversity):
         return super().coupled(plan, data)
 
     def compared(self, step: Step) -> Tensor:
-        losses = step.likelihood.nll(step.outputs, step.y)
+        losses = likelihood_loss(step)
         (gradients,) = torch.autograd.grad(losses.sum(), step.x, create_graph=True)
         gradients = gradients.reshape(*losses.shape, -1)
         return gradients * (gradients.square().sum(-1, keepdim=True) + _SHORTEST**2).rsqrt()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -141,6 +141,9 @@ class Passes(Wrapper, kind="passes"):
 
     def create(self, seed: int) -> nn.Module:
         return _Pass(self.base.build(seed // self.count), _Masks(seed, self.row_axes))
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
+        return self.base, self.inner_weights(weights)
 
 
 class _Masks:

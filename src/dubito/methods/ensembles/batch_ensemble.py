@@ -10,6 +10,7 @@ on the activations, so that any module will do. That saves room but no time.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -60,7 +61,8 @@ class BatchEnsemble(Method):
         member = RankOne(plan.architecture, matrices(plan.architecture, self.name), spread)
         rows = min(plan.batch_size, len(data.train))
         network = _AllMembers(member, self.members, plan.likelihood, rows, plan.runtime.execution)
-        plan = replace(plan, architecture=network, head=_MeanOfMembers(plan.likelihood))
+        head = _MeanOfMembers(plan.likelihood, plan.own_loss)
+        plan = replace(plan, architecture=network, head=head)
         return network.split(Single().fit(plan, data))
 
 
@@ -74,6 +76,12 @@ class RankOne(Wrapper, kind="rank-one"):
 
     def create(self, seed: int) -> _RankOneModule:
         return _RankOneModule(self.base.build(seed), self.names, self.spread)
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
+        inner = self.inner_weights(weights)
+        for index, name in enumerate(self.names):
+            inner[name] = inner[name] * (weights[f"r.{index}"] * weights[f"s.{index}"])
+        return self.base, inner
 
 
 @checkpoint_tag("_Factored")

@@ -11,7 +11,8 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,6 +146,31 @@ class Adapted(Wrapper, kind="adapted"):
             for key, weight in own.get_submodule(name).named_parameters(recurse=False):
                 setattr(head, key, nn.Parameter(weight.detach().clone()))
         return _AdaptedModule(net, self.layers, self.rank)
+
+    def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
+        """With each adapter merged into its layer's weight, where all of them can be."""
+        if not _mergeable(self.base.build(self.seed), self.layers):
+            return self, dict(weights)
+        inner = self.inner_weights(weights)
+        for index, layer in enumerate(self.layers):
+            up, down = (weights[f"adapters.{index}.{name}"].flatten(1) for name in ("up", "down"))
+            weight = inner[f"{layer}.weight"]
+            inner[f"{layer}.weight"] = weight + (up @ down).view_as(weight)
+        return self.base, inner
+
+
+def _mergeable(net: nn.Module, layers: tuple[str, ...]) -> bool:
+    """Not a backbone's shared layers, nor a weight that is tied, derived or in groups."""
+    weights = dict(net.named_parameters(remove_duplicate=False))
+    uses = Counter(map(id, weights.values()))
+
+    def is_plain(name: str) -> bool:
+        if uses[id(weights.get(f"{name}.weight"))] != 1:
+            return False
+        layer = vars(net.get_submodule(name))
+        return layer.get("groups", 1) == 1 and layer.get("padding_mode", "zeros") == "zeros"
+
+    return all(map(is_plain, layers))
 
 
 @checkpoint_tag("_AdaptedModule")

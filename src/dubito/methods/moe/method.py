@@ -173,7 +173,7 @@ class MoE(Method):
 
     def _train(self, net: MixtureNet, plan: Plan, data: Data) -> Networks:
         loss = MixtureLoss(self.loss, self.importance, self.localised, self.generalist)
-        plan = replace(plan, head=MixtureHead(plan.likelihood), loss=loss)
+        plan = replace(plan, head=MixtureHead(plan.likelihood, plan.own_loss), loss=loss)
         if self.schedule == "alternating":
             net = replace(net, learner="experts")
             plan = replace(plan, collectors=(*plan.collectors, AlternatingCollector(plan.epochs)))

@@ -190,7 +190,7 @@ class MixtureLoss:
 
     def __call__(self, step: Step) -> Tensor:
         assert isinstance(step.likelihood, MixtureHead)
-        each, log_weights = step.likelihood.parts(step.outputs, step.y)
+        each, log_weights = step.likelihood.parts(step.outputs, step.targets)
         load = log_weights.exp().sum(1)
         losses = self.importance * (load.var(1) / load.mean(1) ** 2)[:, None]
         if self.generalist:

@@ -41,7 +41,9 @@ def batch_norm_statistics(member: Networks, plan: Plan, rows: Rows) -> Mapping[s
     set_tensors(in_mode(module.to(device), False), member.weights[0])
     for layer in norms.values():
         layer.train()
-    batches = rows.batches([derive(seed, "statistics")], plan.batch_sizes(len(rows)))
+    batches = rows.batches(
+        [derive(seed, "statistics")], replace(plan, accumulate=1).batch_sizes(len(rows))
+    )
     rng, seen = generator(seed, "statistics", device=device), 0
     with seeded(seed, "statistics"):
         for (x,), _, _ in islice(batches, -(-_ROWS // plan.batch_size)):

@@ -62,6 +62,7 @@ class Snapshot(Trajectory):
                 networks.seeds, networks.weights, networks.collected, strict=True
             )
             for cycle in range(1, self.cycles + 1)
+            if any(key.startswith(f"{cycle}/") for key in memory)  # A callback may stop the run.
         ]
         return with_fresh_batch_norm(members, plan, data)
 

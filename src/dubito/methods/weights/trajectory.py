@@ -63,6 +63,15 @@ class Trajectory(Refinement):
                 break
         return fitted
 
+    def train(self, plan: Plan, data: Data) -> Networks:
+        networks = super().train(plan, data)
+        if plan.collectors and any(not m or m.get("count") == 1 for m in networks.collected):
+            raise DubitoError(
+                f"A callback stopped the run before {self.name} had collected its weights. Let it "
+                "run longer; with checkpoint= set, it goes on from there."
+            )
+        return networks
+
     def prepare(self, plan: Plan, data: Data) -> Plan:
         if plan.collectors:
             raise DubitoError(f"{self.name} cannot go inside another method that sets a schedule.")

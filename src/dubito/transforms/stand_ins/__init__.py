@@ -92,6 +92,10 @@ _USUAL: dict[str, dict[InputKind, tuple[str, ...]]] = {
     "train": {InputKind.IMAGE: ("filters", "tones", "scrambles")},
     "calibrate": {InputKind.TABLE: tuple(FOR_TABLES), InputKind.IMAGE: ("splices",)},
     "select": {InputKind.TABLE: tuple(FOR_TABLES), InputKind.IMAGE: ("splices", "scrambles")},
+    "distill": {
+        InputKind.TABLE: tuple(FOR_TABLES),
+        InputKind.IMAGE: ("zooms", "mixes", "splices", "patches", "scrambles", "filters", "tones"),
+    },
 }
 
 
@@ -131,5 +135,5 @@ def unlike(
 
 
 def usual(step: str, spec: InputSpec) -> tuple[str, ...]:
-    """The stand-ins to "train", "calibrate" or "select" on, for rows like these."""
+    """The stand-ins to "train", "calibrate", "select" or "distill" on, for rows like these."""
     return _USUAL[step].get(spec.kind, ()) if on_offer(spec) else ()

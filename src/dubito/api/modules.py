@@ -1,0 +1,155 @@
+"""A model's networks as plain modules, and what of the model they leave out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from torch import nn
+
+from dubito.api.model import Model
+from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.dictionary import DictionaryLayout
+from dubito.core.fitted import Fitted, Pool, Tempered, WithDetails
+from dubito.data.inputs import AsGiven, Images, Inputs, Table
+from dubito.engine.networks import Networks, OfNetworks
+from dubito.engine.runner import in_mode, set_tensors
+from dubito.errors import DubitoError
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.likelihoods.regression import RegressionLikelihood
+from dubito.methods.dropout.masks import Passes
+from dubito.methods.moe.mixture import Mixture
+from dubito.nets.built_in import Standardise
+from dubito.nets.user.module import UserModule
+from dubito.storage.records import walk
+
+# By the kind of record. Any other wrapper is named by its class.
+_LEFT_OUT = {
+    "cautious": "the temperature that rises for unfamiliar rows",
+    "texture-gated": "the gate that weighs the members for each image",
+    "mixture": "the gate that weighs the experts for each row",
+    "relaxed": "the gate that weighs the experts for each row",
+    "viewed": "the average over augmented views",
+    "laplace": "the Laplace posterior around the weights",
+    "blended": "the blend's weights",
+    "summarised": "the scores that stand for a backbone's features",
+    "forest": "the members that are not networks",
+    "imported": "the members that are not networks",
+    "linear-heads": "the members that are not networks",
+    "gaussian-process": "the members that are not networks",
+    "fenced": "the extra variance beyond the training range",
+    "new-levels": "the extra variance for new categories",
+    "horizon": "the extra variance for later dates",
+    "noisy": "the noise variance",
+    "each-target": "the joining of targets, since each target has modules of its own, in turn",
+}
+_IN_ARCHITECTURES = {
+    "passes": "the passes with dropout, so each network comes once",
+    "uncertainty-head": "the output for epistemic uncertainty",
+}
+
+
+def plain_modules(model: Model) -> tuple[list[nn.Module], str | None]:
+    """New modules on the CPU, and a note if their mean is not the model's prediction."""
+    parts = list(_parts(model.fitted))
+    groups = [part.networks for part in parts if isinstance(part, OfNetworks)]
+    if not groups:
+        raise DubitoError(
+            f"{model.method} has no networks to give. To serve it elsewhere use dubito.export, or "
+            "fit with method='ensemble'."
+        )
+    modules = [module for networks in groups for module in _modules(networks)]
+    lacking = [*map(_left_out, parts)]
+    if isinstance(table := model.inputs, Table) and not any(walk(model.fitted, UserModule)):
+        modules = [in_mode(nn.Sequential(_scaling(table), module), False) for module in modules]
+    else:
+        lacking.append(_of_inputs(model.inputs))
+    for networks in groups:
+        lacking += [_IN_ARCHITECTURES.get(a.kind) for a in walk(networks.architecture, Wrapper)]
+        lacking += _of_outputs(networks)
+    if not (said := [*dict.fromkeys(filter(None, lacking))]):
+        return modules, None
+    return modules, (
+        f"These modules lack {'; '.join(said)}. So their mean is not the model's prediction. "
+        "For one file that holds all of it, use dubito.export."
+    )
+
+
+def _parts(fitted: Fitted) -> Iterator[Fitted]:
+    """It and the models inside it that predict, so without a gate or a detector's network."""
+    yield fitted
+    if isinstance(fitted, OfNetworks):
+        return
+    held = [fitted.experts] if isinstance(fitted, Mixture) else _field_values(fitted)
+    for part in held:
+        if isinstance(part, Fitted):
+            yield from _parts(part)
+
+
+def _field_values(fitted: Fitted) -> list[object]:
+    values = [getattr(fitted, each.name) for each in fields(fitted)]
+    return [part for value in values for part in (value if isinstance(value, tuple) else [value])]
+
+
+def _modules(networks: Networks) -> Iterator[nn.Module]:
+    step = net.count if isinstance(net := networks.architecture, Passes) else 1
+    for seed, stored in zip(networks.seeds[::step], networks.weights[::step], strict=True):
+        architecture: Architecture = networks.architecture
+        weights = dict(stored)
+        while (inner := architecture.unwrapped(weights))[0] is not architecture:
+            architecture, weights = inner
+        module = architecture.build(seed // step)
+        # Frozen weights are cloned too, so that no change to a module reaches the model.
+        set_tensors(module, {name: tensor.clone() for name, tensor in weights.items()})
+        for key, hook in list(module._forward_pre_hooks.items()):
+            if isinstance(hook, DictionaryLayout):
+                del module._forward_pre_hooks[key], module._forward_pre_hooks_with_kwargs[key]  # noqa: SLF001
+        yield in_mode(module, False)
+
+
+def _left_out(part: Fitted) -> str | None:
+    if isinstance(part, Tempered):
+        lone = isinstance(part.temperature, float)
+        return f"the temperature of {part.temperature:.4g}" if lone else "the temperatures"
+    if isinstance(part, Pool):
+        each = [share / p.members for share, p in zip(part.shares, part.parts, strict=False)]
+        each = each or [1 / (len(part.parts) * p.members) for p in part.parts]
+        return "the members' unequal weights" if max(each) - min(each) > 1e-9 else None
+    if isinstance(part, OfNetworks | WithDetails):
+        return None
+    return _LEFT_OUT.get(getattr(part, "kind", ""), f"what {type(part).__name__} adds")
+
+
+def _of_outputs(networks: Networks) -> list[str]:
+    """What turns a network's outputs into a prediction, where that is more than softmax."""
+    found = []
+    for name, likelihood in (networks.likelihood.each_target or {"": networks.likelihood}).items():
+        target = repr(name) if name else "the target"
+        if isinstance(likelihood, Categorical) or not isinstance(likelihood, RegressionLikelihood):
+            continue
+        if not isinstance(likelihood, Gaussian):
+            found.append(f"the {likelihood} likelihood, whose raw parameters they give")
+            continue
+        if (likelihood.centre, likelihood.scale) != (0, 1):
+            found.append(
+                f"the units of {target}, whose mean is {likelihood.scale:.8g} × output + "
+                f"{likelihood.centre:.8g}"
+            )
+        if likelihood.noise != 1:
+            found.append(f"the noise variance of {likelihood.noise * likelihood.scale**2:.4g}")
+    return found
+
+
+def _scaling(table: Table) -> Standardise:
+    assert table.mean is not None
+    assert table.scale is not None
+    return Standardise(table.mean.clone(), table.scale.clone())
+
+
+def _of_inputs(inputs: Inputs) -> str | None:
+    if isinstance(inputs, Table):
+        scaling = _scaling(inputs)
+        scaled = scaling.mean.any() or (scaling.scale != 1).any()
+        return "the scaling of the columns, as StandardScaler().fit(X) gives it" if scaled else None
+    return None if isinstance(inputs, AsGiven | Images) else "the encoding of X's columns or files"

@@ -1,0 +1,135 @@
+"""A user's loss, as a function of all members' outputs."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dubito.core.architecture import Architecture
+from dubito.core.rows import Rows
+from dubito.core.seeds import generator, seeded
+from dubito.errors import DubitoError
+from dubito.likelihoods.base import Likelihood, logits_of
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
+
+# An odd number, so that a loss which broadcasts the rows against anything else shows it.
+_TRIAL_ROWS = 37
+_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError)
+
+
+@checkpoint_tag("OwnLoss")
+@dataclass(frozen=True, eq=False)
+class OwnLoss:
+    """Calls `function(outputs, y)` for one member at a time, with what its module returned.
+
+    The loop sees outputs as a likelihood reads them, so this undoes that reading.
+    """
+
+    function: Callable[..., Tensor] = field(metadata=UNSTORED)
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Of a row of each tensor that the module returns."""
+    columns: tuple[int, ...] = ()
+    """Where each of their values stands in the outputs as they are read."""
+    width: int = 0
+    in_tuple: bool = False
+    signature: tuple[str, ...] = ()
+    """Its values on made-up outputs, which tell one loss from another."""
+    ignored: tuple[int, ...] = ()
+    """The columns that it gives no gradient."""
+
+    def __call__(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """(members, rows), from (members, rows, width)."""
+        if outputs.shape[-1] != self.width:
+            raise DubitoError("This method has a loss of its own. Leave loss out, or use another.")
+        return torch.stack([self._of_member(*pair) for pair in zip(outputs, y, strict=True)])
+
+    def for_network(
+        self, architecture: Architecture, likelihood: Likelihood, rows: Rows, device: torch.device
+    ) -> OwnLoss:
+        """The same for this network, once it has been tried on some of the rows' targets."""
+        sample = rows.head(2)[[0, -1]]
+        with seeded(0), torch.no_grad():
+            module = architecture.build(0)
+            module.eval()
+            returned = logits_of(module(sample))
+        in_tuple = isinstance(returned, tuple | list)
+        likelihood.read(returned)
+        shapes = tuple(tuple(part.shape[1:]) for part in (returned if in_tuple else [returned]))
+        loss = replace(self, shapes=shapes, in_tuple=in_tuple)
+        # Reading only moves values and pads with 0, so numbering them shows where each goes.
+        numbers = torch.arange(1.0, sum(map(math.prod, shapes)) + 1)
+        read = likelihood.read(loss.as_returned(numbers.expand(2, -1)))[0].tolist()
+        if set(numbers.tolist()) - set(read):
+            raise DubitoError("This model reads only some outputs, so it takes no loss of yours.")
+        columns = tuple(map(read.index, numbers.tolist()))
+        function = self.function
+        if isinstance(function, nn.Module):
+            function = copy.deepcopy(function).to(device)
+        dtype = (returned[0] if in_tuple else returned).dtype
+        loss = replace(loss, function=function, columns=columns, width=len(read))
+        return loss.tried_on(rows, dtype, device)
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def tried_on(self, rows: Rows, dtype: torch.dtype, device: torch.device) -> OwnLoss:
+        """With its `signature` and what it has `ignored`, or an error that says what it needs."""
+        y = rows.y if rows.info.soft_labels is None else rows.info.soft_labels
+        y = y[torch.arange(_TRIAL_ROWS) * len(y) // _TRIAL_ROWS].to(device)
+        outputs = torch.rand(_TRIAL_ROWS, self.width, generator=generator(0), dtype=torch.float32)
+        outputs = outputs.to(device, dtype).requires_grad_()
+        with seeded(0):
+            losses = self._of_member(outputs, y)
+        if not losses.requires_grad:
+            raise DubitoError(
+                "The loss has no gradient in the outputs. Compute it from them with torch's "
+                "functions, and without argmax, detach or NumPy."
+            )
+        (slopes,) = torch.autograd.grad(losses.sum(), outputs)
+        # A loss that is flat on these made-up values says nothing of which outputs it uses.
+        ignored = tuple(c for c in self.columns if slopes.any() and not slopes[:, c].any())
+        signature = tuple(f"{float(v):.3g}" for v in (losses.detach().sum(), slopes.abs().sum()))
+        return replace(self, signature=signature, ignored=ignored)
+
+    def as_returned(self, values: Tensor) -> Any:
+        """(rows, values) in the shapes that the module gave them."""
+        parts = values.split([math.prod(shape) for shape in self.shapes], 1)
+        shaped = [part.reshape(-1, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        return tuple(shaped) if self.in_tuple else shaped[0]
+
+    def _of_member(self, outputs: Tensor, y: Tensor) -> Tensor:
+        moved = self.columns != tuple(range(self.width))
+        values = torch.stack([outputs[:, c] for c in self.columns], 1) if moved else outputs
+        try:
+            losses = self.function(self.as_returned(values), y)
+        except torch.OutOfMemoryError:
+            raise
+        except _ERRORS as error:
+            raise DubitoError(f"The loss fails: {error}. {self._given(y)}") from error
+        if isinstance(losses, Tensor) and losses.shape in ((len(y),), (len(y), 1)):
+            return losses.reshape(-1)
+        if isinstance(losses, Tensor) and not losses.ndim:
+            raise DubitoError(
+                "The loss returned one number for the whole batch. Return one for each row, as "
+                "reduction='none' does, so that rows can be weighted."
+            )
+        got = (
+            f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
+        )
+        raise DubitoError(
+            f"The loss returned {got} for {len(y)} rows. Return one number for each row. "
+            f"{self._given(y)}"
+        )
+
+    def _given(self, y: Tensor) -> str:
+        shapes = " and ".join(str((len(y), *shape)) for shape in self.shapes)
+        return (
+            f"It was called as loss(outputs, y), with outputs of shape {shapes} and y of shape "
+            f"{tuple(y.shape)} and type {y.dtype}."
+        )

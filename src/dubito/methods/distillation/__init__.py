@@ -1,0 +1,1 @@
+"""One network that learns an ensemble."""

@@ -1,0 +1,162 @@
+"""Distillation of an ensemble's prediction and of its epistemic uncertainty.
+
+The student minimises its cross-entropy against the teacher's mixture, plus the binary cross-entropy
+of one more output against the teacher's epistemic share: epistemic over total uncertainty. The
+teacher answers every batch anew, so the student also learns what it says on stand-in shifts.
+
+Sources: Hinton, Vinyals and Dean 2015 for distillation; Malinin, Mlodozeniec and Gales 2020 for
+keeping the members' disagreement, and for auxiliary rows. They fit a Dirichlet distribution, which
+serves classes only; a share serves regression too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted, pooled
+from dubito.core.method import Method, Trait
+from dubito.core.plan import Plan, Step
+from dubito.core.schedules import one_cycle
+from dubito.core.seeds import derive
+from dubito.errors import DubitoError, check_count, check_number
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.gaussian import Gaussian
+from dubito.methods.distillation.student import StudentClasses, StudentGaussian, WithUncertaintyHead
+from dubito.methods.ensembles.ensemble import Ensemble
+from dubito.methods.shift.proxy_shifts import PartialBatchAugment, check_stand_ins
+from dubito.methods.single import Single
+from dubito.methods.subplans import per_member
+from dubito.nets.anatomy import trial_module
+from dubito.storage.identity import checkpoint_tag
+from dubito.storage.records import UNSTORED
+from dubito.transforms import stand_ins
+from dubito.transforms.augment import Compose
+
+
+@dataclass(frozen=True)
+class Distill(Method):
+    """One network that learns the `base` model's prediction and its epistemic uncertainty.
+
+    Parameters
+    ----------
+    base : Method
+        The teacher. It is trained first, and is not kept.
+    epochs : int or None
+        How long the student trains. None is the estimator's `epochs`.
+    train : list of str, callable or StandIn, or None
+        The stand-in shifts that the student also learns on. None is the usual ones for tables and
+        images, and none for other inputs.
+    share : float
+        The share of each batch that is replaced by stand-ins.
+
+    Examples
+    --------
+    >>> import dubito
+    >>> X, y, X_test, _ = dubito.load_dataset("digits")
+    >>> clf = dubito.Classifier(method=Distill(), epochs=2).fit(X, y)
+    >>> p = clf.predict_dist(X_test)
+    >>> p.members, bool(p.epistemic.min() > 0)
+    (1, True)
+    """
+
+    base: Method = field(default=Ensemble())
+    epochs: int | None = None
+    train: Any = None
+    share: float = 0.5
+
+    name = "distill"
+    traits = Trait.CHOOSES
+    supported_likelihoods = (Categorical, Gaussian)
+    task_advice = "For a number use likelihood='gaussian', or use method='ensemble'."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("share", self.share, 0, 1, "(]")
+        if self.epochs is not None:
+            check_count("epochs", self.epochs)
+        if self.train is not None:
+            object.__setattr__(self, "train", stand_ins.checked(self.train))
+            if stand_ins.CLUSTERS in self.train:
+                raise DubitoError("The stand-in 'clusters' changes no row. Leave it out.")
+
+    def resolve(self, plan: Plan, data: Data) -> Distill:
+        train = stand_ins.usual("distill", data.inputs) if self.train is None else self.train
+        return replace(self, base=self.base.resolve(plan, data), train=train)
+
+    def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
+        return {} if self.resolve(plan, data).train else {"share": "there are no stand-ins"}
+
+    def fit(self, plan: Plan, data: Data) -> Fitted:
+        method = self.resolve(plan, data)
+        check_stand_ins(method.train, data, None)
+        WithUncertaintyHead.of(plan.architecture, plan.likelihood, data.train.head(2), 1)
+        students = []
+        for alone, rows in per_member(plan, data, self.name):
+            teacher = method.base.fit(alone, rows)
+            students.append(Single().fit(self._student_plan(teacher, alone, rows), rows))
+        return pooled(students)
+
+    def _student_plan(self, teacher: Fitted, plan: Plan, data: Data) -> Plan:
+        likelihood, outputs = _student_likelihood(teacher, plan, data)
+        net = WithUncertaintyHead.of(
+            plan.architecture, plan.likelihood, data.train.head(2), outputs
+        )
+        method = self.resolve(plan, data)
+        if method.train:
+            chosen = tuple(stand_ins.look_up(entry, data.inputs) for entry in method.train)
+            changed = PartialBatchAugment(chosen, self.share)
+            plan = replace(plan, augment=Compose((plan.augment, changed)))
+        # Its targets hold no noise to overfit, so it runs to the end and its rate falls.
+        plan = plan.using(epochs=self.epochs or plan.epochs, patience=None)
+        plan = plan.suggesting(schedule=one_cycle)
+        if plan.optimizer.name != "sgd" and not plan.architecture.is_trained:
+            plan = plan.suggesting(lr=5e-3)
+        return replace(
+            plan,
+            architecture=net,
+            likelihood=likelihood,
+            seeds=(derive(plan.seeds[0], "student"),),
+            loss=_DistillationLoss(teacher, str(method.base)),
+            own_loss=None,
+        )
+
+
+def _student_likelihood(
+    teacher: Fitted, plan: Plan, data: Data
+) -> tuple[StudentClasses | StudentGaussian, int]:
+    """And how many outputs the head must add for it."""
+    given, sample = plan.likelihood, data.train.head(256)
+    if isinstance(given, Categorical):
+        return StudentClasses(given.classes), 1
+    assert isinstance(given, Gaussian)
+    student = StudentGaussian(given.centre, given.scale, unit=given.unit)
+    with trial_module(plan.architecture, sample) as module:
+        if given.read(module(sample[[0, -1]])).shape[1] == 2:
+            return student, 1
+    # Such a network may work in the target's own units, however large.
+    usual = teacher(sample.to(plan.runtime.device)).total_uncertainty().median() / given.scale**2
+    return replace(student, noise=float(f"{usual:.1g}")), 2
+
+
+@checkpoint_tag("DistillationLoss")
+@dataclass(frozen=True, eq=False)
+class _DistillationLoss:
+    teacher: Fitted = field(metadata=UNSTORED)
+    method: str
+    """The teacher's, by which a checkpoint knows it."""
+
+    def __call__(self, step: Step) -> Tensor:
+        assert isinstance(step.likelihood, StudentClasses | StudentGaussian)
+        with torch.no_grad():
+            wanted = self.teacher(step.x[0].detach())
+            aleatoric, epistemic = wanted.uncertainty()
+        (outputs,) = step.outputs
+        share = (epistemic / (aleatoric + epistemic).clamp(min=1e-300)).clamp(0, 1).to(outputs)
+        doubt = F.binary_cross_entropy_with_logits(outputs[:, -1], share, reduction="none")
+        return (step.likelihood.cross_entropy(outputs, wanted) + doubt)[None]

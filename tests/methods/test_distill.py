@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import spearmanr
+from torch import nn
+
+import dubito
+from dubito import Classifier, DubitoError, Regressor
+from dubito.likelihoods.gaussian import NormalMixture
+from dubito.methods import Ensemble
+from dubito.methods.distillation.student import StudentGaussian
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(200, 2)).astype(np.float32)
+AROUND = 1.5 * RNG.normal(size=(300, 2)).astype(np.float32)
+RUN = {"epochs": 6, "batch_size": 64, "lr": 0.02}
+
+
+def net(outputs):
+    return lambda: nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, outputs))
+
+
+def teacher_and_student(monkeypatch, kind, outputs, y):
+    teachers, fit = [], Ensemble.fit
+    monkeypatch.setattr(Ensemble, "fit", lambda *a: teachers.append(fit(*a)) or teachers[-1])
+    student = kind(net(outputs), "distill(epochs=120)", **RUN).fit(X, y)
+    return teachers[0].predict(torch.tensor(AROUND)), student
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_it_learns_the_ensembles_classes_and_disagreement(monkeypatch, outputs):
+    y = (X[:, 0] * X[:, 1] > 0).astype(int) + (X[:, 0] > 1) * (outputs == 3)
+    teacher, student = teacher_and_student(monkeypatch, Classifier, outputs, y)
+    p = student.predict_dist(AROUND)
+    assert p.members == 1
+    assert abs(p.probs - teacher.probs).mean() < 0.02
+    assert p.epistemic.mean() == pytest.approx(teacher.epistemic.mean(), rel=0.25)
+    assert spearmanr(p.epistemic, teacher.epistemic)[0] > 0.6
+    np.testing.assert_allclose(p.aleatoric + p.epistemic, -(p.probs * np.log(p.probs)).sum(1))
+    np.testing.assert_array_equal(p[5:9].epistemic, p.epistemic[5:9])
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_it_learns_a_number_with_both_parts_of_its_variance(monkeypatch, outputs):
+    y = 100 * (np.sin(2 * X[:, 0]) + RNG.normal(0, 0.2, len(X)))
+    teacher, student = teacher_and_student(monkeypatch, Regressor, outputs, y)
+    p = student.predict_dist(AROUND)
+    assert np.median(abs(p.mean - teacher.mean) / teacher.std) < 0.1
+    assert np.median(abs(np.log(p.total / teacher.total))) < 0.15
+    assert spearmanr(p.epistemic, teacher.epistemic)[0] > 0.6
+
+
+def test_the_loss_for_a_number_is_its_nll_on_the_teachers_draws():
+    student, outputs = StudentGaussian(5.0, 2.0, noise=3.0), torch.tensor([[0.3, -0.5, 0.0]])
+    means, variances = torch.tensor([[4.0], [7.0]]).double(), torch.tensor([[1.0], [4.0]]).double()
+    teacher = NormalMixture(torch.full((2, 1), 0.5).double(), means, variances)
+    draws = np.random.default_rng(0).normal([4, 7], [1, 2], (200_000, 2)).ravel()
+    expected = float(student.nll(outputs, student.encode(draws)).mean())
+    assert float(student.cross_entropy(outputs, teacher)) == pytest.approx(expected, rel=3e-3)
+
+
+def test_the_file_holds_one_network_and_calibration_keeps_the_share(tmp_path):
+    y, sizes = X[:, 0] > 0, {}
+    for method in ("ensemble", "distill"):
+        clf = Classifier("mlp", method, epochs=1).fit(X, y)
+        clf.save(tmp_path / method)
+        sizes[method] = (tmp_path / method).stat().st_size
+    assert sizes["distill"] < sizes["ensemble"] / 3
+    before, after = clf.predict_dist(X), dubito.load(tmp_path / "distill").calibrate(X, y)
+    after = after.predict_dist(X)
+    assert abs(after.total - before.total).max() > 0.01
+    np.testing.assert_allclose(after.epistemic / after.total, before.epistemic / before.total, 1e-3)
+
+
+def test_other_likelihoods_are_refused_before_training():
+    with pytest.raises(DubitoError, match="likelihood='gaussian'"):
+        Regressor(method="distill", likelihood="count").fit(X, np.arange(200))
