@@ -16,7 +16,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: numpy
             show_source: false
             show_bases: false
             show_root_heading: true

@@ -44,7 +44,8 @@ TRAINING_SETTINGS = (
 MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose", "callbacks")
 """Those that belong to the machine and not to the model."""
 
-# Multiplications in one member's forward pass. `docs/speed.md` has the timings on either side.
+# Multiplications in one member's forward pass. `docs/measurements/speed.md` has the timings on
+# either side.
 _SMALL_STEP = 10**7
 
 MakeLikelihood = Callable[[np.ndarray, np.ndarray | None], Likelihood]

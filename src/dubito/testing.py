@@ -30,8 +30,19 @@ def check_method(
     """Train the method on a small table, and raise AssertionError where it breaks the contract.
 
     It must learn, predict a row alike in any batch, resume an interrupted run to the same result,
-    and save and load. For a task that it is `refused` for, it must raise DubitoError before any
-    training. `settings` are the estimator's, such as `epochs`.
+    and save and load.
+
+    Parameters
+    ----------
+    method : str or Method
+        The method to check.
+    task : str
+        "classification" or "regression".
+    refused : bool
+        Whether the method does not take this task. It must then raise DubitoError before any
+        training.
+    **settings : Any
+        The estimator's settings, such as `epochs`.
     """
     check_choice("task", task, ESTIMATORS)
     model, (X, y) = (

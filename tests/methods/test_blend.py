@@ -249,7 +249,7 @@ def test_a_dataset_is_blended_only_if_it_fits_in_memory(blobs, monkeypatch):
         ("blend", (8, 3), "two rows for each of its 5 folds"),
         ("blend(others=[svm])", (40, 3), "svm"),
         ("blend(folds=1)", (40, 3), "folds"),
-        ("boosting(auto)", (40, 3), "cannot go round it"),
+        ("boosting(auto)", (40, 3), "cannot go around it"),
     ],
 )
 def test_refusals(method, shape, message):

@@ -195,7 +195,7 @@ def test_unlike_modules_and_methods_save_and_load(line, tmp_path):
         ("bma(members=[single, linear], evidence=bic)", "plain networks"),
         ("bma(members=[single], prior=[1, 2])", "one weight for each"),
         ("ncl(bagging)", "share rows"),
-        ("ncl(boosting)", "cannot go round"),
+        ("ncl(boosting)", "cannot go around"),
         (lambda: methods.Stacking([svm.SVC()]), "no probabilities"),
         (lambda: methods.Stacking([torch.nn.Linear(4, 3)]), "net="),
     ],

@@ -52,44 +52,94 @@ class Estimator(BaseEstimator, Generic[P]):
 
     Parameters
     ----------
-    net : "auto", "mlp", "lenet5", "resnet20", or a module's class, factory or instance. Given a
+    net : str, Module, callable or estimator
+        "auto", "mlp", "lenet5", "resnet20", or a module's class, factory or instance. Given a
         fitted estimator, training goes on from its members.
-    method : a string such as "ensemble(members=10)", or an object from `dubito.methods`.
-    backbone : the pretrained network for images and texts: a name on the Hugging Face Hub, a
-        folder, a module or None. "auto" takes one for texts, and for image files over 64 pixels.
-    likelihood : for a Regressor, "gaussian", "positive" for skewed amounts, "count", or limits such
-        as "bounded(0, 5)". "auto" chooses for the default `net` and `method`, and is otherwise
+    method : str or Method
+        A string such as "ensemble(members=10)", or an object from `dubito.methods`.
+    backbone : str, path, Module or None
+        The pretrained network for images and texts: a name on the Hugging Face Hub, a folder or a
+        module. "auto" takes one for texts, and for image files over 64 pixels.
+    likelihood : str
+        For a Regressor: "gaussian", "positive" for skewed amounts, "count", or limits such as
+        "bounded(0, 5)". "auto" chooses for the default `net`, `method` and `loss`, and is otherwise
         Gaussian.
-    epochs, batch_size : "auto" sizes them to the data. With epochs=0, a trained `net` keeps its
-        weights, and the method only builds on them.
-    optimizer : "adam", "adamw" or "sgd", with `lr`, `weight_decay` and, for SGD, `momentum`.
-        "auto" is Adam at a constant 0.001 with no decay, unless the method knows better.
-    schedule : "constant", "cosine", "one-cycle", "step", or a function from the share of the
-        run that is done to a factor on `lr`.
-    clip : the largest gradient norm for each member, or None.
-    augment : "crop", "flip" or "crop-flip" for images, or a function from a batch and a
-        torch.Generator to a batch.
-    validation : the share of rows held out; 0 trains on every row for exactly `epochs`.
-    patience : epochs without a better validation loss before a member stops and keeps its best
-        weights. "auto" is a fifth of the run, and at least 5; None keeps the last weights.
-    pretrained : start every member from `net`'s own weights, to fine-tune them.
-    execution : "auto", "stacked" or "loop"; or "graph", which replays each step as a CUDA graph
-        and is untried on a GPU.
-    random_state : the seed. None draws a new one.
-    device : "auto", "cpu", "cuda", "cuda:1" or "mps".
-    mixed_precision : train in bfloat16 where that is safe.
-    n_jobs : processes to share the members among; -1 is one a core.
-    checkpoint : a folder. The run is saved there as it goes, and resumes from there.
-    verbose : show a progress bar on standard error.
+    epochs : int or "auto"
+        The most passes over the training rows; "auto" sizes that to the data. With 0, a trained
+        `net` keeps its weights, and the method only builds on them.
+    batch_size : int or "auto"
+        How many rows a batch has; "auto" sizes that to the data.
+    accumulate : int
+        How many batches' gradients make one step.
+    loss : callable or None
+        `loss(outputs, y)` gives a loss for each row, from what one member's module returned. It
+        replaces the negative log likelihood in training and early stopping.
+    optimizer : str, type or callable
+        "adam", "adamw" or "sgd"; "auto" is Adam unless the method knows better. Or a torch
+        optimiser's class, which gets those of `lr`, `weight_decay` and `momentum` that differ from
+        their defaults. Or a function from a member's module to a torch optimiser or a list of them,
+        which sets those three itself.
+    lr : float or "auto"
+        The learning rate. "auto" is 0.001 unless the method knows better.
+    weight_decay : float or "auto"
+        As in torch. "auto" is 0 unless the method knows better.
+    momentum : float
+        The momentum of SGD.
+    schedule : str or callable
+        "constant", "cosine", "one-cycle", "step", or a function from the share of the run that is
+        done to a factor on `lr`. "auto" is constant unless the method knows better.
+    clip : float or None
+        The largest gradient norm for each member.
+    augment : str, callable or None
+        "crop", "flip" or "crop-flip" for images, or a function from a batch and a torch.Generator
+        to a batch.
+    validation : float
+        The share of rows held out; 0 trains on every row for exactly `epochs`.
+    patience : int, "auto" or None
+        Epochs without a better validation loss before a member stops and keeps its best weights.
+        "auto" is a fifth of the run, and at least 5; None keeps the last weights.
+    pretrained : bool
+        Whether every member starts from `net`'s own weights, to fine-tune them.
+    execution : str
+        "auto", "stacked" or "loop"; or "graph", which replays each step as a CUDA graph and is
+        untried on a GPU.
+    random_state : int, RandomState, Generator or None
+        The seed, or a NumPy generator to draw it from. None draws a new one.
+    device : str or torch.device
+        "auto", "cpu", "cuda", "cuda:1" or "mps".
+    mixed_precision : bool
+        Whether to train in bfloat16 where that is safe.
+    n_jobs : int or None
+        How many processes share the members. None is 1, and -1 is one for each of torch's threads,
+        which is usually one a core.
+    checkpoint : path or None
+        A folder. The run is saved there as it goes, and resumes from there.
+    callbacks : list of callable or None
+        Each is called once an epoch with an event that has `epoch`, `epochs`, `run`, `metrics` and
+        `stopped`. It stops the run by returning True.
+    verbose : bool
+        Whether to show a progress bar on standard error.
 
     Attributes
     ----------
-    method_ : the method that ran, with "auto" resolved.
-    execution_ : which path ran and why, as "stacked: ...", "loop: ..." or "graph: ...".
-    history_ : training curves by name, each (members, epochs).
-    columns_ : how each column of a DataFrame is read, or why it was set aside.
-    details_ : what the method learned, by name, such as a temperature or its members' weights.
-    held_out_ : a Series of scores on rows that were not trained on, as `dubito fit` prints them.
+    method_ : str
+        The method that ran, with "auto" resolved.
+    execution_ : str
+        Which path ran and why, as "stacked: ...", "loop: ..." or "graph: ...".
+    history_ : dict of str to ndarray
+        Training curves by name, each (members, epochs).
+    columns_ : dict of str to str
+        How each column of a DataFrame is read, or why it was set aside.
+    details_ : dict
+        What the method learned, by name, such as a temperature or its members' weights.
+    held_out_ : Series
+        Scores on rows that were not trained on, as `dubito fit` prints them.
+    classes_ : ndarray
+        A Classifier's classes, in the order of the columns of `predict_proba`.
+    n_features_in_ : int
+        How many columns, or values, a training row had.
+    feature_names_in_ : ndarray
+        The names of the training columns, if they had any.
     """
 
     _likelihood: ClassVar[type[Likelihood]]
@@ -175,14 +225,24 @@ class Estimator(BaseEstimator, Generic[P]):
 
         Parameters
         ----------
-        y : (rows,), or (rows, targets) for several numbers or several yes/no labels.
-        sample_weight : how many rows each counts for; 0 leaves it out. Like the next two, it is a
-            value for each row, or the name of a column of X.
-        groups : which rows come from one subject. Scores and intervals are then for new subjects.
-        time : dates or numbers. Scores and intervals are then for later rows.
-        X_val, y_val : rows to stop and calibrate on, in place of any that would be held out of X.
-        unlabelled : rows from where the model will be used, to steer a method's stand-in shifts.
-        skip_broken : name an image that cannot be read, and pass over it.
+        X : array_like, DataFrame, dict, Dataset or path
+            The training rows.
+        y : array_like or None
+            (rows,), or (rows, targets) for several numbers or several yes/no labels. A Classifier
+            also takes soft labels: (rows, classes) of probabilities. None if X holds the targets.
+        sample_weight : array_like, str or None
+            How many rows each counts for; 0 leaves it out. Like the next two, it is a value for
+            each row, or the name of a column of X.
+        groups : array_like, str or None
+            Which rows come from one subject. Scores and intervals are then for new subjects.
+        time : array_like, str or None
+            Dates or numbers. Scores and intervals are then for later rows.
+        X_val, y_val : as X and y, or None
+            Rows to stop and calibrate on, in place of any that would be held out of X.
+        unlabelled : as X, or None
+            Rows from where the model will be used, to steer a method's stand-in shifts.
+        skip_broken : bool
+            Whether to name an image that cannot be read, and pass over it.
         """
         params = self.get_params(deep=False)
         # A subclass's own __init__ may know nothing of the newer settings.
@@ -216,8 +276,18 @@ class Estimator(BaseEstimator, Generic[P]):
     ) -> Self:
         """Fit the temperature and the conformal thresholds to labelled rows, with no training.
 
-        The model must not have trained on these rows. They replace any earlier calibration.
-        `groups` is as in `fit`, and by default the column that was named there, if X has it.
+        They replace any earlier calibration.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            Rows that the model has not trained on.
+        y : array_like or None
+            Their targets. None if X holds them.
+        sample_weight : array_like, str or None
+            How many rows each counts for: a value for each row, or the name of a column of X.
+        groups : array_like, str or None
+            As in `fit`. None is the column that was named there, if X has it.
         """
         self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight, groups)
         return self
@@ -225,8 +295,13 @@ class Estimator(BaseEstimator, Generic[P]):
     def adapt(self, X: Any) -> Self:
         """Fit batch norms, the temperature and the conformal thresholds to rows with no labels.
 
-        Give a few hundred rows from where the model is used. If they have not shifted, or only in
-        their shares of the classes, it warns and changes nothing. Each call replaces the last.
+        If they have not shifted, or only in their shares of the classes, it warns and changes
+        nothing. Each call replaces the last.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            A few hundred rows from where the model is used.
         """
         self.dubito_model_, found = adapted(model_of(self), X)
         if warning := found.warning if found.fitted else found.note:
@@ -236,24 +311,50 @@ class Estimator(BaseEstimator, Generic[P]):
     def update(self, X: Any, y: Any = None) -> Self:
         """Adapt intervals and sets to labels as they arrive, so that coverage holds under drift.
 
-        Give each row once, after it was predicted. Rows count in the order of the column that was
-        named as `time`, or else as they stand. Nothing is trained, so the predictions stay.
+        Nothing is trained, so the predictions stay.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            Give each row once, after it was predicted. Rows count in the order of the column that
+            was named as `time`, or else as they stand.
+        y : array_like or None
+            Their targets. None if X holds them.
         """
         self.dubito_model_ = model_of(self).updated(X, y)
         return self
 
     def predict_dist(self, X: Any) -> P:
-        """The whole predictive distribution of each row, with its uncertainty."""
+        """The whole predictive distribution of each row, with its uncertainty.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        """
         return cast(P, model_of(self).predict(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's likeliest class, or its predicted mean."""
+        """Each row's likeliest class, or its predicted mean.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        """
         return np.concatenate([part.point() for part in model_of(self).distributions(X)])
 
     def unfamiliar(self, X: Any, rate: float = 0.01) -> np.ndarray:
         """Flag each row that is unlike the training rows. `rate` is the share of false alarms.
 
         After `wrap`, the rows that were given to `calibrate` stand for the training rows.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        rate : float
+            The share of ordinary rows that may be flagged, between 0 and 1.
         """
         model = model_of(self)
         monitor = model.monitor(rate)
@@ -269,6 +370,11 @@ class Estimator(BaseEstimator, Generic[P]):
         """For each column, whether these rows have `drifted` from the training rows, and how.
 
         `rows` names the kind of row whose share changed most, from `training` to `new`.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
         """
         monitor = model_of(self).monitor()
         for chunk in model_of(self).chunks(X):
@@ -278,18 +384,25 @@ class Estimator(BaseEstimator, Generic[P]):
     def explain(self, X: Any) -> pd.DataFrame:
         """Shapley values for each column of each row; or for a text's words, or an image's ninths.
 
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+
         Returns
         -------
-        A DataFrame with these columns:
+        DataFrame
+            It has these columns:
 
-        row, column : the row's position in X, and the part of it.
-        prediction : how much that moves the mean, or the probability of `class`. A row's add up to
-            its prediction less `baseline`.
-        uncertainty : how much it adds to the standard deviation, or to the entropy.
-        unfamiliar : whether it is among the parts that make the row unfamiliar.
-        value : for a table, the cell.
-        baseline : the mean prediction for typical training rows, or that for a blank text or image.
-        class : the likeliest, or of two classes always the second.
+            - `row`, `column`: the row's position in X, and the part of it.
+            - `prediction`: how much that moves the mean, or the probability of `class`. A row's add
+              up to its prediction less `baseline`.
+            - `uncertainty`: how much it adds to the standard deviation, or to the entropy.
+            - `unfamiliar`: whether it is among the parts that make the row unfamiliar.
+            - `value`: for a table, the cell.
+            - `baseline`: the mean prediction for typical training rows, or that for a blank text or
+              image.
+            - `class`: the likeliest, or of two classes always the second.
         """
         return Explainer(model_of(self)).frame(X)
 
@@ -298,6 +411,11 @@ class Estimator(BaseEstimator, Generic[P]):
 
         Two classes also get the second one's precision and recall. The range is at 90%. It assumes
         that the target depends on the inputs as it did, which no unlabelled rows can show.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
         """
         found = Estimate.of(model_of(self), X)
         for warning in filter(None, [found.warning(), caution_on_weights(model_of(self))]):
@@ -317,7 +435,13 @@ class Estimator(BaseEstimator, Generic[P]):
         return modules
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one file, atomically. `dubito.load` reads it."""
+        """Write the model to one file, atomically. `dubito.load` reads it.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         params = storable_params(self.get_params(deep=False))
         write_model(path, replace(model_of(self), params=params))
 
@@ -414,6 +538,11 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         """(rows, classes), in the order of `classes_`.
 
         For several labels, (rows, labels): the probability of each one's second class, such as 1.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
         """
         parts = cast(Iterator[ClassMixture], model_of(self).distributions(X))
         return np.concatenate([part.probs.numpy() for part in parts])
@@ -423,7 +552,15 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
 
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
         `calibrate`. For several labels, (rows, labels, 2), and the level holds for each.
-        With `by_class` it holds within each true class, so that a rare one is covered too.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        level : float
+            The share of rows to cover, between 0 and 1.
+        by_class : bool
+            Whether the level holds within each true class, so that a rare one is covered too.
         """
         model = model_of(self)
         return (model.by_class() if by_class else model).regions(X, level)["set"]
@@ -443,19 +580,35 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
 
         Parameters
         ----------
-        costs : costs[true, decided], in the order of `classes_`, or as a DataFrame with the classes
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        costs : array_like, DataFrame, dict or None
+            `costs[true, decided]`, in the order of `classes_`, or as a DataFrame with the classes
             on both axes. Or a dict from a true class, or a pair (true, decided), to a cost; any
             other mistake then costs 1, as all do by default.
-        defer : what deferring a row costs. A row is deferred if deciding it would cost more.
-        max_error : in place of costs, defer as few rows as keeps the error among the rest under
-            this. It assumes that new rows resemble the calibration rows.
-        confidence : the chance, over calibration rows, that `max_error` holds.
+        defer : float or None
+            What deferring a row costs. A row is deferred if deciding it would cost more.
+        max_error : float or None
+            In place of `costs` and `defer`: defer as few rows as keeps the error among the rest
+            under this. It assumes that new rows resemble the calibration rows.
+        confidence : float
+            The chance, over calibration rows, that `max_error` holds; at least 0.5 and below 1.
         """
         model = model_of(self)
         return decided(model, X, Policy.of(model, costs, defer, max_error, confidence))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. Of several labels, all must be right."""
+        """The accuracy. Of several labels, all must be right.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        y : array_like
+            The true targets.
+        sample_weight : array_like or None
+            How many rows each counts for.
+        """
         if not (names := list(model_of(self).likelihood.each_target)):
             return super().score(X, y, sample_weight)
         right = (self.predict(X) == target_columns(y, names)).all(1)
@@ -475,12 +628,29 @@ class Regressor(RegressorMixin, Estimator[RegressionPrediction]):
 
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
         `calibrate`.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        level : float
+            The share of rows to cover, between 0 and 1.
         """
         region = model_of(self).regions(X, level)
         return region["lower"], region["upper"]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R². Of several targets, its mean."""
+        """R². Of several targets, its mean.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        y : array_like
+            The true targets.
+        sample_weight : array_like or None
+            How many rows each counts for.
+        """
         names = list(model_of(self).likelihood.each_target)
         return super().score(X, target_columns(y, names) if names else y, sample_weight)
 
@@ -511,10 +681,19 @@ def load(
 ) -> Classifier | Regressor:
     """Read a model that `save` wrote. No code in the file is run.
 
-    A model of your own module needs that module as `net`: its class, factory or an instance.
-    One of several unlike modules needs a list of them, in the order that they were given in.
-    A mixture of experts with a gate of your own needs that as `gate`. `backbone` is the module that
-    served as one, or the folder that one has moved to.
+    Parameters
+    ----------
+    path : str or Path
+        The model's file.
+    net : Module, callable, list or None
+        For a model of your own module, that module: its class, factory or an instance. One of
+        several different modules needs a list of them, in the order that they were given in.
+    gate : Module, callable or None
+        For a mixture of experts with a gate of your own, that gate.
+    backbone : Module, path or None
+        The module that served as the backbone, or the folder that one has moved to.
+    device : str or torch.device
+        Where it predicts: "auto", "cpu", "cuda", "cuda:1" or "mps".
     """
     model = read_model(path, device, net=net, gate=gate, backbone=backbone)
     return estimator_for(model, net, backbone)

@@ -40,10 +40,22 @@ def wrap(
 ) -> Classifier | Regressor:
     """An estimator that predicts, calibrates and saves with copies of trained modules.
 
-    The modules may be unlike. They get the inputs as given, a tensor or a dictionary, and return
-    logits, or a mean or (mean, raw variance) in the target's units. `classes` names the logits'
-    columns, which are otherwise 0, 1, ...; `weights` are the members' shares in the mixture.
+    Parameters
+    ----------
+    modules : Module or list of Module
+        The members, whose architectures may differ. They get the inputs as given, a tensor or a
+        dictionary, and return logits, or a mean or (mean, raw variance) in the target's units.
+    task : str
+        "classification" or "regression".
+    classes : array_like or None
+        The names of the logits' columns. None is 0, 1, ...
+    weights : array_like or None
+        The members' shares in the mixture. None is equal shares.
+    device : str or torch.device
+        Where it predicts: "auto", "cpu", "cuda", "cuda:1" or "mps".
 
+    Examples
+    --------
     >>> import torch
     >>> clf = wrap([torch.nn.Linear(4, 3), torch.nn.Linear(4, 3)], classes=["a", "b", "c"])
     >>> clf.predict_dist(torch.zeros(10, 4))

@@ -27,10 +27,19 @@ class Dataset(NamedTuple):
 def load_dataset(name: str, data_dir: PathLike | None = None, *, split: int = 0) -> Dataset:
     """Load "digits", which is bundled, or "mnist", "fashion-mnist", "cifar10" or "cifar100".
 
-    Files are read from `data_dir/name`. With no `data_dir` they are downloaded once to a cache.
-    The UCI regression tables, such as "concrete", are read from `data_dir/uci`, and `split` picks
-    one of their standard 20.
+    Parameters
+    ----------
+    name : str
+        One of those, or a UCI regression table: "boston", "concrete", "energy", "kin8nm", "power",
+        "wine" or "yacht".
+    data_dir : path or None
+        Files are read from `data_dir/name`, and the UCI tables from `data_dir/uci`. None is a
+        cache, to which all but those tables are downloaded once.
+    split : int
+        For a UCI table, which of its 20 standard splits to take, from 0.
 
+    Examples
+    --------
     >>> X_train, y_train, X_test, y_test = load_dataset("digits")
     >>> X_train.shape, X_test.shape
     ((1197, 1, 8, 8), (600, 1, 8, 8))

@@ -39,12 +39,30 @@ def evaluate(
 ) -> Results:
     """Score a fitted estimator on test data, as it is and under `shifts`.
 
-    `model` may be a Pipeline that ends in one, or a dict of several by name, to compare them.
-    `ood` holds inputs that have no right answer, such as images of other classes. Each of several
-    targets is scored on its own, and is named where the method otherwise is.
+    Each of several targets is scored on its own, and is named where the method otherwise is.
 
-    For one classifier with no shift, the report can instead be on its sets `by_class`, and on the
-    decisions that `costs` and `defer` give. Those are as in `predict_set` and `decide`.
+    Parameters
+    ----------
+    model : Classifier, Regressor, Pipeline or dict
+        A fitted estimator, a Pipeline that ends in one, or a dict of several by name, to compare
+        them.
+    X : array_like, DataFrame, dict, Dataset or path
+        The test rows, in any form that `fit` takes.
+    y : array_like or None
+        Their targets. None if X holds them.
+    shifts : str, Shift, list or None
+        The shifts to score under, such as "rotation(levels=[30, 60])".
+    ood : as X, or None
+        Inputs that have no right answer, such as images of other classes.
+    sample_weight : array_like, str or None
+        How many rows each counts for: a value for each row, or the name of a column of X.
+    by_class : bool
+        Whether to report on sets whose level holds within each class, as in `predict_set`. Like the
+        next two, it is for one Classifier, with no `shifts` or `ood`.
+    costs : array_like, DataFrame, dict or None
+        What each mistake costs, as in `decide`. The report is then on those decisions.
+    defer : float or None
+        What deferring a row costs, as in `decide`.
     """
     given = dict(model) if isinstance(model, Mapping) else {_subject(model).model.method: model}
     subjects = {str(name): _subject(each) for name, each in given.items()}

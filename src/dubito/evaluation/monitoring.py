@@ -60,7 +60,13 @@ class MonitorResults:
         return self._found.to_json()
 
     def to_html(self, path: PathLike) -> None:
-        """Write the page, as one file that needs no other."""
+        """Write the page, as one file that needs no other.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         from dubito.report.monitor_page import render  # matplotlib takes a while to import
 
         write_atomically(path, render(self._found))
@@ -76,10 +82,18 @@ def monitor(
 
     Parameters
     ----------
-    y : any labels that are known, with None or NaN for the others.
-    time : a value for each row or the name of a column: dates, numbers, or the periods' names.
-        By default it is the column that was `time` in `fit`, or else all rows are one period.
-    period : for dates, "day", "week", "month", "quarter" or "year".
+    model : Classifier or Regressor
+        The fitted estimator.
+    X : array_like, DataFrame, dict, Dataset or path
+        The rows, in any form that `fit` takes.
+    y : array_like or None
+        Any labels that are known, with None or NaN for the others.
+    time : array_like, str or None
+        A value for each row or the name of a column: dates, numbers, or the periods' names. None is
+        the column that was `time` in `fit`, or else all rows are one period.
+    period : str
+        For dates: "day", "week", "month", "quarter" or "year". "auto" takes the shortest that gives
+        at most 40 periods, typically of 50 rows or more.
     """
     if not isinstance(model, Estimator):
         raise DubitoError(

@@ -24,7 +24,13 @@ class Results:
         return tables.tidy(self._cells)
 
     def to_html(self, path: PathLike) -> None:
-        """Write the report, as one file that needs no other."""
+        """Write the report, as one file that needs no other.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         from dubito.report.page import render  # matplotlib takes a while to import
 
         write_atomically(path, render(self._cells, self._setting))

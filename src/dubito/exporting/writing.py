@@ -33,9 +33,23 @@ def export(
 ) -> float | None:
     """Write a fitted estimator as one ONNX graph, with its encoding, calibration and safeguard.
 
-    Its sets or intervals are at `level`. `example` is a few rows of X, for modules that `wrap`
-    holds or that made-up rows do not suit. Nothing is written unless ONNX Runtime agrees with the
-    estimator. This returns their largest difference, or None if ONNX Runtime is not installed.
+    Nothing is written unless ONNX Runtime agrees with the estimator.
+
+    Parameters
+    ----------
+    estimator : Classifier or Regressor
+        The fitted model. Its modules may take a tensor or a dictionary.
+    path : str or Path
+        The file to write.
+    level : float
+        The level of the graph's sets or intervals, between 0 and 1.
+    example : array_like, DataFrame, dict or None
+        A few rows of X, for modules that `wrap` holds or that made-up rows do not suit.
+
+    Returns
+    -------
+    float or None
+        The largest difference between the two, or None if ONNX Runtime is not installed.
     """
     if not isinstance(estimator, Estimator):
         raise DubitoError(

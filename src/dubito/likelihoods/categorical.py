@@ -304,10 +304,21 @@ class ClassMixture(Distribution):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassPrediction(Prediction):
-    """A mixture of categorical distributions."""
+    """A mixture of categorical distributions.
+
+    `from_probs` and `from_logits` make one, and check their arguments.
+
+    Parameters
+    ----------
+    weights : ndarray
+        (members, rows): each member's share. Each row's weights sum to one.
+    member_log_probs : ndarray
+        (members, rows, classes): each member's log probabilities.
+    classes : ndarray
+        (classes,): the label of each column.
+    """
 
     member_log_probs: np.ndarray
-    """(members, rows, classes)."""
     classes: np.ndarray
     _epistemic_shares: np.ndarray | None = None
 

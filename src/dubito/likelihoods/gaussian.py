@@ -187,7 +187,17 @@ class NormalMixture(RegressionMixture):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianPrediction(RegressionPrediction):
-    """A mixture of normal distributions, in the target's units."""
+    """A mixture of normal distributions, in the target's units.
+
+    `from_gaussians` makes one, and checks its arguments.
+
+    Parameters
+    ----------
+    weights : ndarray
+        (members, rows): each member's share. Each row's weights sum to one.
+    member_means, member_variances : ndarray
+        (members, rows): each member's mean and variance.
+    """
 
     _epistemic_variances: np.ndarray | None = None
 

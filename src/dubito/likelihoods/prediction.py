@@ -31,20 +31,32 @@ class Prediction(ABC):
     `total`, `aleatoric` and `epistemic` are entropies in nats for classes, and variances for
     numbers. Indexing selects rows.
 
+    Parameters
+    ----------
+    weights : ndarray
+        (members, rows): each member's share. Each row's weights sum to one.
+
+    Examples
+    --------
     >>> p = Prediction.from_gaussians([[0.0], [2.0]], [[1.0], [9.0]])
     >>> p.aleatoric, p.epistemic, p.total
     (array([5.]), array([1.]), array([6.]))
     """
 
     weights: np.ndarray
-    """(members, rows); each row's weights sum to one."""
 
     @staticmethod
     def from_probs(probs: Any, *, weights: Any = None, classes: Any = None) -> ClassPrediction:
         """From probabilities, (members, rows, classes) or (rows, classes).
 
-        `weights` is (members,) or (members, rows). `classes` names the columns; without it,
-        labels are column numbers.
+        Parameters
+        ----------
+        probs : array_like
+            They must sum to 1 over the last axis.
+        weights : array_like or None
+            The members' shares, (members,) or (members, rows). None is equal shares.
+        classes : array_like or None
+            The names of the columns. With None, labels are column numbers.
         """
         from dubito.likelihoods.categorical import class_prediction
 
@@ -63,7 +75,17 @@ class Prediction(ABC):
 
     @staticmethod
     def from_logits(logits: Any, *, weights: Any = None, classes: Any = None) -> ClassPrediction:
-        """From logits or log probabilities; otherwise as `from_probs`."""
+        """From logits or log probabilities; otherwise as `from_probs`.
+
+        Parameters
+        ----------
+        logits : array_like
+            (members, rows, classes) or (rows, classes).
+        weights : array_like or None
+            The members' shares, (members,) or (members, rows). None is equal shares.
+        classes : array_like or None
+            The names of the columns. With None, labels are column numbers.
+        """
         from dubito.likelihoods.categorical import class_prediction
 
         array = _with_members(logits, "logits", "(members, rows, classes) or (rows, classes)", 3)
@@ -74,7 +96,17 @@ class Prediction(ABC):
 
     @staticmethod
     def from_gaussians(means: Any, variances: Any, *, weights: Any = None) -> GaussianPrediction:
-        """From each member's mean and variance, (members, rows) or (rows,)."""
+        """From each member's mean and variance, (members, rows) or (rows,).
+
+        Parameters
+        ----------
+        means : array_like
+            In the target's units.
+        variances : array_like or float
+            One for each mean, or one for all; above 0.
+        weights : array_like or None
+            The members' shares, (members,) or (members, rows). None is equal shares.
+        """
         from dubito.likelihoods.gaussian import GaussianPrediction
 
         mean = _with_members(means, "means", "(members, rows) or (rows,)", 2)
@@ -116,15 +148,33 @@ class Prediction(ABC):
         return self._total.copy()
 
     def log_prob(self, y: Any) -> np.ndarray:
-        """(rows,): the mixture's log probability, or log density, of each target."""
+        """(rows,): the mixture's log probability, or log density, of each target.
+
+        Parameters
+        ----------
+        y : array_like
+            A target for each row.
+        """
         return self._computed(lambda part, y: part.log_prob(y), y)
 
     def member_log_prob(self, y: Any) -> np.ndarray:
-        """(members, rows): as `log_prob`, for each member alone."""
+        """(members, rows): as `log_prob`, for each member alone.
+
+        Parameters
+        ----------
+        y : array_like
+            A target for each row.
+        """
         return self._computed(lambda part, y: part.member_log_prob(y).T, y).T
 
     def member(self, index: int) -> Self:
-        """One member's prediction."""
+        """One member's prediction.
+
+        Parameters
+        ----------
+        index : int
+            Which member, from 0.
+        """
         return cast(Self, self._distribution().member(index).to_prediction())
 
     def __getitem__(self, rows: Any) -> Self:

@@ -242,12 +242,18 @@ class RegressionMixture(Distribution):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionPrediction(Prediction):
-    """A mixture of distributions over one number, in the target's units."""
+    """A mixture of distributions over one number, in the target's units.
+
+    Parameters
+    ----------
+    weights : ndarray
+        (members, rows): each member's share. Each row's weights sum to one.
+    member_means, member_variances : ndarray
+        (members, rows): each member's mean and variance.
+    """
 
     member_means: np.ndarray
-    """(members, rows)."""
     member_variances: np.ndarray
-    """(members, rows)."""
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -260,22 +266,48 @@ class RegressionPrediction(Prediction):
         return np.sqrt(self.total)
 
     def cdf(self, y: Any) -> np.ndarray:
-        """(rows,): the probability of a value up to each target, or up to one number."""
+        """(rows,): the probability of a value up to each target, or up to one number.
+
+        Parameters
+        ----------
+        y : array_like or float
+            A value for each row, or one for all.
+        """
         y = np.full(len(self), y) if np.isscalar(y) else y
         return self._computed(lambda part, y: part.cdf(y), y)
 
     def quantile(self, q: float) -> np.ndarray:
-        """(rows,): the least value at which each row's `cdf` reaches `q`."""
+        """(rows,): the least value at which each row's `cdf` reaches `q`.
+
+        Parameters
+        ----------
+        q : float
+            A probability, above 0 and below 1.
+        """
         check_number("q", q, 0, 1, "()")
         return self._computed(lambda part: part.quantile(q))
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval that holds `level` of each row's mixture: (lower, upper)."""
+        """The central interval that holds `level` of each row's mixture: (lower, upper).
+
+        Parameters
+        ----------
+        level : float
+            A probability, above 0 and below 1.
+        """
         check_number("level", level, 0, 1, "()")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
-        """(n, rows): independent draws from each row's mixture."""
+        """(n, rows): independent draws from each row's mixture.
+
+        Parameters
+        ----------
+        n : int
+            How many draws each row gets.
+        random_state : int, Generator or None
+            A seed or a NumPy generator. None gives new draws each time.
+        """
         check_count("n", n)
         rng = np.random.default_rng(random_state)
         return self._computed(lambda part: part.sample(n, rng).T).T

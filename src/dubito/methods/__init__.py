@@ -185,7 +185,13 @@ def summaries() -> list[str]:
 
 
 def parse(method: str | Method) -> Method:
-    """The method that a string describes. The string is parsed, never evaluated."""
+    """The method that a string describes. The string is parsed, never evaluated.
+
+    Parameters
+    ----------
+    method : str or Method
+        A string such as "ensemble(members=10)". An object is returned as it is.
+    """
     from dubito.core.method import Method
 
     if isinstance(method, Method):

@@ -5,7 +5,8 @@ of a logistic regression, and the cosine to each class's mean, which is cruder b
 under shift. Their two weights, which also set the temperature, are fitted to the out-of-fold
 logits. For a number, a member is a ridge regression, with the variance of the out-of-fold errors.
 
-Sources: Mensink et al. 2013 for class means; Krogh and Vedelsby 1995 for folds within an ensemble.
+Sources: Mensink et al. 2013 (https://doi.org/10.1109/TPAMI.2013.83) for class means; Krogh and
+Vedelsby 1995 for folds within an ensemble.
 """
 
 from collections.abc import Callable
@@ -54,6 +55,13 @@ _BALANCE_PRECISION, _SIZE_PRECISION = 5.0, 0.1
 class Heads(Method):
     """For a backbone's features: a linear head for each of the `folds`, calibrated out of fold.
 
+    Parameters
+    ----------
+    folds : int
+        How many folds, and so heads, there are; at least 2.
+
+    Examples
+    --------
     >>> print(Heads(folds=10))
     heads(folds=10)
     """
@@ -73,7 +81,7 @@ class Heads(Method):
         if plan.penalty or plan.samples is not None or plan.row_weights is not None:
             raise DubitoError(
                 "heads, which is auto for a backbone, gives each member rows of its own, so a "
-                "method that resamples, reweights or couples them cannot go round it. Wrap "
+                "method that resamples, reweights or couples them cannot go around it. Wrap "
                 "'ensemble'."
             )
         rows = every_row(data)

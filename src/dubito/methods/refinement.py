@@ -36,7 +36,7 @@ class Refinement(Method):
         if not base.gives_networks:
             raise DubitoError(
                 f"{self.name} works on plain networks, which {base} does not give. "
-                f"Use {self.name} alone, or round an ensemble."
+                f"Use {self.name} alone, or around an ensemble."
             )
         networks = base.fit(plan, data)
         assert isinstance(networks, Networks)

@@ -13,7 +13,7 @@ from dubito.errors import DubitoError
 def per_member(plan: Plan, data: Data, who: str) -> Iterator[tuple[Plan, Data]]:
     """A plan of its own for each member, with that member's rows."""
     if plan.penalty:
-        raise DubitoError(f"A diversity penalty cannot go round {who}. Put it inside.")
+        raise DubitoError(f"A diversity penalty cannot go around {who}. Put it inside.")
     data = replace(data, reserved=True)
     for index in range(len(plan.seeds)):
         alone = plan.only(torch.tensor([index]))

@@ -4,7 +4,8 @@ One number T > 0 minimises the negative log likelihood of rows that were not tra
 classes it divides the pooled prediction's log probabilities; for numbers it multiplies the pooled
 variance. Either way the answers stay as they were.
 
-Sources: Guo et al. 2017; Rahaman and Thiery 2021 for pooling first; Levi et al. 2022 for variances.
+Sources: Guo et al. 2017 (https://arxiv.org/abs/1706.04599); Rahaman and Thiery 2021 for pooling
+first; Levi et al. 2022 for variances.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +22,13 @@ from dubito.methods.single import Single
 class Temperature(Method):
     """The `base` method, with its confidence rescaled on held-out rows.
 
+    Parameters
+    ----------
+    base : Method
+        The method to calibrate.
+
+    Examples
+    --------
     >>> from dubito.methods import Ensemble
     >>> print(Temperature(Ensemble()))
     temperature(ensemble)

@@ -1,6 +1,6 @@
 """Scores for a `Prediction`, whether dubito made it or another tool did.
 
-A `sample_weight` says how many rows each counts for. With several targets, a score is their mean.
+With several targets, a score is their mean.
 
 >>> from dubito import Prediction, metrics
 >>> p = Prediction.from_probs([[0.1, 0.9], [0.1, 0.9]])

@@ -27,6 +27,19 @@ def reliability(
     """Rows binned by the top class's probability, in bins of equal "width" or equal "count".
 
     Bins are (lower, upper]. Rows of equal confidence always share one.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    y : array_like
+        The true targets.
+    bins : int
+        How many bins of confidence there are.
+    binning : str
+        "width" for bins of equal width, or "count" for equal numbers of rows.
+    sample_weight : array_like or None
+        How many rows each counts for.
     """
     p = expect(p, ClassPrediction)
     check_count("bins", bins)
@@ -57,14 +70,40 @@ def reliability(
 def ece(
     p: Prediction, y: Any, bins: int = 20, binning: str = "width", *, sample_weight: Any = None
 ) -> float:
-    """Expected calibration error: the gap between accuracy and confidence, averaged over bins."""
+    """Expected calibration error: the gap between accuracy and confidence, averaged over bins.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    y : array_like
+        The true targets.
+    bins : int
+        How many bins of confidence there are.
+    binning : str
+        "width" for bins of equal width, or "count" for equal numbers of rows.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     confidence, accuracy, rows = reliability(p, y, bins, binning, sample_weight=sample_weight)
     return float(np.nansum(rows * abs(accuracy - confidence)) / rows.sum())
 
 
 @for_each_target
 def coverage(p: Prediction, y: Any, level: float = 0.9, *, sample_weight: Any = None) -> float:
-    """The share of targets inside the mixture's central interval."""
+    """The share of targets inside the mixture's central interval.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of numbers.
+    y : array_like
+        The true targets.
+    level : float
+        The probability that the interval holds, between 0 and 1.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     return mean(inside(p, y, level), sample_weight)
 
 
@@ -76,7 +115,17 @@ def inside(p: Prediction, y: Any, level: float) -> np.ndarray:
 
 
 def interval_width(p: Prediction, level: float = 0.9, *, sample_weight: Any = None) -> float:
-    """The mean width of the mixture's central interval."""
+    """The mean width of the mixture's central interval.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of numbers.
+    level : float
+        The probability that the interval holds, between 0 and 1.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     numbers = p if isinstance(p, SeveralPredictions) else expect(p, RegressionPrediction)
     lower, upper = numbers.interval(level)
     return mean(upper - lower, sample_weight)
@@ -89,6 +138,17 @@ def quantile_curve(
 
     A target that has a probability of its own, as a count does, is spread evenly over the levels
     that it takes up (Czado, Gneiting and Held 2009), so an honest model is on the diagonal.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of numbers.
+    y : array_like
+        The true targets.
+    bins : int
+        How many even steps the levels take, so that there are `bins` + 1 of them.
+    sample_weight : array_like or None
+        How many rows each counts for.
     """
     check_count("bins", bins)
     levels = np.linspace(0, 1, bins + 1)

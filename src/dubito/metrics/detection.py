@@ -15,19 +15,48 @@ from dubito.metrics.scores import errors
 def auroc(known: Prediction, unknown: Prediction, score: str = "total") -> float:
     """The chance that an unknown input is more uncertain than a known one.
 
-    `score` is the uncertainty to use: "total", "aleatoric" or "epistemic". That of several
-    targets is added up.
+    Parameters
+    ----------
+    known : Prediction
+        For ordinary inputs.
+    unknown : Prediction
+        For out-of-distribution inputs.
+    score : str
+        The uncertainty to use: "total", "aleatoric" or "epistemic". That of several targets is
+        added up.
     """
     return float(sklearn.metrics.roc_auc_score(*_labelled(known, unknown, score)))
 
 
 def aupr(known: Prediction, unknown: Prediction, score: str = "total") -> float:
-    """The average precision of flagging unknown inputs by their uncertainty."""
+    """The average precision of flagging unknown inputs by their uncertainty.
+
+    Parameters
+    ----------
+    known : Prediction
+        For ordinary inputs.
+    unknown : Prediction
+        For out-of-distribution inputs.
+    score : str
+        The uncertainty to use: "total", "aleatoric" or "epistemic". That of several targets is
+        added up.
+    """
     return float(sklearn.metrics.average_precision_score(*_labelled(known, unknown, score)))
 
 
 def fpr95(known: Prediction, unknown: Prediction, score: str = "total") -> float:
-    """The share of known inputs flagged by the threshold that catches 95% of the unknown."""
+    """The share of known inputs flagged by the threshold that catches 95% of the unknown.
+
+    Parameters
+    ----------
+    known : Prediction
+        For ordinary inputs.
+    unknown : Prediction
+        For out-of-distribution inputs.
+    score : str
+        The uncertainty to use: "total", "aleatoric" or "epistemic". That of several targets is
+        added up.
+    """
     false, true, _ = sklearn.metrics.roc_curve(
         *_labelled(known, unknown, score), drop_intermediate=False
     )
@@ -40,6 +69,17 @@ def risk_coverage(
     """The share of rows answered, surest first, and the error rate or squared error among them.
 
     Rows of equal uncertainty share their errors, so the order of the rows does not matter.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes or numbers.
+    y : array_like
+        The true targets.
+    score : str
+        The uncertainty to use: "total", "aleatoric" or "epistemic".
+    sample_weight : array_like or None
+        How many rows each counts for.
     """
     weights, wrong = _surest_first(p, y, score, sample_weight)
     return weights.cumsum() / weights.sum(), (wrong * weights).cumsum() / weights.cumsum()
@@ -47,7 +87,19 @@ def risk_coverage(
 
 @for_each_target
 def aurc(p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = None) -> float:
-    """The area under the risk-coverage curve: the mean risk over all coverages."""
+    """The area under the risk-coverage curve: the mean risk over all coverages.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes or numbers.
+    y : array_like
+        The true targets.
+    score : str
+        The uncertainty to use: "total", "aleatoric" or "epistemic".
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     weights, wrong = _surest_first(p, y, score, sample_weight)
     answered = weights.cumsum()
     # A row stands for as many as its weight, and their risks add up to a harmonic sum.

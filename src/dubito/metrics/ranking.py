@@ -11,6 +11,11 @@ def mean_rank(results: pd.DataFrame) -> pd.Series:
     """Each method's mean rank, best (1) first, from a table such as a study's `results.csv`.
 
     Methods are ranked on their seed-averaged ECE, NLL and Brier score at each shift level.
+
+    Parameters
+    ----------
+    results : DataFrame
+        It needs the columns `method`, `shift`, `level`, `ece`, `nll` and `brier`.
     """
     keys = ["shift", "level", "method"]
     if missing := [name for name in keys + RANKED_SCORES if name not in results]:

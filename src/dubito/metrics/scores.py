@@ -18,19 +18,49 @@ def errors(p: Prediction, y: Any) -> np.ndarray:
 
 @for_each_target
 def nll(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The mean negative log probability, or density, that the mixture gives the targets; nats."""
+    """The mean negative log probability, or density, that the mixture gives the targets; nats.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes or numbers.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     return -mean(expect(p, Prediction).log_prob(y), sample_weight)
 
 
 @for_each_target
 def accuracy(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The share of rows whose likeliest class is right."""
+    """The share of rows whose likeliest class is right.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     return mean(errors(expect(p, ClassPrediction), y) == 0, sample_weight)
 
 
 @for_each_target
 def brier(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The mean squared distance from the probabilities to the one-hot label; 0 to 2."""
+    """The mean squared distance from the probabilities to the one-hot label; 0 to 2.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     p = expect(p, ClassPrediction)
     gaps = p.probs.copy()
     gaps[np.arange(len(p)), distribution_of(p).targets(y).numpy()] -= 1
@@ -41,6 +71,13 @@ def disagreement(p: Prediction, *, sample_weight: Any = None) -> float:
     """The share of rows on which two members pick different classes, averaged over pairs.
 
     The members' weights are ignored. One member gives 0.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    sample_weight : array_like or None
+        How many rows each counts for.
     """
     p = expect(p, ClassPrediction)
     point_outputs = p.member_log_probs.argmax(-1)
@@ -53,7 +90,17 @@ def disagreement(p: Prediction, *, sample_weight: Any = None) -> float:
 
 @for_each_target
 def oracle_accuracy(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The accuracy if each row went to the member with the lowest loss on it."""
+    """The accuracy if each row went to the member with the lowest loss on it.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of classes.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     p = expect(p, ClassPrediction)
     chosen = p.member_log_probs[p.member_log_prob(y).argmax(0), np.arange(len(p))]
     return mean(chosen.argmax(-1) == distribution_of(p).targets(y).numpy(), sample_weight)
@@ -61,7 +108,17 @@ def oracle_accuracy(p: Prediction, y: Any, *, sample_weight: Any = None) -> floa
 
 @for_each_target
 def rmse(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The root mean squared error of the mixture's mean."""
+    """The root mean squared error of the mixture's mean.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of numbers.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
+    """
     return float(np.sqrt(mean(errors(expect(p, RegressionPrediction), y), sample_weight)))
 
 
@@ -70,6 +127,15 @@ def crps(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
     """The continuous ranked probability score of the mixture, in the target's units.
 
     It is E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of normals.
+
+    Parameters
+    ----------
+    p : Prediction
+        A prediction of numbers.
+    y : array_like
+        The true targets.
+    sample_weight : array_like or None
+        How many rows each counts for.
     """
     whole = distribution_of(expect(p, RegressionPrediction))
     return mean(in_parts(whole, lambda part, y: part.crps(y), y), sample_weight)

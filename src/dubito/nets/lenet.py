@@ -8,7 +8,15 @@ from dubito.errors import DubitoError
 
 
 class LeNet5(nn.Sequential):
-    """Two convolutions and three linear layers, with tanh. 61,706 parameters on MNIST."""
+    """Two convolutions and three linear layers, with tanh. 61,706 parameters on MNIST.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        An image's (channels, height, width); at least 4×4 pixels.
+    outputs : int
+        The width of the last layer, such as the number of classes.
+    """
 
     def __init__(self, shape: Sequence[int] = (1, 28, 28), outputs: int = 10) -> None:
         channels, height, width = shape

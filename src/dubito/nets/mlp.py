@@ -17,7 +17,19 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class MLP(nn.Sequential):
-    """Linear layers of the `hidden` widths, for rows of `shape` numbers."""
+    """Linear layers of the `hidden` widths, for rows of `shape` numbers.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        How many numbers a row has. A tuple's are multiplied; rows must still come flat.
+    outputs : int
+        The width of the last layer, such as the number of classes.
+    hidden : int or list of int
+        The width of each hidden layer.
+    activation : str
+        "silu", "relu", "gelu" or "tanh".
+    """
 
     def __init__(
         self,
@@ -30,7 +42,19 @@ class MLP(nn.Sequential):
 
 
 class ImageMLP(nn.Sequential):
-    """Flattens an image, then linear layers with batch norm. 240,610 parameters on MNIST."""
+    """Flattens an image, then linear layers with batch norm. 240,610 parameters on MNIST.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        An image's (channels, height, width).
+    outputs : int
+        The width of the last layer, such as the number of classes.
+    hidden : int or list of int
+        The width of each hidden layer.
+    activation : str
+        "silu", "relu", "gelu" or "tanh".
+    """
 
     def __init__(
         self,

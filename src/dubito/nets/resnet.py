@@ -10,7 +10,15 @@ from dubito.storage.identity import checkpoint_tag
 
 
 class ResNet20(nn.Sequential):
-    """Three stages of three basic blocks, 16, 32 and 64 wide. 269,722 parameters on CIFAR-10."""
+    """Three stages of three basic blocks, 16, 32 and 64 wide. 269,722 parameters on CIFAR-10.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        An image's (channels, height, width). Only the channels change the network.
+    outputs : int
+        The width of the last layer, such as the number of classes.
+    """
 
     def __init__(self, shape: Sequence[int] = (3, 32, 32), outputs: int = 10) -> None:
         widths = [16] * 4 + [32] * 3 + [64] * 3

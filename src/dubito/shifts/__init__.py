@@ -49,7 +49,13 @@ def names() -> list[str]:
 
 
 def parse(shifts: Any) -> list[Shift]:
-    """The shifts that a string such as "rotation(levels=[30, 60])", or a list of them, names."""
+    """The shifts that a string such as "rotation(levels=[30, 60])", or a list of them, names.
+
+    Parameters
+    ----------
+    shifts : str, Shift or list
+        Objects are kept as they are, and a shift that is given twice counts once.
+    """
     if isinstance(shifts, list | tuple):
         return list(dict.fromkeys(shift for each in shifts for shift in parse(each)))
     if isinstance(shifts, str):

@@ -15,10 +15,15 @@ from dubito.errors import DubitoError, check_number
 
 @dataclass(frozen=True)
 class Shift(Named, ABC):
-    """A change to images, at rising `levels`. Subclass it, with a `name`, for one of your own."""
+    """A change to images, at rising `levels`. Subclass it, with a `name`, for one of your own.
+
+    Parameters
+    ----------
+    levels : list of float or None
+        The strengths to score. None is the shift's usual levels.
+    """
 
     levels: Sequence[float] | None = field(default=None, kw_only=True)
-    """None is the shift's usual levels."""
 
     unit: ClassVar[str] = "level"
 
@@ -46,7 +51,18 @@ class Shift(Named, ABC):
         return self.levels or self.usual_levels(shape)
 
     def apply(self, images: Any, level: float, seed: int = 0) -> np.ndarray:
-        """The shifted images, as floats (rows, channels, height, width)."""
+        """The shifted images, as floats (rows, channels, height, width).
+
+        Parameters
+        ----------
+        images : array_like
+            Floats, or uint8 that are scaled to [0, 1], with channels first or last. Three axes are
+            grey images.
+        level : float
+            The strength, in the shift's `unit`.
+        seed : int
+            The seed for whatever is random in the shift.
+        """
         self.check_level(level)
         return self.transform(as_images(images), level, np.random.default_rng(seed))
 

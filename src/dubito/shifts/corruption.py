@@ -24,6 +24,15 @@ _CHUNK_VALUES = 2**22
 class Corruption(Shift):
     """One of the 19 corruptions of CIFAR-10-C, at severities 1 to 5, for images of any size.
 
+    Parameters
+    ----------
+    kind : str
+        Its name, such as "fog". `names()` lists them all, after "corruptions".
+    levels : list of int or None
+        The severities to score. None is all five.
+
+    Examples
+    --------
     >>> print(Corruption("fog", levels=[1, 5]))
     fog(levels=[1, 5])
     """

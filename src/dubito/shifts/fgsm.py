@@ -16,6 +16,11 @@ class FGSM(Shift):
 
     The range is 0 to 1 for pixels, or more if the images go beyond it, and for a table each
     column's own over the test rows. Inputs stay within it.
+
+    Parameters
+    ----------
+    levels : list of float or None
+        The shares of the range to score, from 0 to 1. None is 0.01, 0.02, 0.05, 0.1, 0.2 and 0.3.
     """
 
     name = "fgsm"

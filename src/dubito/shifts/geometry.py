@@ -17,7 +17,14 @@ from dubito.shifts.base import Shift
 class Rotation(Shift):
     """Turns each image about its centre, one way or the other at random; 15° to 180°.
 
-    `fill` is the pixel value for the corners that the turn uncovers.
+    Parameters
+    ----------
+    fill : float
+        The pixel value for the corners that the turn uncovers.
+    interpolation : str
+        "bilinear" or "nearest".
+    levels : list of float or None
+        The angles to score, in degrees. None is 15 to 180, in steps of 15.
     """
 
     fill: float = 0.0
@@ -52,7 +59,13 @@ class Rotation(Shift):
 
 @dataclass(frozen=True)
 class Translation(Shift):
-    """Rolls each image to the left, wrapping round, in up to 13 even steps."""
+    """Rolls each image to the left, wrapping around, in up to 13 even steps.
+
+    Parameters
+    ----------
+    levels : list of int or None
+        The distances to score, in pixels. None is even steps across the image's width.
+    """
 
     name = "translation"
     unit = "pixels"

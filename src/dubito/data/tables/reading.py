@@ -208,7 +208,7 @@ class Cells:
         if holds == NUMBERS:
             self._check_units(values)
         elif holds == DATES and ":" not in form and (values >= 65 * _YEAR).any():
-            # Born in 1968, or due in 2068? Two digits are sure only from 69 round to 34.
+            # Born in 1968, or due in 2068? Two digits are sure only from 69 around to 34.
             earlier = self._reading(holds, f"{form}:1935") < values
             if earlier.any():
                 raise self._error(earlier, holds, NO_CENTURY)

@@ -4,7 +4,8 @@ Each member stops on a fold that it does not train on, so every row trains most 
 predictions from the others. Those out-of-fold predictions set each family's share and calibrate
 it, and then give the conformal scores: p(y | x) = Σ_f share_f · p_f(y | x).
 
-Sources: Wolpert 1992 for stacking; Krogh and Vedelsby 1995 for folds within an ensemble.
+Sources: Wolpert 1992 (https://doi.org/10.1016/S0893-6080%2805%2980023-1) for stacking; Krogh and
+Vedelsby 1995 for folds within an ensemble.
 """
 
 from dataclasses import dataclass, field
@@ -45,10 +46,21 @@ from dubito.storage.records import UNSTORED
 class Blend(Method):
     """For tables: networks, trees and other models, mixed and calibrated out of fold.
 
-    There is a network for each of the `folds` in each of `repeats` divisions of the rows, and one
-    of each of the `others` for each fold of the first. They see a backbone's features as a few
-    scores, while `heads` and a second forest see them all.
+    The models see a backbone's features as a few scores, while `heads` and a second forest see them
+    all.
 
+    Parameters
+    ----------
+    folds : int
+        How many folds the rows are divided into; at least 2.
+    repeats : int
+        How many times the rows are divided. Each fold of each division has a network.
+    others : list of str
+        The models beside the networks, from "forest", "boosting", "linear" and, for regression,
+        "gaussian-process". Each is fitted for every fold of the first division.
+
+    Examples
+    --------
     >>> print(Blend(repeats=1, others=("linear",)))
     blend(repeats=1, others=[linear])
     """
@@ -90,7 +102,7 @@ class Blend(Method):
         if plan.penalty or plan.samples is not None or plan.row_weights is not None:
             raise DubitoError(
                 "blend, which is auto for a table, gives each member rows of its own, so a method "
-                "that resamples, reweights or couples them cannot go round it. Wrap 'ensemble'."
+                "that resamples, reweights or couples them cannot go around it. Wrap 'ensemble'."
             )
 
 

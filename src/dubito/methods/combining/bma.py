@@ -9,7 +9,7 @@ A model's weight is in proportion to its prior times its evidence. The log evide
 Each is a sum over rows, so with many rows the weights collapse onto one model. That is the right
 answer if one of the models is true; where none is, stacking predicts better.
 
-Source: Hoeting et al. 1999.
+Source: Hoeting et al. 1999 (https://doi.org/10.1214/ss/1009212519).
 """
 
 import math
@@ -34,9 +34,19 @@ from dubito.methods.weights.flat import flat_weights
 class BMA(Combination):
     """Unlike `members`, weighted by their evidence; `details_["weights"]` shows the result.
 
-    `evidence` is "held-out", or for plain networks "bic" or "laplace"; "auto" is held-out where
-    there are validation rows, and otherwise laplace. `prior` has a weight for each member.
+    Parameters
+    ----------
+    members : list or None
+        The models to mix: methods, estimators, scikit-learn models, or strings for them. None takes
+        three that suit the data.
+    evidence : str
+        "held-out", or for plain networks "bic" or "laplace". "auto" is held-out where there are
+        validation rows, and otherwise laplace.
+    prior : list of float or None
+        A weight for each of the `members`, which must then be listed. None weighs them equally.
 
+    Examples
+    --------
     >>> print(BMA(["mlp(hidden=[8])", "mlp(hidden=[64])"], evidence="bic"))
     bma(members=[single(net="mlp(hidden=[8])"), single(net="mlp(hidden=[64])")], evidence=bic)
     """

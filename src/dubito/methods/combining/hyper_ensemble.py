@@ -5,8 +5,9 @@
     3. Train the selected candidates again from new seeds.
     4. From all of those models, add the one that most lowers that loss until there are enough.
 
-Sources: Wenzel et al. 2020; Zaidi et al. 2020 for architectures. The pool is far smaller than
-theirs, and the last step takes no model twice, or few validation rows could leave a lone member.
+Sources: Wenzel et al. 2020 (https://arxiv.org/abs/2006.13570); Zaidi et al. 2020
+(https://arxiv.org/abs/2006.08573) for architectures. The pool is far smaller than theirs, and the
+last step takes no model twice, or few validation rows could leave a lone member.
 """
 
 from __future__ import annotations
@@ -34,10 +35,22 @@ from dubito.methods.subplans import per_member
 class HyperEnsemble(Combination):
     """An ensemble of `size` models, selected from a search over settings and then over seeds.
 
-    `members` lists the candidates, as for stacking. Without it there are `trials`: the estimator's
-    own settings, and others with a random learning rate and weight decay. The selected candidates
-    share about `seeds` new runs. `details_["members"]` names those that were kept.
+    `details_["members"]` names those that were kept.
 
+    Parameters
+    ----------
+    members : list or None
+        The candidates, as for `Stacking`. None is the estimator's own settings, and others with a
+        random learning rate and weight decay.
+    size : int
+        How many models are kept.
+    trials : int
+        How many candidates there are if `members` lists none.
+    seeds : int
+        About how many new runs the selected candidates share; at least `size` − 1.
+
+    Examples
+    --------
     >>> print(HyperEnsemble(["mlp(hidden=[50])", "single(lr=0.01)"], size=3))
     hyper-ensemble(members=[single(net="mlp(hidden=[50])"), single(lr=0.01)], size=3)
     """

@@ -4,7 +4,9 @@ Every member is cross-validated, and their out-of-fold predictions decide the we
 the convex weights with the lowest negative log likelihood, or those of a greedy selection. The
 members that get any weight are then trained on all of the rows.
 
-Sources: Wolpert 1992; Yao et al. 2018 for stacking distributions; Caruana et al. 2004.
+Sources: Wolpert 1992 (https://doi.org/10.1016/S0893-6080%2805%2980023-1); Yao et al. 2018
+(https://doi.org/10.1214/17-BA1091) for stacking distributions; Caruana et al. 2004
+(https://doi.org/10.1145/1015330.1015432).
 """
 
 from dataclasses import dataclass, replace
@@ -27,9 +29,22 @@ from dubito.methods.subplans import restricted
 class Stacking(Combination):
     """Unlike `members`, mixed in the weights that suit their out-of-fold predictions.
 
-    `meta` is "convex", or "greedy" for a selection of up to `picks` with replacement. With
-    `folds=0` each member trains once, and the validation rows decide.
+    Parameters
+    ----------
+    members : list or None
+        The models to mix: methods, estimators, scikit-learn models, or strings for them. None takes
+        three that suit the data.
+    folds : int
+        How many folds each member is cross-validated on. With 0 each trains once, and the
+        validation rows decide.
+    meta : str
+        "convex" finds the weights with the lowest negative log likelihood. "greedy" selects members
+        one at a time, with replacement.
+    picks : int
+        The most selections that "greedy" makes.
 
+    Examples
+    --------
     >>> print(Stacking(["ensemble", "mlp(hidden=[50])", "gradient-boosting"], meta="greedy"))
     stacking(members=[ensemble, single(net="mlp(hidden=[50])"), gradient-boosting], meta=greedy)
     """

@@ -4,8 +4,8 @@ The members' summed loss is lowered by λ·(α·H(ō) + β·log det QQᵀ). H(ō
 prediction. The rows of Q are their probabilities over the wrong classes, each at length 1, so the
 determinant is the squared volume that they span, and 0 with more members than wrong classes.
 
-Source: Pang et al. 2019, whose α = 2 and β = 0.5 are `weight=1` here. That caps a member's
-confidence by design, so the default weight is lower.
+Source: Pang et al. 2019 (https://arxiv.org/abs/1901.08846), whose α = 2 and β = 0.5 are `weight=1`
+here. That caps a member's confidence by design, so the default weight is lower.
 """
 
 from dataclasses import dataclass, replace
@@ -29,8 +29,26 @@ _JITTER = 1e-4
 class ADP(ClassDiversity):
     """An ensemble whose members' wrong classes span the most volume. Needs three classes or more.
 
-    There are five `members`, or as many as there are wrong classes if that is fewer.
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int or None
+        How many members there are, from 2 to the number of wrong classes. None is five, or that
+        number if it is lower.
+    weight : float or None
+        The penalty's weight at the start. None is 0.1, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1, which keeps it constant.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+    alpha : float
+        The factor on the entropy of the members' mean prediction.
+    beta : float
+        The factor on the log of the squared volume.
 
+    Examples
+    --------
     >>> print(ADP(members=3, weight=1))
     adp(members=3, weight=1)
     """

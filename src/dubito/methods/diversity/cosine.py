@@ -3,7 +3,8 @@
 Members should agree on the true class and differ on the rest. With q_i member i's probabilities
 once the true class's is set to 0, R_i = 1/(M−1) · Σ_{j≠i} cos(q_i, q_j).
 
-Source: Dvornik, Schmid and Mairal 2019. Their opposite penalty, for cooperation, is left out.
+Source: Dvornik, Schmid and Mairal 2019 (https://arxiv.org/abs/1903.11341). Their opposite penalty,
+for cooperation, is left out.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,21 @@ from dubito.methods.diversity.base import ClassDiversity, wrong_classes, wrong_d
 class CosineDiversity(ClassDiversity):
     """An ensemble whose members favour different wrong classes. Needs three classes or more.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    weight : float or None
+        The penalty's weight at the start. None is 0.1, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1, which keeps it constant.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+
+    Examples
+    --------
     >>> print(CosineDiversity(weight=1))
     cosine-diversity(weight=1)
     """

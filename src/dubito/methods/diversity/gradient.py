@@ -4,8 +4,8 @@ A small change that fools one member fools another if their loss gradients g wit
 input are aligned. Every member's R_i is the gradient alignment loss, a smooth maximum over pairs:
 log Σ_{a<b} exp cos(g_a, g_b).
 
-Source: Kariyappa and Qureshi 2019. The network's activations are left as they are, and no noise is
-added to the inputs.
+Source: Kariyappa and Qureshi 2019 (https://arxiv.org/abs/1901.09981). The network's activations are
+left as they are, and no noise is added to the inputs.
 """
 
 from dataclasses import dataclass
@@ -30,6 +30,21 @@ _SHORTEST = 1e-6
 class GradientDiversity(Diversity):
     """An ensemble whose members' input gradients are pushed out of line.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    weight : float or None
+        The penalty's weight at the start. None is 0.02, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1, which keeps it constant.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+
+    Examples
+    --------
     >>> print(GradientDiversity(members=3, weight=0.5))
     gradient-diversity(members=3, weight=0.5)
     """

@@ -4,7 +4,7 @@ Members share each batch, and only the k with the lowest loss on a row learn fro
 specialists: member i minimises Σ_rows [i is among the k best]·loss_i. That raises the chance that
 some member is right. Nothing says which one, so their mixture is less sure than it should be.
 
-Source: Lee et al. 2016, whose form is `k=1, warmup=0`.
+Source: Lee et al. 2016 (https://arxiv.org/abs/1606.07839), whose form is `k=1, warmup=0`.
 """
 
 from collections.abc import Callable
@@ -27,10 +27,22 @@ from dubito.storage.identity import checkpoint_tag
 class MultipleChoice(Method):
     """An ensemble in which only the `k` best members learn from each row.
 
-    `k` is all but one unless given. For the first `warmup` of the run every member learns from
-    every row, or one that starts badly might never be chosen. Members stop together, on the
-    validation loss of each row's k best.
+    Members stop together, on the validation loss of each row's k best.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    k : int or None
+        How many members learn from each row. None is all but one.
+    warmup : float
+        The share of the run, at its start, in which every member learns from every row. Without it,
+        one that starts badly might never be chosen.
+
+    Examples
+    --------
     >>> print(MultipleChoice(k=1, warmup=0))
     multiple-choice(k=1, warmup=0)
     """

@@ -3,7 +3,8 @@
 Each member is rewarded for its distance from the members' mean: R_i = −½‖o_i − sg(ō)‖², where o is
 the class probabilities or the predicted mean, and sg stops the gradient.
 
-Source: Liu and Yao 1999; this form and the annealed weight are from Petrulionyte 2021.
+Source: Liu and Yao 1999 (https://doi.org/10.1016/S0893-6080%2899%2900073-8); this form and the
+annealed weight are from Petrulionyte 2021.
 """
 
 import math
@@ -24,6 +25,23 @@ _WEIGHTS = {"classification": (30, 0.85, math.inf), "regression": (0.5, 0.95, 1)
 class NCL(Diversity):
     """An ensemble whose members are pushed away from their mean prediction.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    weight : float or None
+        The penalty's weight at the start; below 1 for regression. None is 30 for classification or
+        0.5 for regression, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1 if `weight` is given, and
+        otherwise 0.85 for classification or 0.95 for regression.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+
+    Examples
+    --------
     >>> print(NCL(weight=100, decay=0.9))
     ncl(weight=100, decay=0.9)
     """

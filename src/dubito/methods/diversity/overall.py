@@ -5,8 +5,8 @@ batch drawn uniformly between each input's least and greatest training value, an
 spread there: R_i = −‖o_i − ō‖²/(1 + v), with o the probabilities or the mean, and v the mean of
 that squared distance over the members.
 
-Source: Jain et al. 2020, who reward v itself, for regression. Dividing by 1 + v bounds the reward,
-so that means cannot run off.
+Source: Jain et al. 2020 (https://arxiv.org/abs/1906.07380), who reward v itself, for regression.
+Dividing by 1 + v bounds the reward, so that means cannot run off.
 """
 
 from dataclasses import dataclass, replace
@@ -28,6 +28,21 @@ from dubito.storage.identity import checkpoint_tag
 class OverallDiversity(Diversity):
     """An ensemble whose members are pushed apart on random inputs.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    weight : float or None
+        The penalty's weight at the start. None is 0.1, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1, which keeps it constant.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+
+    Examples
+    --------
     >>> print(OverallDiversity(weight=0.5))
     overall-diversity(weight=0.5)
     """

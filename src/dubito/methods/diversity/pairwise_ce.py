@@ -3,8 +3,8 @@
 Each member is rewarded for putting probability where the others put little:
 R_i = 1/(M−1) · Σ_{j≠i} Σ_k o_ik · sg(log o_jk), where sg stops the gradient.
 
-Source: Opitz, Possegger and Bischof 2016; this form and the annealed weight are from
-Petrulionyte 2021.
+Source: Opitz, Possegger and Bischof 2016 (https://doi.org/10.1007/978-3-319-54184-6_13); this form
+and the annealed weight are from Petrulionyte 2021.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,22 @@ from dubito.methods.diversity.base import ClassDiversity
 class PairwiseCE(ClassDiversity):
     """An ensemble whose members are pushed towards different classes. Classification only.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members there are; at least 2.
+    weight : float or None
+        The penalty's weight at the start. None is 2, and less in a run of under 2,000 steps.
+    decay : float or None
+        The factor on the weight from one stage to the next. None is 1 if `weight` is given, and
+        otherwise 0.88.
+    stages : int
+        How many equal parts the run is cut into, for `decay`.
+
+    Examples
+    --------
     >>> print(PairwiseCE(weight=0.125))
     pairwise-ce(weight=0.125)
     """

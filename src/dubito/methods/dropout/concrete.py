@@ -6,7 +6,7 @@ has t = 0.1 and a draw for each element; a convolution has t = 2/3 and one for e
 inputs and N rows, the layer adds ℓ²/(2N)·‖W‖²/(1 − p) + (D/N)·(p log p + (1 − p) log(1 − p)) to the
 mean loss.
 
-Source: Gal, Hron and Kendall 2017.
+Source: Gal, Hron and Kendall 2017 (https://arxiv.org/abs/1705.07832).
 """
 
 import math
@@ -37,9 +37,22 @@ _LOGIT = "drop_logit"
 class ConcreteDropout(Refinement):
     """MC dropout whose layers learn their own rates; `details_["rates"]` has them.
 
-    Every linear and convolutional layer starts at `rate`. Those that read the inputs themselves
-    are left alone unless `inputs` is set, since a grey image has only one channel to lose.
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    rate : float
+        The rate at which every linear and convolutional layer starts.
+    length_scale : float
+        ℓ, the prior's length scale. A larger one regularises the weights more.
+    inputs : bool
+        Whether layers that read the inputs themselves drop them too. Otherwise they do so only in a
+        network with no other layers, since a grey image has only one channel to lose.
+    passes : int
+        How many passes a prediction takes. Each is a member.
 
+    Examples
+    --------
     >>> print(ConcreteDropout(length_scale=0.1))
     concrete-dropout(length_scale=0.1)
     """

@@ -4,7 +4,7 @@ Dropout stays on at prediction, while batch norm uses its running statistics, an
 passes counts as a member. A pass has one mask for all rows, fixed by the seed, so a row's
 prediction never depends on its batch.
 
-Source: Gal and Ghahramani 2016.
+Source: Gal and Ghahramani 2016 (https://arxiv.org/abs/1506.02142).
 """
 
 from collections.abc import Iterable, Mapping
@@ -32,11 +32,26 @@ _LENGTH_SCALE = 0.01
 class MCDropout(Refinement):
     """One network with dropout kept on, and its passes as members.
 
-    A network's own dropout is used; one without any gets it after its hidden layers, at a `rate`
-    of 0.5 for LeNet5 and 0.1 otherwise. With `inputs`, they are dropped too. A noise `precision`
-    τ gives the 2016 form for regression: squared error plus ℓ²(1 − rate)/(2Nτ)·‖W‖², with
-    ℓ = 0.01, and a variance of 1/τ, in the target's units, for every pass.
+    A network's own dropout is used; one without any gets it after its hidden layers.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    rate : float or None
+        The probability of dropping a unit. None keeps the network's own rates; where dropout is
+        added, it is 0.5 for LeNet5 and 0.1 otherwise.
+    passes : int
+        How many passes a prediction takes. Each is a member.
+    inputs : bool
+        Whether the inputs are dropped too. It needs a `rate`.
+    precision : float or None
+        A noise precision τ, which gives the 2016 form for regression: squared error plus ℓ²(1 −
+        rate)/(2Nτ)·‖W‖², with ℓ = 0.01, and a variance of 1/τ, in the target's units, for every
+        pass. It needs a `rate`.
+
+    Examples
+    --------
     >>> print(MCDropout(rate=0.2))
     mc-dropout(rate=0.2)
     """

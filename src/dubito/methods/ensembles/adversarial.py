@@ -3,7 +3,8 @@
 Each member also learns from the nearby input that it finds hardest, x′ = x + ε·sign(∇ₓ loss), held
 constant, and minimises loss(x) + loss(x′). That smooths its predictions around the training rows.
 
-Sources: Goodfellow, Shlens and Szegedy 2015; Lakshminarayanan, Pritzel and Blundell 2017.
+Sources: Goodfellow, Shlens and Szegedy 2015 (https://arxiv.org/abs/1412.6572); Lakshminarayanan,
+Pritzel and Blundell 2017 (https://arxiv.org/abs/1612.01474).
 """
 
 from collections.abc import Callable
@@ -26,8 +27,16 @@ from dubito.storage.identity import checkpoint_tag
 class Adversarial(Method):
     """An ensemble whose members also train on inputs nudged against them.
 
-    Each input moves by `epsilon` times its range over the training rows, with no clipping.
+    Parameters
+    ----------
+    base : Method
+        What is trained. `Single()` trains one network.
+    epsilon : float
+        How far each input moves, as a share of its range over the training rows. The result is not
+        clipped.
 
+    Examples
+    --------
     >>> from dubito.methods import Single
     >>> print(Adversarial(Single(), epsilon=0.05))
     adversarial(single, epsilon=0.05)

@@ -4,7 +4,8 @@ Members that train on differently changed inputs go wrong in different ways when
 Member m sees a row as T_m(x) with probability `share`, and otherwise as it is, so that it stays
 calibrated on clean rows.
 
-Source: Stickland and Murray 2020, for both ideas. The augmentations here are simpler than theirs.
+Source: Stickland and Murray 2020 (https://arxiv.org/abs/2007.04206), for both ideas. The
+augmentations here are simpler than theirs.
 """
 
 from dataclasses import dataclass, replace
@@ -33,9 +34,22 @@ _STRONGEST_NOISE = {"classification": 0.5, "regression": 0.1}
 class Augmented(Method):
     """An ensemble whose members each train with their own augmentation.
 
-    Members take the `augmentations` in turn. Each is a name, none, or a function from a batch and
-    a torch.Generator to a batch. `members` is one for each of several, and otherwise five.
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int or None
+        How many members there are; no fewer than the `augmentations`. None is one for each of
+        several, and otherwise five.
+    augmentations : list or None
+        Members take these in turn. Each is a name such as "noise(0.2)", None for no change, or a
+        function from a batch and a torch.Generator to a batch. With no list, images get noise,
+        erase, zoom, blur and contrast, and other inputs get noise of rising strength.
+    share : float
+        The chance that a member sees a row augmented, and not as it is.
 
+    Examples
+    --------
     >>> print(Augmented(augmentations=[None, "flip", "noise(0.2)"]))
     augmented(augmentations=[none, flip, "noise(0.2)"])
     """

@@ -3,7 +3,7 @@
 Each member keeps one bootstrap sample of the rows for the whole run. About 37% of the rows are
 left out of it, so every row can be scored by the members that never met it.
 
-Source: Breiman 1996.
+Source: Breiman 1996 (https://doi.org/10.1007/BF00058655).
 """
 
 from __future__ import annotations
@@ -32,6 +32,15 @@ from dubito.storage.records import UNSTORED
 class Bagging(Method):
     """Members trained on bootstrap samples; `details_["out_of_bag"]` has their scores.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many bootstrap samples there are; at least 2.
+
+    Examples
+    --------
     >>> print(Bagging(members=20))
     bagging(members=20)
     """
@@ -48,7 +57,7 @@ class Bagging(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         if plan.penalty:
-            raise DubitoError("A penalty needs members that share rows. Put bagging round it.")
+            raise DubitoError("A penalty needs members that share rows. Put bagging around it.")
         plan = plan.spawn(self.members)
         bags = data.splitter.bootstrap(data.train, plan.seeds)
         bags = bags if plan.samples is None else plan.samples.gather(1, bags)

@@ -3,9 +3,10 @@
 Members share every weight matrix W, and member m uses W ⊙ r_m·s_mᵀ, with a vector over the outputs
 and one over the inputs. So M members take little more room than one.
 
-Source: Wen, Tran and Ba 2020. Every member sees the whole batch and has its own biases and batch
-statistics, and the factors learn at the same rate as W. The product is formed on the weights, not
-on the activations, so that any module will do. That saves room but no time.
+Source: Wen, Tran and Ba 2020 (https://arxiv.org/abs/2002.06715). Every member sees the whole batch
+and has its own biases and batch statistics, and the factors learn at the same rate as W. The
+product is formed on the weights, not on the activations, so that any module will do. That saves
+room but no time.
 """
 
 from __future__ import annotations
@@ -38,9 +39,16 @@ from dubito.storage.records import UNSTORED
 class BatchEnsemble(Method):
     """An ensemble whose members share their weights but for rank-one factors.
 
-    The factors start as random signs, or, given a `spread`, normal around 1 with that standard
-    deviation. From a trained start, which signs would undo, the spread is 0.1.
+    Parameters
+    ----------
+    members : int
+        How many members there are; at least 2.
+    spread : float or None
+        The factors start normal around 1, with this standard deviation. None starts them as random
+        signs or, from a trained network, which signs would undo, takes 0.1.
 
+    Examples
+    --------
     >>> print(BatchEnsemble(members=4, spread=0.5))
     batch-ensemble(members=4, spread=0.5)
     """

@@ -8,7 +8,7 @@ multiplied by exp(α·L). A member no better than chance ends the sequence.
 The originals take a weighted vote or median. Here the prediction is the mixture of the members'
 own distributions with weights in proportion to α, which gives a proper distribution.
 
-Sources: Zhu et al. 2009; Drucker 1997.
+Sources: Zhu et al. 2009 (https://doi.org/10.4310/SII.2009.v2.n3.a8); Drucker 1997.
 """
 
 import math
@@ -32,9 +32,19 @@ from dubito.methods.subplans import per_member
 class Boosting(Method):
     """Up to `members` networks in turn, each weighted towards the rows that earlier ones missed.
 
-    `shrinkage` is ν. At 1, a network that fits nearly every row leaves the next one little else
-    to learn from than its few mistakes.
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        The most members to train. One that is no better than chance ends the sequence.
+    shrinkage : float
+        ν, which scales how much a member's mistakes reweight the rows; above 0 and at most 1. At 1,
+        a network that fits nearly every row leaves the next one little else to learn from than its
+        few mistakes.
 
+    Examples
+    --------
     >>> print(Boosting(shrinkage=1))
     boosting(shrinkage=1)
     """

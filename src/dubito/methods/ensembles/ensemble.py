@@ -3,7 +3,7 @@
 Members differ in their initial weights and their shuffles. They agree where the data settles the
 answer and differ elsewhere, and the prediction is their mixture: p(y | x) = 1/M · Σ p_m(y | x).
 
-Source: Lakshminarayanan, Pritzel and Blundell 2017.
+Source: Lakshminarayanan, Pritzel and Blundell 2017 (https://arxiv.org/abs/1612.01474).
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,15 @@ from dubito.methods.single import Single
 class Ensemble(Method):
     """Independent runs of the `base` method, trained together and averaged.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many runs there are.
+
+    Examples
+    --------
     >>> print(Ensemble(members=10))
     ensemble(members=10)
     """

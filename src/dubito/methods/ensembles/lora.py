@@ -3,7 +3,8 @@
 Members share one frozen network. Each learns a head, and for some layers a change of low rank:
 W·x becomes W·x + B·A·x, where A has `rank` rows and B starts at 0.
 
-Sources: Hu et al. 2022; Wang, Aitchison and Rudolph 2023 for ensembles of them.
+Sources: Hu et al. 2022 (https://arxiv.org/abs/2106.09685); Wang, Aitchison and Rudolph 2023
+(https://arxiv.org/abs/2310.00035) for ensembles of them.
 """
 
 from __future__ import annotations
@@ -48,6 +49,17 @@ class LoRA(Method):
     The adapters go on attention's queries and values or, where there are none, on the linear
     layers and 1×1 convolutions, or failing those on all convolutions.
 
+    Parameters
+    ----------
+    base : Method
+        What each member is.
+    members : int
+        How many members share the backbone.
+    rank : int
+        The rank of each adapter.
+
+    Examples
+    --------
     >>> print(LoRA(members=3, rank=8))
     lora(members=3, rank=8)
     """

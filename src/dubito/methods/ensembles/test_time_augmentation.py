@@ -4,8 +4,9 @@ One network predicts several changed views of an input, and each view counts as 
 p(y | x) = 1/V · Σ_v p(y | T_v(x)). Their spread shows how much the answer hangs on details that
 should not matter. It is reported as epistemic, though it says more about the input than the model.
 
-Source: Ayhan and Berens 2018, who draw new views for every input. Here a view is one draw for all
-rows, fixed by the seed, so a row's prediction never depends on its batch.
+Source: Ayhan and Berens 2018 (https://openreview.net/forum?id=rJZz-knjz), who draw new views for
+every input. Here a view is one draw for all rows, fixed by the seed, so a row's prediction never
+depends on its batch.
 """
 
 from dataclasses import dataclass, replace
@@ -33,10 +34,21 @@ _FOR_OTHERS = {"classification": ("noise(0.1)",), "regression": ("noise(0.05)",)
 class TestTimeAugmentation(Method):
     """One network, with augmented `views` of each input as members.
 
-    The first view is the input itself; the others apply all of the `augmentations` in turn. Those
-    default to the estimator's `augment` if it is a name. Unless `train` is false, the network
-    trains on them too.
+    Parameters
+    ----------
+    base : Method
+        The model that sees the views.
+    augmentations : list of str or None
+        Names such as "flip" or "noise(0.2)". A view applies all of them in turn. None is the
+        estimator's `augment` if that is a name; otherwise zoom, contrast and noise for images, and
+        noise for other inputs.
+    views : int
+        How many views there are; at least 2. The first is the input itself.
+    train : bool
+        Whether the network also trains on the augmentations.
 
+    Examples
+    --------
     >>> print(TestTimeAugmentation(augmentations=["crop", "flip"], views=8))
     test-time-augmentation(augmentations=[crop, flip], views=8)
     """

@@ -5,7 +5,8 @@ G is the generalised Gauss-Newton matrix of the training loss, and δ the prior'
 by default maximises the evidence −½(δ‖W‖² + log det(G + δI) − P·log δ). The network is linearised
 in those weights, so its outputs are normal too.
 
-Sources: MacKay 1992; Daxberger et al. 2021.
+Sources: MacKay 1992 (https://doi.org/10.1162/neco.1992.4.3.448); Daxberger et al. 2021
+(https://arxiv.org/abs/2106.14806).
 """
 
 from __future__ import annotations
@@ -49,11 +50,23 @@ _ROWS = 256
 class Laplace(Refinement):
     """One trained network, with a normal distribution over its weights.
 
-    `structure` is "full", "kronecker" or "diagonal" over the last layer, or "all-diagonal" over
-    every weight; "auto" is full for a small last layer and Kronecker for a large one. For classes,
-    `link` is "probit" or "sampled", and the members are `samples` draws. Under probit they are
-    tilted so that their mixture is the probit prediction. Regression needs no draws.
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    structure : str
+        "full", "kronecker" or "diagonal" over the last layer, or "all-diagonal" over every weight.
+        "auto" is full for a last layer of up to 2,048 weights, and Kronecker for a larger one.
+    prior_variance : float or None
+        The variance of the prior on each weight. None maximises the evidence.
+    link : str
+        For classification: "probit" tilts the draws so that their mixture is the probit prediction,
+        and "sampled" leaves them as they are.
+    samples : int
+        For classification: how many members are drawn. Regression needs no draws.
 
+    Examples
+    --------
     >>> print(Laplace(structure="diagonal", prior_variance=2))
     laplace(structure=diagonal, prior_variance=2)
     """

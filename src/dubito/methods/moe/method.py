@@ -4,8 +4,9 @@ A gate weighs the experts for each row: p(y | x) = Σ_m g_m(x)·p_m(y | x). The 
 that mixture's negative log likelihood; the "sum" loss is −Σ_m g_m·log p_m(y | x). The importance
 loss, Var(I)/mean(I)² with I_m = Σ_batch g_m, keeps every expert in use.
 
-Sources: Jacobs et al. 1991; Shazeer et al. 2017 for the importance loss and sparse routing;
-Petrulionyte 2021 for the gates, the localised experts, the schedules and the Bayesian gates.
+Sources: Jacobs et al. 1991 (https://doi.org/10.1162/neco.1991.3.1.79); Shazeer et al. 2017
+(https://arxiv.org/abs/1701.06538) for the importance loss and sparse routing; Petrulionyte 2021 for
+the gates, the localised experts, the schedules and the Bayesian gates.
 """
 
 from __future__ import annotations
@@ -46,14 +47,36 @@ _CAUTION = 0.1
 class MoE(Method):
     """Experts under a gate that weighs them for each row; `Prediction.weights` holds its weights.
 
-    `gate` is "conv", "mlp", "expert" or a module of your own with one logit for each expert.
-    `top_k` runs only that many experts for a row. With `localised`, class y trains expert
-    y mod `experts` alone. `schedule` is "joint", "alternating" by epoch, or "gate-last", which
-    trains the experts under equal weights and then the gate in a run of its own. `gate_method`
-    makes the gate Bayesian. `generalist` weighs every expert's own loss on every row, as in an
-    ensemble. With `relax`, true or a list of stand-ins, the gate tends to equal weights on
-    unfamiliar inputs.
+    Parameters
+    ----------
+    experts : int
+        How many copies of the estimator's `net` there are; at least 2.
+    gate : str or Module
+        "conv", "mlp", "expert" for the experts' network with a new last layer, or a module of your
+        own with one logit for each expert. "auto" is conv for images of at least 22×22, expert for
+        inputs that are not float32 arrays, and otherwise mlp.
+    loss : str
+        "ensemble" is the mixture's negative log likelihood. "sum" adds up the experts' own,
+        weighted by the gate.
+    importance : float
+        The weight on the importance loss, which keeps every expert in use.
+    top_k : int or None
+        Run only this many experts for a row; at least 2. None runs them all.
+    localised : bool
+        Whether class y trains expert y mod `experts` alone.
+    schedule : str
+        "joint", "alternating" by epoch, or "gate-last", which trains the experts under equal
+        weights and then the gate in a run of its own.
+    gate_method : MCDropout, Laplace or None
+        Makes the gate Bayesian.
+    generalist : float
+        The weight on every expert's own loss on every row, as in an ensemble.
+    relax : bool, or list of str, callable or StandIn
+        Whether the gate tends to equal weights on unfamiliar inputs. A list gives the stand-ins to
+        fit that on. It cannot be combined with `top_k`.
 
+    Examples
+    --------
     >>> print(MoE(gate="mlp", gate_method=Laplace(prior_variance=1)))
     moe(gate=mlp, gate_method=laplace(prior_variance=1))
     """
@@ -156,7 +179,7 @@ class MoE(Method):
 
     def _check(self, plan: Plan) -> None:
         if plan.penalty or plan.loss is not likelihood_loss:
-            raise DubitoError("moe has its own loss, so no penalty or other loss can go round it.")
+            raise DubitoError("moe has its own loss, so no penalty or other loss can go around it.")
         classes = len(plan.likelihood.labels)
         if self.localised and classes < self.experts:
             raise DubitoError(

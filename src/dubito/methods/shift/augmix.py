@@ -4,7 +4,8 @@ Each image is blended with several chains of random operations on it, none of wh
 common corruptions. A member minimises loss(x) + `consistency` · JS(p(x), p(x′), p(x″)), the
 Jensen–Shannon divergence between its predictions for the image and for two such blends.
 
-Source: Hendrycks, Mu, Cubuk, Zoph, Gilmer and Lakshminarayanan 2020, arXiv:1912.02781.
+Source: Hendrycks, Mu, Cubuk, Zoph, Gilmer and Lakshminarayanan 2020
+(https://arxiv.org/abs/1912.02781).
 """
 
 import math
@@ -32,9 +33,20 @@ from dubito.transforms.augmix import AugMixImages
 class AugMix(Method):
     """An ensemble whose members learn to answer alike for an image and for altered blends of it.
 
-    A blend has `width` chains of operations, at a `severity` from 1 to 10. With `consistency=0`
-    the members simply train on the blends, at a third of the cost.
+    Parameters
+    ----------
+    base : Method
+        What is trained. `Single()` trains one network.
+    severity : float
+        The strength of the operations, from 1 to 10.
+    width : int
+        How many chains of operations a blend has.
+    consistency : float
+        The weight on the divergence between the answers for an image and for its blends. With 0 the
+        members simply train on the blends, at a third of the cost.
 
+    Examples
+    --------
     >>> print(AugMix(consistency=0))
     augmix(consistency=0)
     """

@@ -39,9 +39,25 @@ from dubito.transforms import stand_ins
 class Select(Method):
     """The `base` method, at the one of the `values` of a `setting` that does best on stand-ins.
 
-    `setting` is one of the estimator's, or an option of the base; "gate_method.prior_variance"
-    reaches into a nested method. With no `values`, the base's own is tried times 1/4, 1 and 4.
+    Parameters
+    ----------
+    base : Method
+        The method to tune.
+    setting : str
+        One of the estimator's, such as "lr", or an option of the base; "gate_method.prior_variance"
+        reaches into a nested method. Where both have the name, as with "schedule", the base's is
+        "method.schedule".
+    values : list or None
+        The values to try. None, for a number among the base's own options, is that number times
+        1/4, 1 and 4.
+    on : list of str, callable or StandIn, or None
+        The stand-ins to score on. None is splices and scrambles for images, and resampled, noise
+        and extrapolation for a table.
+    caution : float
+        How much the stand-ins count against the clean rows.
 
+    Examples
+    --------
     >>> from dubito.methods import PairwiseCE
     >>> print(Select(PairwiseCE(), "weight", [0.1, 0.3, 1]))
     select(pairwise-ce, values=[0.1, 0.3, 1])

@@ -5,9 +5,11 @@ stand-ins: the network learns to see through those that keep their sense, and to
 those that do not. Afterwards each row gets a temperature T(x) that grows with its distance from the
 training rows, fitted to minimise NLL(validation rows) + `caution` · NLL(other stand-ins).
 
-Sources: Hendrycks, Mazeika and Dietterich 2019 for training on outliers; Modas et al. 2022 for
-random filters and tones; Sun et al. 2022 for distances between features; Tomani et al. 2021 and
-2023 for calibrating on perturbed rows and by density. `docs/shift-aware.md` has the measurements.
+Sources: Hendrycks, Mazeika and Dietterich 2019 (https://arxiv.org/abs/1812.04606) for training on
+outliers; Modas et al. 2022 (https://arxiv.org/abs/2112.13547) for random filters and tones; Sun et
+al. 2022 (https://arxiv.org/abs/2204.06507) for distances between features; Tomani et al. 2021
+(https://arxiv.org/abs/2012.10988) and 2023 for calibrating on perturbed rows and by density.
+`docs/measurements/unseen-shifts.md` has the measurements.
 """
 
 from __future__ import annotations
@@ -41,10 +43,26 @@ from dubito.transforms.augment import Compose
 class ShiftAware(Method):
     """The `base` method, trained on stand-in shifts and less sure of unfamiliar inputs.
 
-    `train` and `calibrate` list the stand-ins for the two steps, as names, functions or `StandIn`s;
-    an empty list skips that step. Those that resemble a shift in `without` are left out.
-    `caution` is 0.01 for a table and 0.05 otherwise.
+    Parameters
+    ----------
+    base : Method
+        The method to train and calibrate.
+    train : list of str, callable or StandIn, or None
+        The stand-ins to train on; an empty list skips that step. None is filters, tones and
+        scrambles for images, and none for other inputs.
+    calibrate : list of str, callable or StandIn, or None
+        The stand-ins that each row's temperature is fitted on; an empty list skips that step. None
+        is splices for images, and resampled, noise and extrapolation for a table.
+    without : list of str
+        Names of single shifts, such as "fog". The stand-ins that resemble one are left out.
+    share : float
+        The share of each batch that is replaced by the `train` stand-ins.
+    caution : float or None
+        How much the `calibrate` stand-ins count against the clean rows. None is 0.01 for a table
+        and 0.05 otherwise.
 
+    Examples
+    --------
     >>> print(ShiftAware(without=["translation"]))
     shift-aware(without=[translation])
     """

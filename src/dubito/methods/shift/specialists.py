@@ -5,9 +5,10 @@ on clean images. So only some members train on it, and a gate turns to them as f
 texture is unusual. The gate is fitted on held-out images, which also settles how far each member
 counts on clean ones.
 
-Sources: Jacobs et al. 1991 for the gate; Stickland and Murray 2020 for members with unlike
-augmentations; Modas et al. 2022 for random filters; Vaish, Wang and Strisciuglio 2024 for waves.
-`docs/images.md` has the measurements.
+Sources: Jacobs et al. 1991 (https://doi.org/10.1162/neco.1991.3.1.79) for the gate; Stickland and
+Murray 2020 (https://arxiv.org/abs/2007.04206) for members with unlike augmentations; Modas et al.
+2022 (https://arxiv.org/abs/2112.13547) for random filters; Vaish, Wang and Strisciuglio 2024
+(https://arxiv.org/abs/2403.01944) for waves. `docs/measurements/images.md` has the measurements.
 """
 
 from __future__ import annotations
@@ -53,11 +54,19 @@ _CAUTION = 0.3
 class Specialists(Method):
     """Members for ordinary images and members for altered ones, under a gate.
 
-    Two in five train on the stand-ins in `train`, several at once and at unlike strengths.
-    The first member always trains
-    on the images as they are. With `zoom`, which is the default unless the estimator has an
-    `augment`, the others also see zoomed images, and a few scrambled ones that have no answer.
+    Parameters
+    ----------
+    members : int
+        How many members there are; at least 2. The first always trains on the images as they are.
+    train : list of str, callable or StandIn, or None
+        The stand-ins that two members in five train on, several at once and at different strengths.
+        None is blurs, lighting, waves, grain and kernels.
+    zoom : bool or None
+        Whether all members but the first also see zoomed images, and a few scrambled ones that have
+        no answer. None is true unless the estimator has an `augment`.
 
+    Examples
+    --------
     >>> print(Specialists(train=["blurs", "grain"]))
     specialists(train=[blurs, grain])
     """

@@ -4,8 +4,9 @@ Single weights are dropped, where dropout drops whole units: a layer uses W ⊙ 
 each entry of M being 0 with probability `rate`. The masks stay on at prediction, and each pass
 counts as a member.
 
-Sources: Wan et al. 2013; Mobiny et al. 2021 for the passes. A batch shares one mask, where Wan et
-al. draw one for each row, and biases are kept.
+Sources: Wan et al. 2013 (https://proceedings.mlr.press/v28/wan13.html); Mobiny et al. 2021
+(https://arxiv.org/abs/1906.04569) for the passes. A batch shares one mask, where Wan et al. draw
+one for each row, and biases are kept.
 """
 
 from dataclasses import dataclass, replace
@@ -34,6 +35,17 @@ class DropConnect(Refinement):
     Every trainable matrix, kernel and embedding is masked. The file holds the weights once, and
     the masks follow from the seed.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    rate : float
+        The probability of dropping a weight, in training and in prediction.
+    passes : int
+        How many passes a prediction takes. Each is a member.
+
+    Examples
+    --------
     >>> print(DropConnect(rate=0.5))
     dropconnect(rate=0.5)
     """

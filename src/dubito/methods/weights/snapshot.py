@@ -3,7 +3,7 @@
 The learning rate falls and restarts, η(s) = ½η₀(1 + cos(π·(s mod C)/C)) for cycles of C steps, and
 the network at the end of each cycle is a member.
 
-Source: Huang et al. 2017.
+Source: Huang et al. 2017 (https://arxiv.org/abs/1704.00109).
 """
 
 from dataclasses import dataclass, replace
@@ -28,6 +28,15 @@ class Snapshot(Trajectory):
 
     A `schedule` given to the estimator takes the place of the cosine within each cycle.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    cycles : int
+        How many cycles of the learning rate, and so members, there are.
+
+    Examples
+    --------
     >>> print(Snapshot(cycles=3))
     snapshot(cycles=3)
     """

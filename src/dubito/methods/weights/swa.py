@@ -3,7 +3,7 @@
 The last part of the run keeps a steady learning rate, and the model is the mean of the weights
 that it visits, θ̄ ← (nθ̄ + θ)/(n + 1), with batch-norm statistics measured anew.
 
-Source: Izmailov et al. 2018.
+Source: Izmailov et al. 2018 (https://arxiv.org/abs/1803.05407).
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,20 @@ from dubito.methods.weights.trajectory import Averaging
 class SWA(Averaging):
     """One network at the mean of its late weights. Its epistemic uncertainty is 0.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    start : float or None
+        The share of the run after which weights are collected. None is 0.6, or 0 from a trained
+        network.
+    hold : float
+        The factor on the estimator's `lr` while they are collected.
+    per_epoch : int or None
+        How many times an epoch they are collected. None is once, or often enough to collect 20.
+
+    Examples
+    --------
     >>> print(SWA(start=0.75))
     swa(start=0.75)
     """

@@ -7,7 +7,7 @@ variance v, and the last R deviations θ − θ̄ as the columns of D. A draw is
 
 One ε₂ serves all layers. Every draw has its batch-norm statistics measured anew.
 
-Source: Maddox et al. 2019.
+Source: Maddox et al. 2019 (https://arxiv.org/abs/1902.02476).
 """
 
 import math
@@ -29,6 +29,22 @@ from dubito.methods.weights.trajectory import Averaging
 class SWAGDiagonal(Averaging):
     """One run, with draws around its mean weights as members; each weight varies on its own.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    start : float or None
+        The share of the run after which weights are collected. None is 0.6, or 0 from a trained
+        network.
+    hold : float
+        The factor on the estimator's `lr` while they are collected.
+    per_epoch : int or None
+        How many times an epoch they are collected. None is once, or often enough to collect 20.
+    samples : int
+        How many members are drawn.
+
+    Examples
+    --------
     >>> print(SWAGDiagonal(samples=10))
     swag-diagonal(samples=10)
     """
@@ -59,6 +75,24 @@ class SWAGDiagonal(Averaging):
 class SWAG(SWAGDiagonal):
     """One run, with draws around its mean weights as members; the weights vary together.
 
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    start : float or None
+        The share of the run after which weights are collected. None is 0.6, or 0 from a trained
+        network.
+    hold : float
+        The factor on the estimator's `lr` while they are collected.
+    per_epoch : int or None
+        How many times an epoch they are collected. None is once, or often enough to collect 20.
+    samples : int
+        How many members are drawn.
+    rank : int
+        How many of the latest deviations from the mean weights are kept; at least 2.
+
+    Examples
+    --------
     >>> print(SWAG(rank=10))
     swag(rank=10)
     """

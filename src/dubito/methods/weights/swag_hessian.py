@@ -38,8 +38,30 @@ _WIDTHS = (0.25, 0.5, 1, 2, 4)
 class SWAGHessian(SWAG):
     """SWAG's draws, shrunk where the loss is steep and widened where it is flat. Experimental.
 
-    `damping` is τ, by default the mean of F. `scale` is c, by default chosen on validation rows.
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    start : float or None
+        The share of the run after which weights are collected. None is 0.6, or 0 from a trained
+        network.
+    hold : float
+        The factor on the estimator's `lr` while they are collected.
+    per_epoch : int or None
+        How many times an epoch they are collected. None is once, or often enough to collect 20.
+    samples : int
+        How many members are drawn.
+    rank : int
+        How many of the latest deviations from the mean weights are kept; at least 2.
+    damping : float or None
+        τ, which is added to the Fisher information F before the draws are divided by it. None is
+        the mean of F.
+    scale : float or None
+        c, the factor on each draw's distance from the mean weights. None chooses it on validation
+        rows.
 
+    Examples
+    --------
     >>> print(SWAGHessian(damping=10))
     swag-hessian(damping=10)
     """

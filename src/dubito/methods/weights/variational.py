@@ -4,9 +4,9 @@ Each weight is an independent normal, q = N(μ, σ²) with σ = softplus(ρ). Ev
 w = μ + σ·ε and minimises the mean loss plus KL(q ‖ prior)/N, for N rows. The members are
 draws from q.
 
-Source: Blundell et al. 2015. The prior is one normal, N(0, s²), not their mixture of two, so the
-divergence is exact: Σ log(s/σ) + (σ² + μ²)/(2s²) − ½. Every batch takes an equal part of it, and
-biases and norms have no distribution.
+Source: Blundell et al. 2015 (https://arxiv.org/abs/1505.05424). The prior is one normal, N(0, s²),
+not their mixture of two, so the divergence is exact: Σ log(s/σ) + (σ² + μ²)/(2s²) − ½. Every batch
+takes an equal part of it, and biases and norms have no distribution.
 """
 
 import math
@@ -34,10 +34,23 @@ from dubito.storage.identity import checkpoint_tag
 class Variational(Refinement):
     """One network with a normal distribution on each weight, and draws as members.
 
-    The prior's s is `prior_std`, by default √(2/inputs) for each layer, and σ starts at `start`
-    times s. `kl_weight` is a factor on the divergence. The published 1 underfits where weights
-    outnumber rows, so the default is rows/weights, up to 1.
+    Parameters
+    ----------
+    base : Method
+        What trains the network. It must give plain networks, as `single` and `ensemble` do.
+    prior_std : float or None
+        The prior's standard deviation. None is √(2/inputs) for each layer.
+    kl_weight : float or None
+        The factor on the divergence from the prior. The published 1 underfits where weights
+        outnumber rows, so None is rows/weights, up to 1.
+    start : float
+        Each weight's standard deviation starts at this share of its layer's √(2/inputs), or of
+        `prior_std` if that is smaller.
+    samples : int
+        How many members are drawn.
 
+    Examples
+    --------
     >>> print(Variational(prior_std=1, kl_weight=0.1))
     variational(prior_std=1, kl_weight=0.1)
     """

@@ -26,9 +26,18 @@ def shift_names(given: Any) -> tuple[str, ...]:
 class StandIn:
     """A `function` from a batch of encoded rows and a `torch.Generator` to a changed batch.
 
-    A changed row keeps its target, unless the stand-in is `senseless`: then it gets another row's,
-    so that no answer is right. `resembles` names the shifts for which it would be no fair stand-in.
+    Parameters
+    ----------
+    function : callable
+        `function(x, generator)` returns a tensor of the same shape as `x`.
+    senseless : bool
+        Whether a changed row gets another row's target, so that no answer is right. Otherwise it
+        keeps its own.
+    resembles : list of str
+        The names of the shifts for which it would be no fair stand-in.
 
+    Examples
+    --------
     >>> dark = StandIn(lambda x, generator: x / 2, resembles=["brightness", "contrast"])
     """
 
