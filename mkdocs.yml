@@ -23,43 +23,61 @@ plugins:
             heading_level: 3
 nav:
   - index.md
+  - concepts.md
   - Start:
       - start-table.md
+      - start-photos-and-text.md
       - start-module.md
       - start-study.md
-  - Use:
-      - uncertainty.md
+  - Data:
       - tables.md
       - groups-and-time.md
       - targets.md
+      - backbones.md
+  - Use predictions:
+      - uncertainty.md
       - decide.md
       - explain.md
       - monitor.md
       - adapt.md
-      - backbones.md
-      - estimators.md
-      - studies.md
-      - large-runs.md
       - export.md
+  - Train:
+      - estimators.md
+      - own-training.md
+      - trained-modules.md
+      - stacking.md
+      - large-runs.md
+      - studies.md
       - examples.md
   - Methods:
-      - choosing.md
-      - methods.md
-      - one-run.md
-      - combining.md
-      - more-methods.md
-      - auto.md
-      - images.md
-      - shift-aware.md
+      - methods/index.md
+      - methods/tables.md
+      - methods/images.md
+      - methods/pretrained.md
+      - methods/ensembles.md
+      - methods/diversity.md
+      - methods/mixture-of-experts.md
+      - methods/dropout.md
+      - methods/bayesian.md
+      - methods/combining.md
+      - methods/shift.md
+      - methods/distillation.md
   - Measurements:
-      - real-tables.md
-      - speed.md
-      - natural-shift.md
-      - reproduction.md
-      - limits.md
+      - measurements/methods.md
+      - measurements/tables.md
+      - measurements/real-tables.md
+      - measurements/images.md
+      - measurements/unseen-shifts.md
+      - measurements/natural-shift.md
+      - measurements/acting.md
+      - measurements/adaptation.md
+      - measurements/distillation.md
+      - measurements/speed.md
+      - measurements/reproduction.md
   - Reference:
       - cli.md
       - api.md
+      - limits.md
       - formats.md
       - faults.md
   - Extend:

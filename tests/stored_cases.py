@@ -155,6 +155,10 @@ def wrapped(module, task, x, y, **settings):
 
 
 # For each model: how it is made, the rows that it takes, and the code that `load` needs.
+def absolute_error(outputs, y):
+    return (outputs[:, 0] - y).abs()
+
+
 MODELS = {
     "blend-classes": (lambda: fitted("blend(folds=2, repeats=1, others=[linear])"), TABLE, None),
     "frame-forest": (
@@ -180,6 +184,9 @@ MODELS = {
         Reader,
     ),
     "plug-in": (lambda: fitted("temperature(sharp)"), TABLE, None),
+    "student": (lambda: fitted("distill(ensemble(members=2))"), TABLE, None),
+    "student-numbers": (lambda: fitted("distill(ensemble(members=2))", y=NUMBERS), TABLE, None),
+    "own-loss": (lambda: fitted("single", y=NUMBERS, loss=absolute_error), TABLE, None),
     "laplace-numbers": (lambda: fitted("temperature(laplace)", y=NUMBERS), TABLE, None),
     "views": (lambda: fitted("test-time-augmentation(views=3)", IMAGES), IMAGES, None),
     "hub-heads": (lambda: on_bert("heads(folds=2)"), TEXTS, None),
@@ -276,6 +283,15 @@ CHECKPOINTS = {
     ),
     "concrete-dropout": lambda: case("concrete-dropout(passes=2)"),
     "dictionary": lambda: case("swa", DICTIONARY, net=Reader, lr="auto"),
+    "distill": lambda: case("distill(ensemble(members=2))"),
+    "distill-numbers": lambda: case("distill(single)", y=NUMBERS),
+    "own-parts": lambda: case(
+        "ensemble(members=2)",
+        y=NUMBERS,
+        loss=absolute_error,
+        optimizer=torch.optim.RMSprop,
+        accumulate=2,
+    ),
     "dropconnect": lambda: case("dropconnect(passes=2)"),
     "images": lambda: case("shift-aware(single, calibrate=[])", IMAGES, augment="crop-flip"),
     "mc-dropout": lambda: case("mc-dropout(rate=0.1, inputs=true, precision=1)", y=NUMBERS),
@@ -289,7 +305,7 @@ CHECKPOINTS = {
     "views": lambda: case("test-time-augmentation(views=2, augmentations=[flip])", IMAGES),
 }
 # Which run of the fit is cut short, where that is not the first.
-_CUT_RUN = {"started": 1}
+_CUT_RUN = {"started": 1, "distill": 1, "distill-numbers": 1}
 
 
 def observe(model, x, acting=False):

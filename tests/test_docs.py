@@ -20,7 +20,10 @@ from dubito.study.named import presets
 from dubito.study.spec import parse_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {"README": ROOT / "README.md"} | {
+    page.relative_to(ROOT / "docs").with_suffix("").as_posix(): page
+    for page in sorted(ROOT.glob("docs/**/*.md"))
+}
 # tests/test_plugins.py installs and runs that page's code.
 FRAGMENTS = [
     name for name in PAGES if not re.match("README|start-|add-a-method|architecture", name)
@@ -103,7 +106,7 @@ def taken_for_granted(digits):
     X, y = digits.X_train[:240], digits.y_train[:240]
     images = {"X": X, "y": y, "X_test": X, "y_test": y, "X_other": 1 - X, "X_deployed": X / 2}
     images = table | images | {"clf": Classifier(**quick).fit(X, y)}
-    return dict.fromkeys(["studies", "shift-aware", "images"], images), table
+    return dict.fromkeys(["studies"], images), table
 
 
 @pytest.mark.parametrize("page", [page for page in FRAGMENTS if blocks(page)])
@@ -128,7 +131,7 @@ def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, pa
 
 
 def test_the_study_files_in_the_docs_are_valid():
-    texts = [text for page in ("studies", "shift-aware") for _, text in blocks(page, "toml")]
+    texts = [text for page in ("studies", "methods/shift") for _, text in blocks(page, "toml")]
     studies = [parse_study(tomllib.loads(text), "") for text in texts]
     assert any(entry.select for entry in studies[0].entries)
 
@@ -137,7 +140,7 @@ def test_everything_on_offer_is_documented():
     flags = re.findall(r"^dubito \w+ .*?(--[\w-]+)", (ROOT / "tests/public.txt").read_text(), re.M)
     assert [flag for flag in flags if flag not in "".join(map(read, PAGES))] == []
     for page, names in {
-        "methods": methods.names(),
+        "methods/index": methods.names(),
         "estimators": Classifier().get_params(),
         "studies": presets(),
     }.items():

@@ -3,6 +3,7 @@
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import torch
@@ -44,6 +45,14 @@ def test_own_cnn(tmp_path, capsys):
     page = (tmp_path / "cnn.html").read_text(encoding="utf-8")
     assert "Under rotation" in page
     assert page.count("data:image/") > 5
+
+
+def test_own_training(capsys):
+    logged = []
+    example("own_training")(SimpleNamespace(add_scalar=lambda *entry: logged.append(entry)))
+    (epochs,), (inside, outside) = numbers(capsys)
+    assert [step for tag, _, step in logged if tag == "loss/member 4"][-1] == epochs < 30
+    assert inside == outside > 0.85
 
 
 def test_defer(capsys):

@@ -251,9 +251,10 @@ def is_estimator(value: Any) -> bool:
 def _own_optimizer(settings: dict[str, Any]) -> Callable[[torch.nn.Module], Any]:
     """A function from a module to its optimiser. What it takes over leaves `settings`."""
     make = settings["optimizer"]
-    options = {name: settings.pop(name) for name in ("lr", "weight_decay") if name in settings}
-    if settings.get("momentum", DEFAULTS["momentum"]) != DEFAULTS["momentum"]:
-        options["momentum"] = settings["momentum"]
+    options: dict[str, Any] = {n: settings.pop(n) for n in ("lr", "weight_decay") if n in settings}
+    momentum = settings.get("momentum", DEFAULTS["momentum"])
+    if make is torch.optim.SGD or momentum != DEFAULTS["momentum"]:
+        options["momentum"] = momentum
     kind = make.func if isinstance(make, partial) else make
     if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer):
         try:

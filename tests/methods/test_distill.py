@@ -23,7 +23,7 @@ def net(outputs):
 def teacher_and_student(monkeypatch, kind, outputs, y):
     teachers, fit = [], Ensemble.fit
     monkeypatch.setattr(Ensemble, "fit", lambda *a: teachers.append(fit(*a)) or teachers[-1])
-    student = kind(net(outputs), "distill(epochs=120)", **RUN).fit(X, y)
+    student = kind(net(outputs), "distill(student_epochs=120)", **RUN).fit(X, y)
     return teachers[0].predict(torch.tensor(AROUND)), student
 
 

@@ -139,6 +139,13 @@ def test_an_optimisers_class_takes_the_estimators_rate(rows):
     assert_close(weights(clf), expected)
 
 
+def test_the_class_sgd_is_the_name_sgd(rows):
+    fits = [
+        Classifier(Net, **RUN, optimizer=o, lr=0.1).fit(*rows) for o in ("sgd", torch.optim.SGD)
+    ]
+    assert_close(*map(weights, fits))
+
+
 def test_sparse_gradients_go_through_the_loop():
     def net():
         return nn.Sequential(nn.Embedding(6, 4, sparse=True), nn.Flatten(), nn.Linear(8, 2))

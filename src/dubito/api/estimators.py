@@ -76,9 +76,9 @@ class Estimator(BaseEstimator, Generic[P]):
         replaces the negative log likelihood in training and early stopping.
     optimizer : str, type or callable
         "adam", "adamw" or "sgd"; "auto" is Adam unless the method knows better. Or a torch
-        optimiser's class, which gets those of `lr`, `weight_decay` and `momentum` that differ from
-        their defaults. Or a function from a member's module to a torch optimiser or a list of them,
-        which sets those three itself.
+        optimiser's class, which gets those of `lr`, `weight_decay` and `momentum` that you set, and
+        for SGD always `momentum`. Or a function from a member's module to a torch optimiser or a
+        list of them, which sets those three itself.
     lr : float or "auto"
         The learning rate. "auto" is 0.001 unless the method knows better.
     weight_decay : float or "auto"
@@ -143,10 +143,6 @@ class Estimator(BaseEstimator, Generic[P]):
     """
 
     _likelihood: ClassVar[type[Likelihood]]
-    # For an estimator that was pickled before it had these settings.
-    accumulate: int = 1
-    loss: Callable[..., Any] | None = None
-    callbacks: Sequence[Callable[[EpochEnd], Any]] | None = None
 
     def __init__(
         self,
@@ -504,7 +500,7 @@ class Estimator(BaseEstimator, Generic[P]):
         bare.callbacks = None
         twin = BaseEstimator.__sklearn_clone__(bare)
         twin.net, twin.method = copy_of_net(self.net), self.method
-        twin.callbacks = self.callbacks
+        twin.callbacks = getattr(self, "callbacks", None)
         return twin
 
     def __copy__(self) -> Self:

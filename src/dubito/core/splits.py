@@ -58,7 +58,7 @@ class Folds:
 
 
 def stacked(positions: Sequence[Tensor]) -> Tensor:
-    """(members, rows), with the shorter ones going round again, so that the members stack."""
+    """(members, rows), with the shorter ones going around again, so that the members stack."""
     places = torch.arange(max(map(len, positions)))
     return torch.stack([each[places % len(each)] for each in positions])
 

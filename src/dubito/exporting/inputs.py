@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
         batch = inputs.encode(
             _made_up_entries(inputs.spec.entries, rng) if chunk is None else chunk
         )
-        return _of_dictionary(batch)
+        return _of_dictionary(cast(TensorBatch, batch))
     x = _made_up(inputs, rng) if chunk is None else inputs.encode(chunk)
     if isinstance(inputs, Table):
         return _of_table(inputs, x)
@@ -98,8 +98,9 @@ def _made_up_entries(entries: tuple[Entry, ...], rng: np.random.Generator) -> np
             records[key] = rng.normal(size=size)
         else:
             # Any entry may be a mask, which must not hide the whole of a row.
-            records[key] = rng.integers(0, 2, size)
-            records[key][(slice(None), *[0] * len(shape))] = 1
+            values = rng.integers(0, 2, size)
+            values.reshape(_ROWS, -1)[:, 0] = 1
+            records[key] = values
     return records
 
 

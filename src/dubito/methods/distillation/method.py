@@ -47,7 +47,7 @@ class Distill(Method):
     ----------
     base : Method
         The teacher. It is trained first, and is not kept.
-    epochs : int or None
+    student_epochs : int or None
         How long the student trains. None is the estimator's `epochs`.
     train : list of str, callable or StandIn, or None
         The stand-in shifts that the student also learns on. None is the usual ones for tables and
@@ -66,7 +66,7 @@ class Distill(Method):
     """
 
     base: Method = field(default=Ensemble())
-    epochs: int | None = None
+    student_epochs: int | None = None
     train: Any = None
     share: float = 0.5
 
@@ -78,8 +78,8 @@ class Distill(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("share", self.share, 0, 1, "(]")
-        if self.epochs is not None:
-            check_count("epochs", self.epochs)
+        if self.student_epochs is not None:
+            check_count("student_epochs", self.student_epochs)
         if self.train is not None:
             object.__setattr__(self, "train", stand_ins.checked(self.train))
             if stand_ins.CLUSTERS in self.train:
@@ -113,7 +113,7 @@ class Distill(Method):
             changed = PartialBatchAugment(chosen, self.share)
             plan = replace(plan, augment=Compose((plan.augment, changed)))
         # Its targets hold no noise to overfit, so it runs to the end and its rate falls.
-        plan = plan.using(epochs=self.epochs or plan.epochs, patience=None)
+        plan = plan.using(epochs=self.student_epochs or plan.epochs, patience=None)
         plan = plan.suggesting(schedule=one_cycle)
         if plan.optimizer.name != "sgd" and not plan.architecture.is_trained:
             plan = plan.suggesting(lr=5e-3)
