@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from dubito import methods
-from dubito.api.estimators import ESTIMATORS, Estimator, load, model_of
+from dubito.api.base_estimator import Estimator, model_of
+from dubito.api.estimators import ESTIMATORS, load
 from dubito.api.model import Model
 from dubito.core.method import Method
 from dubito.core.recording import NoGradient

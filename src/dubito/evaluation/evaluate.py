@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.deciding import Policy
-from dubito.api.estimators import Estimator, model_of
 from dubito.api.model import Model
 from dubito.arrays import to_targets
 from dubito.data.embedding import remembering_features

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.estimating import UNTRUSTED, Estimate, by_target, caution_on_weights, forecasters
-from dubito.api.estimators import Estimator, model_of
 from dubito.api.model import Model
 from dubito.arrays import to_numpy
 from dubito.data.sampling import times_of

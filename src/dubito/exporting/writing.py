@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import dubito
-from dubito.api.estimators import Estimator, model_of
+from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.model import Model
 from dubito.data.tables.reading import TEXT
 from dubito.drift.monitor import DriftMonitor
