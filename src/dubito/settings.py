@@ -252,10 +252,15 @@ def _own_optimizer(settings: dict[str, Any]) -> Callable[[torch.nn.Module], Any]
     """A function from a module to its optimiser. What it takes over leaves `settings`."""
     make = settings["optimizer"]
     options: dict[str, Any] = {n: settings.pop(n) for n in ("lr", "weight_decay") if n in settings}
+    kind, preset = (make.func, make.keywords) if isinstance(make, partial) else (make, {})
     momentum = settings.get("momentum", DEFAULTS["momentum"])
-    if make is torch.optim.SGD or momentum != DEFAULTS["momentum"]:
+    if kind is torch.optim.SGD and "momentum" not in preset:
         options["momentum"] = momentum
-    kind = make.func if isinstance(make, partial) else make
+    elif momentum != DEFAULTS["momentum"]:
+        raise DubitoError(
+            "momentum is for SGD alone. For another optimiser, set it in a function such as "
+            "optimizer=lambda module: torch.optim.RMSprop(module.parameters(), momentum=0.9)."
+        )
     if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer):
         try:
             inspect.signature(make).bind([], **options)

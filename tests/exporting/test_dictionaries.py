@@ -12,7 +12,12 @@ RNG = np.random.default_rng(0)
 def rows(count, length):
     mask = np.arange(length) < RNG.integers(1, length + 1, (count, 1))
     ids, age = RNG.integers(20, size=(count, length)), RNG.normal(size=count).astype(np.float32)
-    return {"ids": ids, "mask": mask, "age": age}
+    return {
+        "text": ids,
+        "mask": mask,
+        "age": age,
+        "unused": np.ones((count, length, 2), np.float32),
+    }
 
 
 class Pooled(nn.Module):
@@ -20,8 +25,8 @@ class Pooled(nn.Module):
         super().__init__()
         self.words, self.head = nn.Embedding(20, 4), nn.Linear(5, 2)
 
-    def forward(self, ids, mask, age):
-        text = (self.words(ids) * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
+    def forward(self, text, mask, age, unused):
+        text = (self.words(text) * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
         return self.head(torch.cat([text, age[:, None]], 1))
 
 
@@ -32,7 +37,7 @@ class Flat(nn.Module):
 
     def forward(self, batch):
         return self.head(
-            self.words(batch["ids"] * batch["mask"]).flatten(1) + batch["age"][:, None]
+            self.words(batch["text"] * batch["mask"]).flatten(1) + batch["age"][:, None]
         )
 
 
@@ -48,7 +53,7 @@ def test_each_entry_is_an_input_of_any_length_that_the_module_takes(tmp_path, ne
         clf.fit(X, X["age"] > 0)
     dubito.export(clf, tmp_path / "model.onnx", example=X if wrapped else None)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert [each.name for each in session.get_inputs()] == ["ids", "mask", "age"]
+    assert [each.name for each in session.get_inputs()] == ["text", "mask", "age", "unused"]
     probs, epistemic, flags = session.run(["probabilities", "epistemic", "unfamiliar"], new)
     p = clf.predict_dist(new)
     np.testing.assert_allclose(probs, p.probs, atol=1e-5)

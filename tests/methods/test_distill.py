@@ -6,6 +6,7 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
+from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.likelihoods.gaussian import NormalMixture
 from dubito.methods import Ensemble
 from dubito.methods.distillation.student import StudentGaussian
@@ -23,7 +24,8 @@ def net(outputs):
 def teacher_and_student(monkeypatch, kind, outputs, y):
     teachers, fit = [], Ensemble.fit
     monkeypatch.setattr(Ensemble, "fit", lambda *a: teachers.append(fit(*a)) or teachers[-1])
-    student = kind(net(outputs), "distill(student_epochs=120)", **RUN).fit(X, y)
+    # Many stand-ins, since it is asked about rows beyond the training rows.
+    student = kind(net(outputs), "distill(student_epochs=120, share=0.5)", **RUN).fit(X, y)
     return teachers[0].predict(torch.tensor(AROUND)), student
 
 
@@ -75,3 +77,21 @@ def test_the_file_holds_one_network_and_calibration_keeps_the_share(tmp_path):
 def test_other_likelihoods_are_refused_before_training():
     with pytest.raises(DubitoError, match="likelihood='gaussian'"):
         Regressor(method="distill", likelihood="count").fit(X, np.arange(200))
+
+
+def test_a_student_is_not_shared_between_teachers(tmp_path):
+    run = {
+        "method": "distill(single, student_epochs=1)",
+        "checkpoint": SharedCheckpointDir(tmp_path),
+    }
+    short, long = (Classifier(net(2), epochs=n, lr=0.05, **run).fit(X, X[:, 0] > 0) for n in (1, 3))
+    assert abs(short.predict_proba(X) - long.predict_proba(X)).max() > 1e-3
+
+
+def test_a_fitted_ensemble_is_distilled_as_it_stands():
+    y = X[:, 0] * X[:, 1] > 0
+    teacher = Classifier(net(2), "ensemble", **RUN).fit(X, y)
+    student = Classifier(teacher, "distill(student_epochs=40)", **RUN | {"epochs": 0}).fit(X, y)
+    assert abs(student.predict_proba(X) - teacher.predict_proba(X)).mean() < 0.02
+    with pytest.raises(DubitoError, match="has 5 members"):
+        Classifier(teacher, "distill(ensemble(members=2), student_epochs=1)", epochs=0).fit(X, y)

@@ -228,6 +228,47 @@ def test_a_checkpoint_knows_the_users_parts(rows, tmp_path, change, named):
         Classifier(Net, **run | change).fit(*rows)
 
 
+def test_a_checkpoint_knows_a_rare_classs_weight(rows, tmp_path):
+    def fit(weight):
+        weights = torch.tensor([1.0, 1.0, weight])
+        loss = partial(F.cross_entropy, weight=weights, reduction="none")
+        y = np.where(np.arange(150) == 1, 2, rows[1] % 2)
+        Classifier(Net, **RUN | {"epochs": 1}, loss=loss, checkpoint=tmp_path).fit(rows[0], y)
+
+    fit(1.0)
+    with pytest.raises(DubitoError, match="differs in: loss"):
+        fit(2.0)
+
+
+@pytest.mark.parametrize("method", ["boosting(members=2)", "distill(single)"])
+def test_runs_that_build_on_a_stopped_one_are_made_again(rows, tmp_path, method):
+    make = partial(Classifier, Net, method, epochs=3, lr=0.05)
+    make(checkpoint=tmp_path, callbacks=[lambda event: event.run == 0]).fit(*rows)
+    fits = make(checkpoint=tmp_path).fit(*rows), make().fit(*rows)
+    np.testing.assert_allclose(*(fit.predict_proba(rows[0]) for fit in fits), atol=1e-6)
+
+
+def by_shape(module):
+    matrices, rest = ([p for p in module.parameters() if (p.ndim == 2) == m] for m in (1, 0))
+    return [torch.optim.Muon(matrices), torch.optim.AdamW(rest)]
+
+
+@pytest.mark.parametrize(
+    "make", [by_shape, lbfgs, lambda m: torch.optim.Adam(m.named_parameters())]
+)
+def test_parameters_that_a_method_adds_are_trained(rows, make):
+    clf = Classifier(Net, "distill(single)", epochs=1, optimizer=make).fit(*rows)
+    student = clf.dubito_model_.fitted
+    start = student.architecture.build(student.seeds[0]).head.bias
+    assert not torch.equal(student.weights[0]["head.bias"], start)
+
+
+def test_a_callback_hears_every_run_and_always_the_same_names(rows):
+    heard = []
+    Classifier(Net, "single", epochs=1, callbacks=[heard.append]).fit(*rows, time=np.arange(150))
+    assert [(e.run, np.isnan(e.metrics["validation_loss"][0])) for e in heard] == [(0, 0), (1, 1)]
+
+
 def test_a_callback_hears_members_stop_and_only_true_stops_the_run(rows):
     heard = []
     run = {**RUN, "epochs": 30, "validation": 0.2, "patience": 1, "lr": 0.2}
@@ -240,7 +281,8 @@ def test_a_callback_hears_members_stop_and_only_true_stops_the_run(rows):
 
 def test_stopping_a_run_that_collects_weights(rows):
     run = {"epochs": 6, "callbacks": [lambda event: np.bool_(event.epoch == 2)]}
-    assert len(Classifier(Net, "snapshot(cycles=6)", **run).fit(*rows).modules()) == 2
+    with pytest.warns(UserWarning, match="after 2 of snapshot's 6 cycles"):
+        assert len(Classifier(Net, "snapshot(cycles=6)", **run).fit(*rows).modules()) == 2
     with pytest.raises(DubitoError, match="stopped the run before swag"):
         Classifier(Net, "swag", **run).fit(*rows)
 
@@ -289,6 +331,15 @@ def test_a_variance_that_the_loss_ignores_is_measured_instead(tmp_path):
     std = dubito.load(tmp_path / "model").predict_dist(X).std
     assert np.ptp(std) < 1e-9
     assert 8.5 < std[0] < 13
+    on = Regressor(dubito.load(tmp_path / "model"), "single", epochs=1).fit(X, y)
+    assert np.ptp(on.predict_dist(X).std) > 1
+
+
+def test_a_member_with_another_network_has_its_variance_measured_too(rows):
+    X, y = rows[0], 20.0 * rows[0][:, 0]
+    squared = {"loss": lambda outputs, y: (outputs[:, 0] - y) ** 2, "epochs": 1}
+    p = Regressor(lambda: Net(1), "stacking([mlp], folds=0)", **squared).fit(X, y).predict_dist(X)
+    assert p.std.mean() == pytest.approx(dubito.metrics.rmse(p, y), rel=0.5)
 
 
 def test_the_default_for_a_table_keeps_to_members_that_hear_the_loss(rows):
@@ -311,7 +362,10 @@ def test_the_default_for_a_table_keeps_to_members_that_hear_the_loss(rows):
         ({"optimizer": lambda module: two_groups(Net())}, "another module"),
         ({"optimizer": lambda module: None}, "returned a NoneType"),
         ({"optimizer": two_groups, "lr": 0.1}, "'lr' would have no effect"),
-        ({"optimizer": torch.optim.Adam, "momentum": 0.5}, "cannot be made with these settings"),
+        ({"optimizer": torch.optim.Adam, "momentum": 0.5}, "for SGD alone"),
+        ({"optimizer": torch.optim.LBFGS, "weight_decay": 0.1}, "cannot be made with these"),
+        ({"optimizer": lambda weights: torch.optim.Adam(weights)}, "given a member's module"),
+        ({"loss": lambda outputs, y: bce(outputs[:, 0], y > 0)}, "does not use output 1"),
         ({"optimizer": two_groups, "method": "hyper-ensemble"}, "weight_decay"),
         ({"optimizer": lbfgs, "execution": "stacked"}, "cannot be stacked"),
         ({"optimizer": lbfgs, "method": "ncl"}, "takes a closure"),

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import Dataset
 
+import dubito
 from dubito import Classifier, DubitoError
 
 X = np.random.default_rng(0).normal(size=(1500, 3)).astype(np.float32)
@@ -27,9 +28,14 @@ def test_calibration_leaves_the_model_as_unsure_as_its_labels():
 
 def test_columns_name_the_classes_even_one_that_is_never_likely():
     frame = pd.DataFrame(np.c_[SOFT, np.zeros(len(X))], columns=["fox", "cat", "dog", "ant"])
-    clf = Classifier(lambda: nn.Linear(3, 4), "single", **QUICK).fit(X, frame)
-    assert clf.classes_.tolist() == ["ant", "cat", "dog", "fox"]
+    clf = Classifier(lambda: nn.Linear(3, 4), "single", **QUICK | {"lr": 0.2})
+    clf.fit(X, frame.astype("Float64"))
+    assert clf.classes_.tolist() == ["fox", "cat", "dog", "ant"]
     assert abs(clf.predict_proba(X) - frame[clf.classes_].to_numpy()).mean() < 0.02
+    reordered = frame[["ant", "cat", "dog", "fox"]]
+    assert clf.score(X, reordered) == pytest.approx(SOFT.max(1).mean(), abs=0.005)
+    accuracy = dubito.evaluate(clf, X, reordered).to_frame()["accuracy"][0]
+    assert accuracy == pytest.approx(SOFT.max(1).mean(), abs=0.04)
 
 
 @pytest.mark.parametrize("y_val", [SOFT[:50], SOFT[:50].argmax(1)])

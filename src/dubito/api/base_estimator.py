@@ -71,8 +71,8 @@ class Estimator(BaseEstimator, Generic[P]):
         replaces the negative log likelihood in training and early stopping.
     optimizer : str, type or callable
         "adam", "adamw" or "sgd"; "auto" is Adam unless the method knows better. Or a torch
-        optimiser's class, which gets those of `lr`, `weight_decay` and `momentum` that you set, and
-        for SGD always `momentum`. Or a function from a member's module to a torch optimiser or a
+        optimiser's class, which gets `lr` and `weight_decay` if you set them, and for SGD
+        `momentum`. Or a function from a member's module to a torch optimiser or a
         list of them, which sets those three itself.
     lr : float or "auto"
         The learning rate. "auto" is 0.001 unless the method knows better.

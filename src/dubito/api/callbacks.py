@@ -9,6 +9,8 @@ import torch
 
 from dubito.core.callbacks import Callback, RunState
 
+_CURVES = ("loss", "validation_loss", "disagreement")
+
 
 @dataclass(frozen=True)
 class EpochEnd:
@@ -23,7 +25,8 @@ class EpochEnd:
     run : int
         Which of the fit's training runs this is, counted from 0. Most methods have one.
     metrics : dict of str to ndarray
-        This epoch's column of `history_`: a value for each member, NaN if it stopped earlier.
+        "loss", "validation_loss" and "disagreement", each with a value for every member. That is
+        NaN if the member stopped earlier, or if this run does not measure it.
     stopped : ndarray of bool
         Which members have stopped early.
     """
@@ -45,7 +48,7 @@ class OwnCallbacks(Callback):
         self.run, self.stopped = self.run + 1, state.stopped
 
     def epoch_end(self, state: RunState) -> bool:
-        metrics = {name: np.where(self.stopped, np.nan, v) for name, v in state.metrics.items()}
+        metrics = {n: np.where(self.stopped, np.nan, state.metrics.get(n, np.nan)) for n in _CURVES}
         self.stopped = state.stopped
         event = EpochEnd(state.epochs_done, state.epochs, self.run, metrics, np.array(self.stopped))
         answers = [function(event) for function in self.functions]

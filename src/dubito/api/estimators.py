@@ -13,6 +13,7 @@ from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.deciding import Policy, decided
 from dubito.api.model import Model
 from dubito.api.model_file import read_model
+from dubito.arrays import to_targets
 from dubito.likelihoods.categorical import Categorical, ClassMixture, ClassPrediction
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.regression import RegressionPrediction
@@ -94,7 +95,7 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         return decided(model, X, Policy.of(model, costs, defer, max_error, confidence))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy. Of several labels, all must be right.
+        """The accuracy. Of several labels, all must be right; for soft labels it is expected.
 
         Parameters
         ----------
@@ -105,7 +106,11 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         sample_weight : array_like or None
             How many rows each counts for.
         """
-        if not (names := list(model_of(self).likelihood.each_target)):
+        model = model_of(self)
+        if np.ndim(y) == 2 and (soft := model.soft_labels(to_targets(y), y)):
+            right = soft.probs[np.arange(len(soft.probs)), self.predict_proba(X).argmax(1)]
+            return float(np.average(right, weights=sample_weight))
+        if not (names := list(model.likelihood.each_target)):
             return super().score(X, y, sample_weight)
         right = (self.predict(X) == target_columns(y, names)).all(1)
         return float(np.average(right, weights=sample_weight))

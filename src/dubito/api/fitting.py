@@ -192,6 +192,8 @@ class _Planner:
             likelihood.check_possible(found.y[self.usable])
             if found.given:
                 likelihood.check_possible(found.given.y)
+            if isinstance(likelihood, MeanOnly) and settings.epochs != 0:
+                likelihood = Gaussian(**vars(likelihood))  # This fit may train the variance.
             return likelihood, None
         default = isinstance(self.method, Auto) and "net" in settings.unset and not settings.loss
         if name is None and default and self.kind is Gaussian and not plainly:
@@ -233,20 +235,15 @@ def _suited(
 
 
 def _with_own_loss(plan: Plan, function: Any, rows: Rows) -> Plan:
-    """An output that the loss leaves untrained must not be read as an uncertainty."""
-    likelihood = plan.likelihood
+    centre, scale = (getattr(plan.likelihood, *each) for each in (("centre", 0), ("scale", 1)))
+    if (centre, scale) != (0, 1) and any(walk(plan.architecture, UserModule)):
+        warnings.warn(
+            f"The loss is given (y − {centre:g}) / {scale:g} in place of y, as this model's "
+            "outputs are on that scale.",
+            stacklevel=5,
+        )
     with explained(rows.head(2)):
-        loss = OwnLoss(function).for_network(
-            plan.architecture, likelihood, rows, plan.runtime.device
-        )
-    if isinstance(likelihood, Gaussian) and loss.ignored == (1,):
-        likelihood = MeanOnly(**vars(likelihood))
-    elif loss.ignored and likelihood.task == Gaussian.task:
-        raise DubitoError(
-            f"The loss does not use output {loss.ignored[0]} of the network, counting from 0, "
-            "which predictions rest on. Use it, or make the network return only means."
-        )
-    return replace(plan, likelihood=likelihood, own_loss=loss)
+        return plan.with_own_loss(OwnLoss(function), rows)
 
 
 def _warn_of_few_groups(info: RowInfo) -> None:

@@ -40,6 +40,9 @@ def write_model(path: PathLike, model: Model) -> None:
 def storable_params(params: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a file holds: neither code, nor what belongs to the machine."""
     params = {**params, "method": str(params["method"])}
+    if not isinstance(params.get("optimizer", ""), str):
+        # They were meant for that optimiser, and not for the default one.
+        params = {k: v for k, v in params.items() if k not in ("lr", "weight_decay", "momentum")}
     if isinstance(params.get("backbone"), os.PathLike):
         params["backbone"] = os.fspath(params["backbone"])
     return {

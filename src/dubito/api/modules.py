@@ -18,6 +18,7 @@ from dubito.errors import DubitoError
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.regression import RegressionLikelihood
+from dubito.methods.distillation.student import StudentGaussian
 from dubito.methods.dropout.masks import Passes
 from dubito.methods.moe.mixture import Mixture
 from dubito.nets.built_in import Standardise
@@ -51,7 +52,7 @@ _IN_ARCHITECTURES = {
 
 
 def plain_modules(model: Model) -> tuple[list[nn.Module], str | None]:
-    """New modules on the CPU, and a note if their mean is not the model's prediction."""
+    """New modules on the CPU, and a note on what else the model's predictions rest on."""
     parts = list(_parts(model.fitted))
     groups = [part.networks for part in parts if isinstance(part, OfNetworks)]
     if not groups:
@@ -71,8 +72,8 @@ def plain_modules(model: Model) -> tuple[list[nn.Module], str | None]:
     if not (said := [*dict.fromkeys(filter(None, lacking))]):
         return modules, None
     return modules, (
-        f"These modules lack {'; '.join(said)}. So their mean is not the model's prediction. "
-        "For one file that holds all of it, use dubito.export."
+        f"These modules lack {'; '.join(said)}. For one file that holds the whole model, use "
+        "dubito.export."
     )
 
 
@@ -136,7 +137,7 @@ def _of_outputs(networks: Networks) -> list[str]:
                 f"the units of {target}, whose mean is {likelihood.scale:.8g} × output + "
                 f"{likelihood.centre:.8g}"
             )
-        if likelihood.noise != 1:
+        if likelihood.noise != 1 and not isinstance(likelihood, StudentGaussian):
             found.append(f"the noise variance of {likelihood.noise * likelihood.scale**2:.4g}")
     return found
 
@@ -151,5 +152,6 @@ def _of_inputs(inputs: Inputs) -> str | None:
     if isinstance(inputs, Table):
         scaling = _scaling(inputs)
         scaled = scaling.mean.any() or (scaling.scale != 1).any()
-        return "the scaling of the columns, as StandardScaler().fit(X) gives it" if scaled else None
+        how = "as StandardScaler gives it when fitted to X with any sample_weight"
+        return f"the scaling of the columns, {how}" if scaled else None
     return None if isinstance(inputs, AsGiven | Images) else "the encoding of X's columns or files"

@@ -185,7 +185,7 @@ class PreparedFit:
 
 def _warn_of_unheard(plan: Plan, data: Data) -> None:
     """For a method with members that are not trained as networks."""
-    if plan.own_loss or data.train.info.soft_labels is not None:
+    if plan.needs_networks(data.train):
         warnings.warn(
             "Only networks train on a loss of your own or on soft labels, and this method has "
             "other members, which do not. For networks alone, use method='ensemble'.",

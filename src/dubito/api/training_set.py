@@ -26,6 +26,7 @@ from dubito.data.tables.columns import Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.several import Several, about, target_names
@@ -80,7 +81,7 @@ class TrainingSet:
     ) -> tuple[Likelihood, str | None]:
         """The one of that `name`, or else that `kind`. For "auto", also what it is and why."""
         if self.classes is not None:
-            return kind.of(self.classes), None
+            return Categorical(self.classes), None
         reasons = []
 
         def make(place: Any) -> Likelihood:

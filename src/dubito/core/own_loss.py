@@ -16,11 +16,14 @@ from dubito.core.rows import Rows
 from dubito.core.seeds import generator, seeded
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood, logits_of
+from dubito.likelihoods.gaussian import Gaussian, MeanOnly
+from dubito.storage.archive import digest
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import UNSTORED
 
 # An odd number, so that a loss which broadcasts the rows against anything else shows it.
 _TRIAL_ROWS = 37
+_TRIAL_SCALES = (0.3, 3.0, 30.0)
 _ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError)
 
 
@@ -74,28 +77,44 @@ class OwnLoss:
             function = copy.deepcopy(function).to(device)
         dtype = (returned[0] if in_tuple else returned).dtype
         loss = replace(loss, function=function, columns=columns, width=len(read))
-        return loss.tried_on(rows, dtype, device)
+        return loss.tried_on(_trial_targets(rows, likelihood).to(device), dtype)
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def tried_on(self, rows: Rows, dtype: torch.dtype, device: torch.device) -> OwnLoss:
+    def tried_on(self, y: Tensor, dtype: torch.dtype) -> OwnLoss:
         """With its `signature` and what it has `ignored`, or an error that says what it needs."""
-        y = rows.y if rows.info.soft_labels is None else rows.info.soft_labels
-        y = y[torch.arange(_TRIAL_ROWS) * len(y) // _TRIAL_ROWS].to(device)
-        outputs = torch.rand(_TRIAL_ROWS, self.width, generator=generator(0), dtype=torch.float32)
-        outputs = outputs.to(device, dtype).requires_grad_()
-        with seeded(0):
-            losses = self._of_member(outputs, y)
-        if not losses.requires_grad:
-            raise DubitoError(
-                "The loss has no gradient in the outputs. Compute it from them with torch's "
-                "functions, and without argmax, detach or NumPy."
-            )
-        (slopes,) = torch.autograd.grad(losses.sum(), outputs)
+        draws = torch.randn(len(y), self.width, generator=generator(0), dtype=torch.float32)
+        used, signature = torch.zeros(self.width, dtype=torch.bool), []
+        for scale in _TRIAL_SCALES:
+            outputs = (scale * draws).to(y.device, dtype).requires_grad_()
+            with seeded(0):
+                losses = self._of_member(outputs, y)
+            if not losses.requires_grad:
+                raise DubitoError(
+                    "The loss has no gradient in the outputs. Compute it from them with torch's "
+                    "functions, and without argmax, detach or NumPy."
+                )
+            used |= torch.autograd.grad(losses.sum(), outputs)[0].any(0).cpu()
+            signature.append(f"{float(losses.detach().nansum()):.4g}")
+        if isinstance(self.function, nn.Module):
+            signature.append(digest(self.function.buffers()))
         # A loss that is flat on these made-up values says nothing of which outputs it uses.
-        ignored = tuple(c for c in self.columns if slopes.any() and not slopes[:, c].any())
-        signature = tuple(f"{float(v):.3g}" for v in (losses.detach().sum(), slopes.abs().sum()))
-        return replace(self, signature=signature, ignored=ignored)
+        ignored = tuple(column for column in self.columns if used.any() and not used[column])
+        return replace(self, signature=tuple(signature), ignored=ignored)
+
+    def suiting(self, likelihood: Likelihood) -> Likelihood:
+        """The likelihood, made to read no output that this loss leaves untrained."""
+        if isinstance(likelihood, Gaussian) and self.ignored == (1,):
+            return MeanOnly(**vars(likelihood))
+        if not self.ignored:
+            return Gaussian(**vars(likelihood)) if isinstance(likelihood, MeanOnly) else likelihood
+        cure = "Use every output, or give a module of your own that returns only means."
+        if likelihood.task != Gaussian.task:
+            cure = "Each class has a logit; for a binary loss, take outputs[:, 1] - outputs[:, 0]."
+        raise DubitoError(
+            f"The loss does not use output {self.ignored[0]} of the network, counting from 0, "
+            f"which predictions rest on. {cure}"
+        )
 
     def as_returned(self, values: Tensor) -> Any:
         """(rows, values) in the shapes that the module gave them."""
@@ -106,6 +125,8 @@ class OwnLoss:
     def _of_member(self, outputs: Tensor, y: Tensor) -> Tensor:
         moved = self.columns != tuple(range(self.width))
         values = torch.stack([outputs[:, c] for c in self.columns], 1) if moved else outputs
+        # Only a single class is an index. torch's losses take all else in the outputs' type.
+        y = y.to(outputs.dtype) if y.is_floating_point() or y.ndim > 1 else y
         try:
             losses = self.function(self.as_returned(values), y)
         except torch.OutOfMemoryError:
@@ -123,7 +144,8 @@ class OwnLoss:
             f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
         )
         raise DubitoError(
-            f"The loss returned {got} for {len(y)} rows. Return one number for each row. "
+            f"The loss returned {got} for {len(y)} rows. Return one number for each row, "
+            "for instance with .sum(1) over several targets. "
             f"{self._given(y)}"
         )
 
@@ -133,3 +155,11 @@ class OwnLoss:
             f"It was called as loss(outputs, y), with outputs of shape {shapes} and y of shape "
             f"{tuple(y.shape)} and type {y.dtype}."
         )
+
+
+def _trial_targets(rows: Rows, likelihood: Likelihood) -> Tensor:
+    """Some of the rows' targets, or else every class, however rare."""
+    y = rows.y if rows.info.soft_labels is None else rows.info.soft_labels
+    if y.ndim == 1 and (classes := len(likelihood.labels)):
+        return torch.arange(max(_TRIAL_ROWS, classes + 1)) % classes
+    return y[torch.arange(_TRIAL_ROWS) * len(y) // _TRIAL_ROWS]

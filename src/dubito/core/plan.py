@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.own_loss import OwnLoss
+from dubito.core.rows import Rows
 from dubito.core.schedules import Schedule, constant
 from dubito.core.seeds import member_seed
 from dubito.core.tensor_batch import InputBatch
@@ -138,6 +139,8 @@ class Runtime:
     """File checkpoints by content, so that fits which train alike share their runs."""
     runs: Iterator[int] = field(default_factory=itertools.count, compare=False, repr=False)
     """Numbers the runs of one fit, so that each has a checkpoint file of its own."""
+    stopped_at: list[int] = field(default_factory=list, compare=False, repr=False)
+    """The epochs at which callbacks have stopped runs of this fit."""
 
     def __post_init__(self) -> None:
         check_choice("execution", self.execution, ["auto", "stacked", "loop", "graph"])
@@ -195,6 +198,15 @@ class Plan:
     def training_head(self) -> Head:
         """What the training loop reads the outputs with."""
         return self.head or self.likelihood
+
+    def with_own_loss(self, loss: OwnLoss, rows: Rows) -> Plan:
+        """The plan with a user's loss, made ready for its network."""
+        loss = loss.for_network(self.architecture, self.likelihood, rows, self.runtime.device)
+        return replace(self, own_loss=loss, likelihood=loss.suiting(self.likelihood))
+
+    def needs_networks(self, rows: Rows) -> bool:
+        """Whether it has a loss or soft labels, from which no other kind of member can learn."""
+        return bool(self.own_loss) or rows.info.soft_labels is not None
 
     def suggesting(self, **settings: Any) -> Plan:
         """The plan with those of these settings that are `unset`, by an estimator's names."""

@@ -7,7 +7,9 @@ one that is drawn from them: its likeliest class would make the model surer than
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from dubito.core.seeds import derive
 from dubito.errors import DubitoError, listed
 
 # As for probabilities that were rounded for a file.
@@ -21,7 +23,7 @@ class SoftLabels(NamedTuple):
 
     def drawn(self) -> np.ndarray:
         """(rows,): a class for each row, the same each time."""
-        draws = np.random.default_rng(0).random((len(self.probs), 1))
+        draws = np.random.default_rng(derive(0, "soft labels")).random((len(self.probs), 1))
         return self.classes[(self.probs.cumsum(1)[:, :-1] <= draws).sum(1)]
 
 
@@ -30,7 +32,10 @@ def soft_labels(y: np.ndarray, given: Any, known: np.ndarray | None = None) -> S
 
     `known` are the classes of a model that has one target, for which one-hot rows count too.
     """
-    if y.ndim != 2 or y.shape[1] < 2 or y.dtype.kind not in "fiub":
+    if y.ndim != 2 or y.shape[1] < 2:
+        return None
+    # A frame of pandas' nullable floats comes as objects.
+    if y.dtype.kind not in "fiub" and pd.api.types.infer_dtype(y.ravel(), False) != "floating":
         return None
     probs = y.astype(np.float64)
     if known is None and not (np.nan_to_num(probs) % 1).any():
@@ -45,7 +50,7 @@ def soft_labels(y: np.ndarray, given: Any, known: np.ndarray | None = None) -> S
         )
     names = np.asarray(given.columns) if hasattr(given, "columns") else None
     if known is None:
-        known = np.arange(y.shape[1]) if names is None else np.array(sorted(set(names), key=_order))
+        known = np.arange(y.shape[1]) if names is None else pd.unique(names)
     if len(known) != y.shape[1] or (names is not None and set(names) != set(known)):
         raise DubitoError(
             f"y needs one column of probabilities for each of the classes {listed(known)}. "
@@ -53,7 +58,3 @@ def soft_labels(y: np.ndarray, given: Any, known: np.ndarray | None = None) -> S
         )
     order = slice(None) if names is None else [list(names).index(name) for name in known]
     return SoftLabels(known, (probs / sums[:, None])[:, order])
-
-
-def _order(name: Any) -> tuple[bool, Any]:
-    return isinstance(name, str), name

@@ -33,7 +33,10 @@ from dubito.likelihoods.base import HeldOut
 def train(plan: Plan, data: Data) -> Networks:
     """Train one network for each of the plan's seeds."""
     runtime = plan.runtime
-    if runtime.checkpoint is not None and not runtime.content_addressed:
+    if runtime.stopped_at:
+        # This run may build on the stopped one, which the next call would take further.
+        plan = replace(plan, runtime=replace(runtime, checkpoint=None))
+    elif runtime.checkpoint is not None and not runtime.content_addressed:
         file = runtime.checkpoint / f"run-{next(runtime.runs)}.checkpoint"
         plan = replace(plan, runtime=replace(runtime, checkpoint=file))
     if plan.epochs:
@@ -86,7 +89,8 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
             state = _state(plan, rows, members, ranks, state.epochs_done + 1)
             checkpoint.maybe_save(state.epochs_done, last=state.finished)
             answers = [callback.epoch_end(state) for callback in callbacks]
-            if ranks.exchange(any(answers))[0]:
+            if ranks.exchange(any(answers))[0] and not state.finished:
+                plan.runtime.stopped_at.append(state.epochs_done)
                 checkpoint.maybe_save(state.epochs_done, last=True)
                 break
     for seed in plan.seeds if ranks.size > 1 else ():

@@ -75,22 +75,37 @@ def make_optimizers(plan: Plan, module: nn.Module) -> list[Optimizer]:
     """What the user's function gives for a member, or nothing if the plan has no such function.
 
     It is given the user's network, wherever a method has put that. Parameters that the method has
-    added, such as a gate's, join the first optimiser as a group of their own.
+    added, such as a gate's, join one of its optimisers.
     """
     if (make := plan.optimizer.make) is None:
         return []
     networks, optimizers = _networks_in(module, plan.architecture), list[Optimizer]()
     taken: set[int] = set()
     for network in networks:
-        made = _checked(make(network), network)
+        made = _made(make, network)
         # Members of a BatchEnsemble share weights, which must step only once.
         for group in (group for each in made for group in each.param_groups):
             group["params"][:] = [p for p in group["params"] if id(p) not in taken]
         taken |= set(map(id, network.parameters()))
         optimizers += made
-    if added := [p for p in module.parameters() if p.requires_grad and id(p) not in taken]:
-        optimizers[0].add_param_group({"params": added})
+    named = module.named_parameters()
+    if added := {name: p for name, p in named if p.requires_grad and id(p) not in taken}:
+        _add(added, optimizers)
     return optimizers
+
+
+def _add(added: dict[str, nn.Parameter], optimizers: list[Optimizer]) -> None:
+    """To an optimiser that takes vectors too, as Muon and SparseAdam need not; or else to Adam."""
+    for optimizer in optimizers:
+        groups = optimizer.param_groups
+        if _needs_closure(optimizer):
+            groups[0]["params"].extend(added.values())  # L-BFGS allows only one group.
+            return
+        if any(p.ndim == 1 for group in groups for p in group["params"]):
+            named = "param_names" in groups[0]
+            optimizer.add_param_group({"params": [*(added.items() if named else added.values())]})
+            return
+    optimizers.append(torch.optim.Adam(added.values()))
 
 
 def why_unstackable(plan: Plan, member: Member) -> str | None:
@@ -136,7 +151,14 @@ def _networks_in(module: nn.Module, architecture: Architecture) -> list[nn.Modul
     return [part for part in module.modules() if outline(part) == wanted] or [module]
 
 
-def _checked(made: Any, network: nn.Module) -> list[Optimizer]:
+def _made(make: Callable[[nn.Module], Any], network: nn.Module) -> list[Optimizer]:
+    try:
+        made = make(network)
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
+        raise DubitoError(
+            f"The optimiser cannot be made: {error}. The function is given a member's module, as "
+            f"in {_EXAMPLE}."
+        ) from error
     optimizers = list(made) if isinstance(made, list | tuple) and made else [made]
     for optimizer in optimizers:
         if isinstance(optimizer, torch.optim.lr_scheduler.LRScheduler):

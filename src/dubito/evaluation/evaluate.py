@@ -106,7 +106,8 @@ def _targets(models: Sequence[Model], y: Any) -> np.ndarray:
     names = {tuple(model.likelihood.each_target) for model in models}
     if len(names) > 1:
         raise DubitoError("These models have unlike targets. Evaluate each on its own.")
-    return as_targets_of(names.pop(), to_targets(y), y)
+    soft = models[0].soft_labels(targets := to_targets(y), y)
+    return soft.drawn() if soft else as_targets_of(names.pop(), targets, y)
 
 
 def compare_each(

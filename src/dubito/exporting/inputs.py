@@ -117,7 +117,7 @@ def with_any_length(inputs: GraphInputs) -> GraphInputs | None:
     lengths = [x.shape[1] for x in entries.values() if x.ndim == 2 and not x.is_floating_point()]
     if (length := max(lengths, default=0)) < 3:
         return None
-    names = [key for key, x in entries.items() if x.shape[1:] == (length,)]
+    names = [key for key, x in entries.items() if x.shape[1:2] == (length,)]
     shorter = {key: x[:, :-1].contiguous() if key in names else x for key, x in entries.items()}
     return replace(_of_dictionary(TensorBatch.of(shorter)), token_inputs=names)
 

@@ -76,6 +76,12 @@ def trace(
                 "the network in another way, or serve the model with dubito.load."
             ) from error
     proto = onnx.load_from_string(file.getvalue())
+    # torch drops an input that nothing reads, which callers would still give.
+    kept = {each.name for each in proto.graph.input}
+    for name, x in ((name, x) for name, x in sample.items() if name not in kept):
+        kind = onnx.helper.np_dtype_to_tensor_dtype(x.numpy().dtype)
+        sizes = [axes[name].get(axis, size) for axis, size in enumerate(x.shape)]
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, sizes))
     # torch leaves sizes open that it cannot infer, and guesses at some that it can.
     for declared, output in zip(proto.graph.output, outputs.values(), strict=True):
         shape = ["rows", *output.shape[1:]]

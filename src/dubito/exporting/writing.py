@@ -133,9 +133,11 @@ def _graph(
     sample = {}
     for name, x in inputs.feeds.items():
         # The check must see another length than the trace did, too.
-        rows = np.pad(x, [(0, 0), (0, 1)]) if name in inputs.token_inputs else x
-        rows = rows[:_TRACED_ROWS]
-        sample[name] = torch.zeros(rows.shape).float() if name == TEXT else torch.from_numpy(rows)
+        rows = x[:_TRACED_ROWS]
+        if name in inputs.token_inputs:
+            rows = np.concatenate([rows, np.zeros_like(rows[:, :1])], 1)
+        looked_up = name == TEXT and inputs.lookups
+        sample[name] = torch.zeros(rows.shape).float() if looked_up else torch.from_numpy(rows)
     axes = {name: {0: "rows"} for name in sample}
     for name in inputs.defaults:
         axes[name][0] = f"rows or 1 of {name.rpartition('/')[0]}"

@@ -55,7 +55,8 @@ class Categorical(CurvedLikelihood, kind="categorical"):
         if typed.dtype.kind == "c" or (typed.dtype.kind == "f" and (typed % 1).any()):
             raise DubitoError(
                 "Unknown label type: y holds continuous values. To predict a number use "
-                "Regressor; if these are classes, turn them into text."
+                "Regressor; if these are classes, turn them into text. Soft labels need a column "
+                "for each class."
             )
         try:
             classes = np.unique(y)

@@ -89,8 +89,8 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
         return None
     if data.validation is None or not Blend.supports_likelihood(plan.likelihood):
         return None
-    if plan.own_loss or data.train.info.soft_labels is not None:
-        return None  # Trees and linear heads would learn from neither.
+    if plan.needs_networks(data.train):
+        return None
     rows = len(data.train) + len(data.validation)
     folds = min(max(round(rows / len(data.validation)), 2), Blend.folds)
     if data.given or not data.train.info.independent:

@@ -101,11 +101,7 @@ class Variant(Method):
         if "net" in settings:
             architecture = another_network(settings.pop("net"), plan, data)
             plan = replace(plan, architecture=architecture, unset=plan.unset - {"net"})
-            if loss := plan.own_loss:
-                loss = loss.for_network(
-                    architecture, plan.likelihood, data.train, plan.runtime.device
-                )
-                plan = replace(plan, own_loss=loss)
+            plan = plan.with_own_loss(plan.own_loss, data.train) if plan.own_loss else plan
         return plan.using(**for_plan(settings, data.inputs))
 
 

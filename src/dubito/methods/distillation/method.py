@@ -2,7 +2,9 @@
 
 The student minimises its cross-entropy against the teacher's mixture, plus the binary cross-entropy
 of one more output against the teacher's epistemic share: epistemic over total uncertainty. The
-teacher answers every batch anew, so the student also learns what it says on stand-in shifts.
+teacher answers every batch anew, so the student also learns what it says on stand-in shifts. A
+small network cannot match several on images that it has not seen, so there it learns from the
+labels too, on zoomed images.
 
 Sources: Hinton, Vinyals and Dean 2015 for distillation; Malinin, Mlodozeniec and Gales 2020 for
 keeping the members' disagreement, and for auxiliary rows. They fit a Dirichlet distribution, which
@@ -18,13 +20,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.core.architecture import Architecture
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, pooled
 from dubito.core.method import Method, Trait
-from dubito.core.plan import Plan, Step
+from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.schedules import one_cycle
 from dubito.core.seeds import derive
-from dubito.errors import DubitoError, check_count, check_number
+from dubito.engine.networks import Networks
+from dubito.errors import DubitoError, check_count, check_number, counted
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.distillation.student import StudentClasses, StudentGaussian, WithUncertaintyHead
@@ -33,8 +37,10 @@ from dubito.methods.shift.proxy_shifts import PartialBatchAugment, check_stand_i
 from dubito.methods.single import Single
 from dubito.methods.subplans import per_member
 from dubito.nets.anatomy import trial_module
+from dubito.nets.warm_start import WarmStart
+from dubito.storage.archive import digest
 from dubito.storage.identity import checkpoint_tag
-from dubito.storage.records import UNSTORED
+from dubito.storage.records import UNSTORED, walk
 from dubito.transforms import stand_ins
 from dubito.transforms.augment import Compose
 
@@ -54,6 +60,9 @@ class Distill(Method):
         images, and none for other inputs.
     share : float
         The share of each batch that is replaced by stand-ins.
+    label_weight : float or None
+        The weight on the student's loss on the true targets. None is 1 for classifying images, and
+        otherwise 0, which is imitation alone.
 
     Examples
     --------
@@ -68,7 +77,8 @@ class Distill(Method):
     base: Method = field(default=Ensemble())
     student_epochs: int | None = None
     train: Any = None
-    share: float = 0.5
+    share: float = 0.25
+    label_weight: float | None = None
 
     name = "distill"
     traits = Trait.CHOOSES
@@ -78,6 +88,8 @@ class Distill(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("share", self.share, 0, 1, "(]")
+        if self.label_weight is not None:
+            check_number("label_weight", self.label_weight)
         if self.student_epochs is not None:
             check_count("student_epochs", self.student_epochs)
         if self.train is not None:
@@ -85,9 +97,19 @@ class Distill(Method):
             if stand_ins.CLUSTERS in self.train:
                 raise DubitoError("The stand-in 'clusters' changes no row. Leave it out.")
 
+    @property
+    def is_post_hoc(self) -> bool:
+        return bool(self.student_epochs) and (self.base.is_post_hoc or self._of_plain_ensemble)
+
+    @property
+    def _of_plain_ensemble(self) -> bool:
+        return isinstance(self.base, Ensemble) and self.base.base == Single()
+
     def resolve(self, plan: Plan, data: Data) -> Distill:
         train = stand_ins.usual("distill", data.inputs) if self.train is None else self.train
-        return replace(self, base=self.base.resolve(plan, data), train=train)
+        usual = float(data.inputs.is_image and isinstance(plan.likelihood, Categorical))
+        weight = usual if self.label_weight is None else self.label_weight
+        return replace(self, base=self.base.resolve(plan, data), train=train, label_weight=weight)
 
     def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
         return {} if self.resolve(plan, data).train else {"share": "there are no stand-ins"}
@@ -96,6 +118,8 @@ class Distill(Method):
         method = self.resolve(plan, data)
         check_stand_ins(method.train, data, None)
         WithUncertaintyHead.of(plan.architecture, plan.likelihood, data.train.head(2), 1)
+        if not plan.epochs and self._of_plain_ensemble:
+            _check_trained_members(plan, vars(self.base)["members"])
         students = []
         for alone, rows in per_member(plan, data, self.name):
             teacher = method.base.fit(alone, rows)
@@ -108,23 +132,50 @@ class Distill(Method):
             plan.architecture, plan.likelihood, data.train.head(2), outputs
         )
         method = self.resolve(plan, data)
+        if (
+            method.label_weight
+            and plan.augment is None
+            and "zooms" in stand_ins.on_offer(data.inputs)
+        ):
+            plan = replace(plan, augment=stand_ins.FOR_IMAGES["zooms"].function)
         if method.train:
             chosen = tuple(stand_ins.look_up(entry, data.inputs) for entry in method.train)
             changed = PartialBatchAugment(chosen, self.share)
             plan = replace(plan, augment=Compose((plan.augment, changed)))
-        # Its targets hold no noise to overfit, so it runs to the end and its rate falls.
+        # The teacher's answers hold no noise to overfit, so it runs to the end and its rate falls.
         plan = plan.using(epochs=self.student_epochs or plan.epochs, patience=None)
         plan = plan.suggesting(schedule=one_cycle)
         if plan.optimizer.name != "sgd" and not plan.architecture.is_trained:
             plan = plan.suggesting(lr=5e-3)
+        curves = (curve for run in teacher.runs() for curve in run.curves.values())
         return replace(
             plan,
-            architecture=net,
+            architecture=replace(net, base=_started_from(teacher, plan.architecture)),
             likelihood=likelihood,
             seeds=(derive(plan.seeds[0], "student"),),
-            loss=_DistillationLoss(teacher, str(method.base)),
+            loss=_DistillationLoss(
+                teacher, str(method.base), digest(curves), method.label_weight or 0
+            ),
             own_loss=None,
         )
+
+
+def _check_trained_members(plan: Plan, members: int) -> None:
+    """With no training, any more members would be copies, and any fewer would waste some."""
+    trained = len(net.weights) if isinstance(net := plan.architecture, WarmStart) else 1
+    if members != trained:
+        raise DubitoError(
+            f"With epochs=0 the teacher is net itself, which has {counted(trained, 'member')}. "
+            f"Use distill(ensemble(members={trained}), student_epochs=...), or set epochs above 0."
+        )
+
+
+def _started_from(teacher: Fitted, net: Architecture) -> Architecture:
+    """The network with the weights of the teacher's first member, if that is such a network."""
+    for networks in walk(teacher, Networks):
+        if networks.architecture is net:
+            return WarmStart(net, "teacher", {0: networks.weights[0]})
+    return net
 
 
 def _student_likelihood(
@@ -149,7 +200,9 @@ def _student_likelihood(
 class _DistillationLoss:
     teacher: Fitted = field(metadata=UNSTORED)
     method: str
-    """The teacher's, by which a checkpoint knows it."""
+    training: str
+    """A hash of the teacher's curves. By this and its `method`, a checkpoint knows it."""
+    label_weight: float
 
     def __call__(self, step: Step) -> Tensor:
         assert isinstance(step.likelihood, StudentClasses | StudentGaussian)
@@ -158,5 +211,6 @@ class _DistillationLoss:
             aleatoric, epistemic = wanted.uncertainty()
         (outputs,) = step.outputs
         share = (epistemic / (aleatoric + epistemic).clamp(min=1e-300)).clamp(0, 1).to(outputs)
-        doubt = F.binary_cross_entropy_with_logits(outputs[:, -1], share, reduction="none")
-        return (step.likelihood.cross_entropy(outputs, wanted) + doubt)[None]
+        of_share = F.binary_cross_entropy_with_logits(outputs[:, -1], share, reduction="none")
+        losses = (step.likelihood.cross_entropy(outputs, wanted) + of_share)[None]
+        return losses + self.label_weight * likelihood_loss(step) if self.label_weight else losses

@@ -20,7 +20,9 @@ from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, NormalMixture
 from dubito.nets.anatomy import final_layers
 from dubito.storage.identity import checkpoint_tag
 
-_EXTRA = "uncertainty"
+_EXTRA = "epistemic_share"
+# A temperature, without which the student would learn nothing of the unlikely classes.
+_SOFTENING = 4
 
 
 @checkpoint_tag("WithUncertaintyHead")
@@ -88,8 +90,9 @@ class StudentClasses(Categorical, kind="student-classes"):
         return replace(super().distribution(outputs[:, :, :-1]), epistemic_shares=shares)
 
     def cross_entropy(self, outputs: Tensor, teacher: Distribution) -> Tensor:
-        """(rows,): one student's loss, on average over the teacher's predictions."""
-        return self.nll(outputs[None], teacher.expectations().to(outputs)[None])[0]
+        """(rows,): one student's loss against the teacher, with both softened."""
+        wanted = (teacher.answers() / _SOFTENING).softmax(1).to(outputs)
+        return _SOFTENING**2 * self.nll(outputs[None] / _SOFTENING, wanted[None])[0]
 
 
 @checkpoint_tag("StudentGaussian")

@@ -6,6 +6,7 @@ the network at the end of each cycle is a member.
 Source: Huang et al. 2017 (https://arxiv.org/abs/1704.00109).
 """
 
+import warnings
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
@@ -73,6 +74,12 @@ class Snapshot(Trajectory):
             for cycle in range(1, self.cycles + 1)
             if any(key.startswith(f"{cycle}/") for key in memory)  # A callback may stop the run.
         ]
+        if (taken := len(members) // networks.members) < self.cycles:
+            warnings.warn(
+                f"The run was stopped after {taken} of snapshot's {self.cycles} cycles, so it has "
+                "fewer members to disagree.",
+                stacklevel=2,
+            )
         return with_fresh_batch_norm(members, plan, data)
 
 

@@ -103,7 +103,7 @@ _USUAL: dict[str, dict[InputKind, tuple[str, ...]]] = {
     "select": {InputKind.TABLE: tuple(FOR_TABLES), InputKind.IMAGE: ("splices", "scrambles")},
     "distill": {
         InputKind.TABLE: tuple(FOR_TABLES),
-        InputKind.IMAGE: ("zooms", "mixes", "splices", "patches", "scrambles", "filters", "tones"),
+        InputKind.IMAGE: ("splices", "patches", "scrambles", "filters", "tones"),
     },
 }
 
