@@ -3,17 +3,23 @@ BIN := .venv/bin
 FLOORS ?= .venv-floors
 PYTEST_ARGS ?= -n 2 --dist loadfile
 
-.PHONY: demo test test-floors test-gpu docs install
+.PHONY: demo test types lint test-floors test-gpu docs install
 
 demo: install
 	$(BIN)/dubito demo
 
-test: install docs
+# Two at a time, since each check uses one core.
+test: install
+	$(MAKE) --no-print-directory --jobs 2 types lint docs
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
+
+types: install
+	$(BIN)/mypy
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
 
 test-floors: $(FLOORS)/installed
 	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest $(PYTEST_ARGS)

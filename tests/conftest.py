@@ -1,3 +1,4 @@
+import gc
 from unittest import mock
 
 import numpy as np
@@ -7,6 +8,11 @@ import torch
 
 import dubito
 from dubito.backbones.base import Encoder
+
+
+def pytest_configure():
+    # As in the command line: the collector would keep going over torch's objects.
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):
@@ -55,6 +61,14 @@ def _no_downloads(request):
 
     with mock.patch("dubito.api.backbones.DEFAULTS", Tiny()):
         yield
+
+
+@pytest.fixture
+def short_searches(monkeypatch):
+    """For tests that need a blend and not its best fit. All of its code still runs."""
+    monkeypatch.setattr("dubito.methods.blend.kernel._STEPS", 3)
+    for module in ("mix", "limited_mix"):
+        monkeypatch.setattr(f"dubito.methods.blend.{module}.ITERATIONS", 2)
 
 
 @pytest.fixture

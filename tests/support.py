@@ -26,6 +26,15 @@ ENV = {**os.environ, "PYTHONPATH": os.pathsep.join(_FOLDERS), "OMP_NUM_THREADS":
 IMAGES_ONLY = ["augmix", "specialists"]
 FOR_TABLES = [name for name in dubito.methods.BUILT_IN if name not in IMAGES_ONLY]
 
+# Each draw costs a trace, and six run the same code as fifty.
+_DRAWS = dict.fromkeys(["mc-dropout", "concrete-dropout", "dropconnect"], "passes")
+_DRAWS |= dict.fromkeys(["swag", "swag-diagonal", "swag-hessian", "variational"], "samples")
+_DRAWS["test-time-augmentation"] = "views"
+
+
+def with_few_draws(method):
+    return f"{method}({_DRAWS[method]}=6)" if method in _DRAWS else method
+
 
 class Small(nn.Sequential):
     def __init__(self, outputs=3):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy.special import softmax
 from scipy.stats import norm
+from support import with_few_draws
 from torch import nn
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
@@ -248,6 +249,7 @@ OTHER_INPUTS = ("blend", "heads", "lora", "augmix")
 
 @pytest.mark.parametrize("method", [name for name in methods.BUILT_IN if name not in OTHER_INPUTS])
 def test_every_method_recovers_from_an_offset_and_saves_that(method, tmp_path):
+    method = with_few_draws(method)
     clf = Classifier(convolving, method, epochs=4, lr=0.03, validation=0.4, batch_size=32)
     (X, y), known = pictures(300, 1), pictures(400, 0)
     clean = nll(clf.fit(*known), X, y)

@@ -73,7 +73,8 @@ def test_the_readmes_code_shows_what_it_claims(run):
     assert "Under rotation" in Path("report.html").read_text(encoding="utf-8")
 
 
-def test_the_start_from_a_table(run):
+def test_the_start_from_a_table(run, monkeypatch, short_searches):
+    monkeypatch.setattr("dubito.methods.blend.networks._timed", lambda p, *_: p.using(epochs=10))
     names = run("start-table")
     assert names["y"][350:].between(names["lower"], names["upper"]).mean() > 0.8
     assert len(Path("predictions.csv").read_text(encoding="utf-8").splitlines()) == 93
@@ -110,7 +111,7 @@ def taken_for_granted(digits):
 
 
 @pytest.mark.parametrize("page", [page for page in FRAGMENTS if blocks(page)])
-def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, page):
+def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, page, short_searches):
     length, fit, models = Settings.length, PreparedFit.run, []
     monkeypatch.setattr(Settings, "length", lambda s, rows: length(replace(s, epochs=2), rows))
     monkeypatch.setattr(

@@ -34,7 +34,7 @@ NOT_EXACT = dict.fromkeys(
     [kind(**s) for s in (QUICK, DEFAULT) for kind in (Classifier, Regressor)],
     expected_failed_checks=lambda _: NOT_EXACT,
 )
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, short_searches):
     check(estimator)
 
 
@@ -76,9 +76,11 @@ def test_labels_come_back_as_given(blobs, tmp_path, labels):
     assert metrics.accuracy(model.predict_dist(X), y) > 0.95
 
 
-def test_the_targets_units_do_not_matter(line):
+def test_the_targets_units_do_not_matter(line, short_searches):
     X, y = line
-    small, large = (Regressor(epochs=3).fit(X, t).predict_dist(X) for t in (y, 1000 * y + 50))
+    small, large = (
+        Regressor(epochs=3, validation=0.5).fit(X, t).predict_dist(X) for t in (y, 1000 * y + 50)
+    )
     assert_allclose(large.std, 1000 * small.std, rtol=1e-4)
     gap = metrics.nll(large, 1000 * y + 50) - metrics.nll(small, y)
     assert gap == pytest.approx(np.log(1000), abs=1e-4)
@@ -93,7 +95,7 @@ def test_defaults_learn_noise_that_varies_and_doubt_far_inputs():
     assert p.epistemic[2] > 20 * p.epistemic[:2].max()
 
 
-def test_a_constant_target(line):
+def test_a_constant_target(line, short_searches):
     p = Regressor(epochs=30).fit(line[0], np.full(200, 0.1)).predict_dist(line[0])
     assert np.isfinite(p.log_prob(np.full(200, 0.1))).all()
     assert (p.std > 0).all()

@@ -44,7 +44,7 @@ def test_the_flags_do_what_the_arguments_do(dubito, fit, visits):
     assert_array_equal(load(model).predict_interval(X), expected.predict_interval(X))
 
 
-def test_several_targets_from_fit_to_report(dubito, visits):
+def test_several_targets_from_fit_to_report(dubito, visits, short_searches):
     table, path, model = visits
     flags = "--target visits --target cost --epochs 3 --ignore person --ignore day -o".split()
     status, out, notes = dubito("fit", path, *flags, model)

@@ -18,7 +18,7 @@ from dubito.core.seeds import derive
 from dubito.engine.loop import train
 from dubito.engine.member import Member
 from dubito.engine.runner import ModuleRunner
-from dubito.engine.step import TrainStep
+from dubito.engine.step import RowExtras, TrainStep
 
 PATHS = pytest.mark.parametrize("execution", ["stacked", "loop"])
 
@@ -225,7 +225,7 @@ def test_a_step_alone_is_a_plain_update_that_reads_nothing_back(blobs):
     step = TrainStep(plan, [member], runner, plan.seeds, lambda tensor: tensor)
     batch = next(data.train.batches([0], [len(data.train)]))
     with NoReading():
-        step(batch, Clock(0, 1, 0))
+        step(batch, Clock(0, 1, 0), RowExtras())
     loss = torch.nn.functional.cross_entropy(twin(batch.x[0]), batch.y[0])
     loss.backward()
     torch.optim.SGD(twin.parameters(), 0.1).step()

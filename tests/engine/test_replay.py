@@ -16,6 +16,7 @@ from dubito.engine.replay.tape import Tape
 from dubito.engine.step import TrainStep
 
 EAGER = {"moe": "reads a tensor's values", "overall-diversity": "reads a tensor's values"}
+EAGER["distill"] = "steps ran eagerly"
 SOLVED = ["heads", "stacking"]
 QUICK = {"net": "mlp(hidden=[8])", "epochs": 3, "batch_size": 32, "lr": 0.01}
 cuda = pytest.param("cuda", marks=pytest.mark.gpu)

@@ -12,12 +12,12 @@ TARGETS = {"positive": SIZE, "count": SIZE.round(), "bounded(0.5, 2)": SIZE.clip
 
 @pytest.mark.parametrize("method", ["blend(folds=2, repeats=1)", "laplace"])
 @pytest.mark.parametrize("likelihood", TARGETS)
-def test_each_likelihood(agree, likelihood, method):
+def test_each_likelihood(agree, likelihood, method, short_searches):
     model = Regressor(method=method, likelihood=likelihood, epochs=2).fit(X, TARGETS[likelihood])
     agree(model.update(X[:40], TARGETS[likelihood][:40]), X)
 
 
-def test_several_targets(agree):
+def test_several_targets(agree, short_searches):
     agree(Regressor(epochs=2, validation=0.5).fit(X, np.stack([X[:, 1], SIZE], 1)), X)
     agree(Classifier(method="ensemble(members=2)", epochs=2).fit(X, X > 0), X)
 

@@ -72,8 +72,8 @@ def test_bad_arguments(model, tmp_path):
         dubito.export(nn.Linear(4, 3), path)
     with pytest.raises(DubitoError, match="example="):
         dubito.export(dubito.wrap(nn.Linear(4, 3)), path)
-    with pytest.raises(DubitoError, match="takes a dictionary"):
-        dubito.export(dubito.wrap(nn.Linear(4, 3)), path, example={"input": ROWS})
+    with pytest.raises(DubitoError, match="fails on a dictionary of inputs"):
+        dubito.export(dubito.wrap(nn.Linear(4, 3)), path, example={"rows": ROWS})
     with pytest.raises(DubitoError, match="level must be"):
         dubito.export(model, path, level=90)
     with pytest.raises(DubitoError, match="expecting 4 features"):

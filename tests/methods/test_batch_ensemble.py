@@ -43,12 +43,15 @@ def test_a_step_and_a_prediction_follow_the_published_form(blobs, execution):
 def test_the_image_mlp_is_stored_in_little_more_than_one_networks_room(tmp_path):
     # Enough held-out rows that the calibration data in the file is at its largest.
     X = np.random.default_rng(0).integers(256, size=(5100, 1, 28, 28), dtype=np.uint8)
-    model = Classifier("mlp", "batch-ensemble", epochs=1, batch_size=128, validation=0.98)
-    model.fit(X, np.arange(5100) % 10)
+    sizes = {}
+    for method in ("single", "batch-ensemble"):
+        model = Classifier("mlp", method, epochs=1, batch_size=128, validation=0.98)
+        model.fit(X, np.arange(5100) % 10).save(tmp_path / "whole")
+        # The rows that are kept for `adapt` take the same room beside any ensemble of five.
+        model.dubito_model_ = replace(model.dubito_model_, held_out_sample=None)
+        model.save(tmp_path / "m")
+        sizes[method] = (tmp_path / "m").stat().st_size
     assert model.predict_dist(X[:2]).members == 5
-    model.save(tmp_path / "whole")
-    # The rows that are kept for `adapt` take the same room beside any ensemble of five.
-    model.dubito_model_ = replace(model.dubito_model_, held_out_sample=None)
-    model.save(tmp_path / "m")
-    assert (tmp_path / "m").stat().st_size < 1.2 * 4 * 240_610
-    assert (tmp_path / "whole").stat().st_size < (tmp_path / "m").stat().st_size + 700_000
+    assert sizes["batch-ensemble"] - sizes["single"] < 0.1 * 4 * 240_610
+    assert sizes["single"] < 4 * 240_610 + 300_000
+    assert (tmp_path / "whole").stat().st_size < sizes["batch-ensemble"] + 700_000

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import IMAGES_ONLY
+from support import IMAGES_ONLY, with_few_draws
 
 import dubito
 from dubito import Classifier, DubitoError, methods, testing
@@ -34,13 +34,13 @@ WITH_TREES = ["blend", "bma", "stacking"]
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("method", methods.names() + COMPOSED)
-def test_the_contract(method, task, monkeypatch, tmp_path):
+def test_the_contract(method, task, monkeypatch, tmp_path, short_searches):
     refused = not methods.parse(method).supports_likelihood(LIKELIHOODS[task])
     assert refused == (task == "regression" and method in CLASSES_ONLY)
     refused |= method in IMAGES_ONLY
     checked, real = [], testing.check_contract
     monkeypatch.setattr(testing, "check_contract", lambda *a: checked.append(a) or real(*a))
-    check_method(method, task, refused=refused)
+    check_method(with_few_draws(method), task, refused=refused)
     # A plug-in may lack gradients or export, and a built-in method may not.
     for estimator, X, _ in checked:
         assert dubito.export(estimator, tmp_path / "m.onnx") < 1e-4

@@ -8,7 +8,7 @@ from pathlib import Path
 from dubito.core.data import Data
 from dubito.core.plan import Plan
 from dubito.engine.distributed.ranks import Ranks
-from dubito.engine.identity import identity_of
+from dubito.engine.identity import ONLY_IF_USED, identity_of
 from dubito.engine.member import Member
 from dubito.errors import CheckpointMismatch, DubitoError
 from dubito.storage import archive
@@ -76,6 +76,6 @@ class Checkpoint:
 
 
 def _differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
-    # Files of release 0.1 have no entry for the weights.
-    names = [name for name in theirs | ours if name in theirs or name != "sample_weight"]
+    # A setting that is newer than the file is not held against it, unless this run asks for it.
+    names = [name for name in theirs | ours if name in theirs or name in ONLY_IF_USED]
     return ", ".join(name for name in names if theirs.get(name) != ours.get(name))

@@ -18,6 +18,9 @@ from dubito.engine.runner import tensors_of
 from dubito.storage import archive
 from dubito.storage.identity import describe, tag_of
 
+ONLY_IF_USED = ("loss", "your own optimizer", "accumulate", "soft labels")
+"""Entries that other runs lack, so that those keep the identity that they have in older files."""
+
 
 def identity_of(plan: Plan, data: Data) -> dict[str, str]:
     """Everything that decides a run's result, under the names that a user knows."""
@@ -42,15 +45,14 @@ def identity_of(plan: Plan, data: Data) -> dict[str, str]:
         "optimizer": plan.optimizer.name,
         **{n: getattr(plan.optimizer, n) for n in ("lr", "weight_decay", "momentum", "clip")},
     }
-    # Only where they are used, so that any other run keeps the identity that it has in a file.
     soft = [rows.info.soft_labels for rows in (data.train, data.validation) if rows]
-    extras = {
-        "loss": plan.own_loss,
-        "your own optimizer": settings_of(plan, module),
-        "accumulate": plan.accumulate if plan.accumulate > 1 else None,
-        "soft labels": [labels for labels in soft if labels is not None],
-    }
-    settings |= {name: value for name, value in extras.items() if value}
+    extras = (
+        plan.own_loss,
+        settings_of(plan, module),
+        plan.accumulate if plan.accumulate > 1 else None,
+        [labels for labels in soft if labels is not None],
+    )
+    settings |= {name: value for name, value in zip(ONLY_IF_USED, extras, strict=True) if value}
     return {name: archive.digest([], describe(value)) for name, value in settings.items()}
 
 

@@ -4,7 +4,6 @@ The forward really runs, so its Python may do anything with shapes. Whatever a r
 wrong, such as a branch on a tensor's values, is noticed and raises `Unstackable`.
 """
 
-import copy
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -122,7 +121,7 @@ def unchanged(module: nn.Module) -> Iterator[None]:
     """Undo what a trial forward does to the module's buffers and attributes."""
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     attributes = [
-        (vars(part), dict(vars(part)), [(box, copy.copy(box)) for box in _containers(part)])
+        (vars(part), dict(vars(part)), [(box, box.copy()) for box in _containers(part)])
         for part in module.modules()
     ]
     try:
@@ -148,6 +147,7 @@ _METADATA = frozenset(
 )
 # Written in Python from calls that do stack, so worth recording from the inside.
 _OPENED = frozenset({"multi_head_attention_forward"})
+_CONTAINERS = (list, dict, set)
 
 
 class _Recorder(TorchFunctionMode):
@@ -244,18 +244,20 @@ def _check_plain_python(module: nn.Module) -> None:
 
 
 def _containers(module: nn.Module) -> list[Any]:
-    return [value for value in vars(module).values() if isinstance(value, list | dict | set)]
+    return [value for value in vars(module).values() if isinstance(value, _CONTAINERS)]
 
 
 def python_state(module: nn.Module) -> list[Any]:
     """What a replay could not reproduce: attributes by identity, and Python's generators."""
     state: list[Any] = [random.getstate(), swap(np.random.get_state(), np.ndarray, bytes)]
     for part in module.modules():
-        state.append([(name, id(value)) for name, value in vars(part).items()])
-        for box in _containers(part):
-            state.append([*map(id, box.values() if isinstance(box, dict) else box)])
-        for value in vars(part).values():
-            if isinstance(value, np.random.Generator):
+        attributes = vars(part)
+        state.append(([*attributes], [*map(id, attributes.values())]))
+        for name, value in attributes.items():
+            if isinstance(value, _CONTAINERS):
+                if value:  # Most are torch's empty tables of hooks.
+                    state += name, [*map(id, value.values() if isinstance(value, dict) else value)]
+            elif isinstance(value, np.random.Generator):
                 state.append(value.bit_generator.state)
             elif isinstance(value, random.Random):
                 state.append(value.getstate())

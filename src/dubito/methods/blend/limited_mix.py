@@ -16,7 +16,7 @@ from torch import Tensor
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.mix import LEAST_SHARE, LEAST_VARIANCE, Mix, evidence
+from dubito.methods.blend.mix import ITERATIONS, LEAST_SHARE, LEAST_VARIANCE, Mix, evidence
 from dubito.methods.minimising import minimise
 from dubito.process import one_blas_thread
 
@@ -97,5 +97,5 @@ def fit_limited(
     size = 3 * count + 3
     start = mix(torch.zeros(size, dtype=torch.float64))(parts).log_prob(y)
     with one_blas_thread():
-        found = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=60, ftol=1e-6)
+        found = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=ITERATIONS, ftol=1e-6)
     return mix(torch.from_numpy(found), plain=True)

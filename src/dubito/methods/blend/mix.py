@@ -28,6 +28,7 @@ LEAST_SHARE = 0.2
 # dozen rows it decides the mix, and with thousands it hardly counts.
 _CLASS_PRECISION, _GAUSSIAN_PRECISION = 4.0, 1.0
 _MOST_VALUES = 2**16
+ITERATIONS = 60
 _ROWS_A_GROUP = 3
 # Trees all agree on a near copy of a training row, and would put a spike there. So beside the
 # networks, no model's variance is below this share of the best model's squared error.
@@ -188,7 +189,7 @@ def _best(
             precision / 2 * free @ free - ((log_prob(free) - start) * weights).sum()
         ) / weights.sum()
 
-    options = {"maxiter": 60, "ftol": 1e-6, "eps": 1e-6}
+    options = {"maxiter": ITERATIONS, "ftol": 1e-6, "eps": 1e-6}
     with one_blas_thread():
         return scipy.optimize.minimize(
             loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options
