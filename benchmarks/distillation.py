@@ -1,11 +1,13 @@
 """The distilled network beside its ensemble and one of that ensemble's members.
 
 Usage: python benchmarks/distillation.py DATA_DIR CHECKPOINT_DIR [mnist] [adult] [fashion-mnist]
+       STUDENT_EPOCHS=24 python benchmarks/distillation.py ...
 
 The three share their training runs through CHECKPOINT_DIR. Times are the process's own, so run it
 with OMP_NUM_THREADS=1.
 """
 
+import os
 import sys
 import time
 import warnings
@@ -50,7 +52,9 @@ def seconds(model: dubito.Classifier, X: Any) -> float:
 def compare(name: str, data: Path, checkpoints: Path) -> None:
     X, y, X_test, y_test, other, recipe = load(name, data)
     make = partial(dubito.Classifier, checkpoint=SharedCheckpointDir(checkpoints), **recipe)
-    models = {method: make(method=method).fit(X, y) for method in ("ensemble", "distill")}
+    student = f"distill(student_epochs={os.environ.get('STUDENT_EPOCHS', 'none')})"
+    named = {"ensemble": "ensemble", "distill": student}
+    models = {name: make(method=method).fit(X, y) for name, method in named.items()}
     known = {method: model.predict_dist(X_test) for method, model in models.items()}
     unknown = {k: None if other is None else m.predict_dist(other) for k, m in models.items()}
     table = pd.DataFrame({k: scores(known[k], y_test, unknown[k]) for k in models})

@@ -73,8 +73,8 @@ def spread_penalty(step):
     return (outputs - outputs.mean(0)).square().mean((1, 2))
 
 
-def three_kinds_of_run(X, y):
-    """The outputs of independent members, of coupled ones, and of fewer members than ranks."""
+def kinds_of_run(X, y):
+    """The outputs of members: independent, coupled, fewer than the ranks, and with a user's parts."""
     outputs = {}
     for name, members, penalty in [
         ("apart", 3, None),
@@ -84,6 +84,14 @@ def three_kinds_of_run(X, y):
         plan, data = planned(X, y, members, net=Small, validation=0.2, patience=1, lr=0.05)
         trained = train(replace(plan, penalty=penalty), data)
         outputs[name] = trained.outputs(data.train.x).contiguous()
+    own = {
+        "loss": nn.CrossEntropyLoss(label_smoothing=0.1, reduction="none"),
+        "optimizer": lambda module: torch.optim.RMSprop(module.parameters(), 0.01),
+        "callbacks": [lambda event: event.epoch == 2 and len(event.metrics["loss"]) == 3],
+    }
+    trained = train(*planned(X, y, net=Small, accumulate=2, **own))
+    assert trained.run.curves["loss"].shape == (3, 2)
+    outputs["own"] = trained.outputs(data.train.x).contiguous()
     return outputs
 
 

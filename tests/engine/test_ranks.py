@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from support import (
     Small,
     assert_same_weights,
+    kinds_of_run,
     planned,
     python,
     running,
     spread_penalty,
-    three_kinds_of_run,
 )
 
 from dubito import DubitoError
@@ -30,10 +30,10 @@ import numpy as np
 from safetensors.torch import save_file
 import dubito
 from dubito.engine.loop import train
-from support import planned, three_kinds_of_run
+from support import planned, kinds_of_run
 
 X, y, rank = np.load("X.npy"), np.load("y.npy"), int(os.environ["RANK"])
-save_file(three_kinds_of_run(X, y), f"{rank}.safetensors")
+save_file(kinds_of_run(X, y), f"{rank}.safetensors")
 model = dubito.Classifier(method="ensemble", epochs=1, random_state=None, device="cpu").fit(X, y)
 np.save(f"{rank}.npy", model.predict_proba(X))
 
@@ -63,7 +63,7 @@ def test_two_ranks_under_torchrun_equal_one_process(blobs, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     found = [load_file(tmp_path / f"{rank}.safetensors") for rank in range(2)]
-    torch.testing.assert_close(found, [three_kinds_of_run(*blobs)] * 2, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found, [kinds_of_run(*blobs)] * 2, atol=1e-4, rtol=1e-4)
     np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), np.load(tmp_path / "1.npy"))
     assert done.stdout.count("Every rank must call fit with the same data") == 2
     assert "Rank 0 lost contact" in done.stdout

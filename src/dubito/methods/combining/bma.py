@@ -32,7 +32,7 @@ from dubito.methods.weights.flat import flat_weights
 
 @dataclass(frozen=True)
 class BMA(Combination):
-    """Unlike `members`, weighted by their evidence; `details_["weights"]` shows the result.
+    """Heterogeneous `members`, weighted by their evidence; `details_["weights"]` shows the result.
 
     Parameters
     ----------

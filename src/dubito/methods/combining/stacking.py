@@ -27,7 +27,7 @@ from dubito.methods.subplans import restricted
 
 @dataclass(frozen=True)
 class Stacking(Combination):
-    """Unlike `members`, mixed in the weights that suit their out-of-fold predictions.
+    """Heterogeneous `members`, mixed in the weights that suit their out-of-fold predictions.
 
     Parameters
     ----------
