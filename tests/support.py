@@ -74,7 +74,7 @@ def spread_penalty(step):
 
 
 def kinds_of_run(X, y):
-    """The outputs of members: independent, coupled, fewer than the ranks, and with a user's parts."""
+    """The outputs of members that are apart, coupled, fewer than the ranks, or a user's own."""
     outputs = {}
     for name, members, penalty in [
         ("apart", 3, None),

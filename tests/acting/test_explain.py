@@ -69,7 +69,7 @@ def test_a_wide_table_adds_up_in_few_evaluations_whatever_the_batch(monkeypatch)
     forward = kind.forward
     monkeypatch.setattr(kind, "forward", lambda self, x: sizes.append(len(x)) or forward(self, x))
     found = reg.explain(X[:10])
-    assert sum(sizes) <= 10 * 2000
+    assert sum(sizes) <= 10 * 1500
     assert np.allclose(totals(found), reg.predict(X[:10]), atol=1e-4)
     values = found["prediction"].to_numpy().reshape(10, 20)
     assert np.abs(values[:, 4] - 3 * X[:10, 4]).mean() < 0.4

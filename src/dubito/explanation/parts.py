@@ -19,7 +19,7 @@ Encode = Callable[[np.ndarray], Tensor]
 
 _MOST_PHRASES, _VALUES, _IMAGES_AT_ONCE = 24, 2**22, 8
 # A table's row gets about twice this many evaluations, unless that leaves too few backgrounds.
-_EFFORT, _FEWEST_BACKGROUNDS = 1000, 8
+_EFFORT, _FEWEST_BACKGROUNDS = 720, 8
 _REGIONS = [
     *("top left", "top", "top right"),
     *("left", "centre", "right"),
