@@ -15,7 +15,6 @@ from dubito.data.inputs import AsGiven, Images, Inputs, Table
 from dubito.engine.networks import Networks, OfNetworks
 from dubito.engine.runner import in_mode, set_tensors
 from dubito.errors import DubitoError
-from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.methods.distillation.student import StudentGaussian
@@ -127,7 +126,7 @@ def _of_outputs(networks: Networks) -> list[str]:
     found = []
     for name, likelihood in (networks.likelihood.each_target or {"": networks.likelihood}).items():
         target = repr(name) if name else "the target"
-        if isinstance(likelihood, Categorical) or not isinstance(likelihood, RegressionLikelihood):
+        if not isinstance(likelihood, RegressionLikelihood):
             continue
         if not isinstance(likelihood, Gaussian):
             found.append(f"the {likelihood} likelihood, whose raw parameters they give")

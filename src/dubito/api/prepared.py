@@ -167,9 +167,8 @@ class PreparedFit:
                 "on the features use method='ensemble', or to fine-tune, 'lora'.",
                 stacklevel=5,
             )
-        outside = any(walk(method, Heads)) or any(walk(method, SklearnMember))
-        if outside or any(each.others for each in walk(method, Blend)):
-            _warn_of_unheard(plan, data)
+        if plan.needs_networks(data.train):
+            _warn_of_other_members(method)
         if unlabelled is not None:
             data = with_unlabelled(data, unlabelled, self.inputs, method)
         with explaining_memory():
@@ -183,9 +182,9 @@ class PreparedFit:
         return _Trained(method, fitted, first, held_out.each_target() if held_out else ())
 
 
-def _warn_of_unheard(plan: Plan, data: Data) -> None:
-    """For a method with members that are not trained as networks."""
-    if plan.needs_networks(data.train):
+def _warn_of_other_members(method: Method) -> None:
+    solved = any(walk(method, Heads)) or any(walk(method, SklearnMember))
+    if solved or any(each.others for each in walk(method, Blend)):
         warnings.warn(
             "Only networks train on a loss of your own or on soft labels, and this method has "
             "other members, which do not. For networks alone, use method='ensemble'.",

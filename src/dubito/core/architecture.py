@@ -61,11 +61,6 @@ class Wrapper(Architecture):
     def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
         return self.base, dict(weights)
 
-    @staticmethod
-    def inner_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Those of the base's module, for a wrapper that holds it as `net`."""
-        return {n.removeprefix("net."): t for n, t in weights.items() if n.startswith("net.")}
-
     @property
     def prediction_dtype(self) -> torch.dtype | None:
         return self.base.prediction_dtype
@@ -77,3 +72,8 @@ class Wrapper(Architecture):
     @property
     def keeps_row_axis(self) -> bool:
         return self.base.keeps_row_axis
+
+
+def weights_under(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those of one submodule, such as "net.", by the names that it knows them by."""
+    return {n.removeprefix(prefix): t for n, t in weights.items() if n.startswith(prefix)}

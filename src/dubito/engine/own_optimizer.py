@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 
 from dubito.core.architecture import Architecture
 from dubito.core.plan import Plan
-from dubito.core.seeds import seeded
 from dubito.engine.member import Member
 from dubito.engine.optimizer import clip_each_member
 from dubito.engine.runner import Leaf
@@ -146,8 +145,7 @@ def _networks_in(module: nn.Module, architecture: Architecture) -> list[nn.Modul
     def outline(part: nn.Module) -> tuple[str, list[str]]:
         return type(part).__name__, [name for name, _ in part.named_parameters()]
 
-    with seeded(0):
-        wanted = outline(inner.build(0))
+    wanted = outline(inner.build(0))
     return [part for part in module.modules() if outline(part) == wanted] or [module]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.engine.inference import Foldable
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
@@ -51,6 +51,6 @@ class Reweighted(Foldable):
 def unwrapped(networks: Networks) -> list[Networks]:
     """Each of some `Reweighted` members alone, as the plain network inside."""
     assert isinstance(networks.architecture, Wrapper)
-    plain = map(Wrapper.inner_weights, networks.weights)
+    plain = (weights_under("net.", weights) for weights in networks.weights)
     inner = replace(networks, architecture=networks.architecture.base, weights=tuple(plain))
     return [inner.member(index) for index in range(inner.members)]

@@ -10,7 +10,7 @@ from dubito.core.expression import Call, parse, to_string
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.settings import DEFAULTS, Settings
 
-# The study sets these itself.
+# The study sets the first four itself, and the others are code.
 _NOT_IN_A_FILE = {"random_state", "checkpoint", "verbose", "pretrained", "loss", "callbacks"}
 _SETTINGS = sorted(DEFAULTS.keys() - _NOT_IN_A_FILE)
 _CRITERIA = ("nll", "ece", "brier", "accuracy")

@@ -123,41 +123,34 @@ class Distill(Method):
         students = []
         for alone, rows in per_member(plan, data, self.name):
             teacher = method.base.fit(alone, rows)
-            students.append(Single().fit(self._student_plan(teacher, alone, rows), rows))
+            students.append(Single().fit(_student_plan(method, teacher, alone, rows), rows))
         return pooled(students)
 
-    def _student_plan(self, teacher: Fitted, plan: Plan, data: Data) -> Plan:
-        likelihood, outputs = _student_likelihood(teacher, plan, data)
-        net = WithUncertaintyHead.of(
-            plan.architecture, plan.likelihood, data.train.head(2), outputs
-        )
-        method = self.resolve(plan, data)
-        if (
-            method.label_weight
-            and plan.augment is None
-            and "zooms" in stand_ins.on_offer(data.inputs)
-        ):
-            plan = replace(plan, augment=stand_ins.FOR_IMAGES["zooms"].function)
-        if method.train:
-            chosen = tuple(stand_ins.look_up(entry, data.inputs) for entry in method.train)
-            changed = PartialBatchAugment(chosen, self.share)
-            plan = replace(plan, augment=Compose((plan.augment, changed)))
-        # The teacher's answers hold no noise to overfit, so it runs to the end and its rate falls.
-        plan = plan.using(epochs=self.student_epochs or plan.epochs, patience=None)
-        plan = plan.suggesting(schedule=one_cycle)
-        if plan.optimizer.name != "sgd" and not plan.architecture.is_trained:
-            plan = plan.suggesting(lr=5e-3)
-        curves = (curve for run in teacher.runs() for curve in run.curves.values())
-        return replace(
-            plan,
-            architecture=replace(net, base=_started_from(teacher, plan.architecture)),
-            likelihood=likelihood,
-            seeds=(derive(plan.seeds[0], "student"),),
-            loss=_DistillationLoss(
-                teacher, str(method.base), digest(curves), method.label_weight or 0
-            ),
-            own_loss=None,
-        )
+
+def _student_plan(method: Distill, teacher: Fitted, plan: Plan, data: Data) -> Plan:
+    """For a `method` that is resolved."""
+    likelihood, outputs = _student_likelihood(teacher, plan, data)
+    net = WithUncertaintyHead.of(plan.architecture, plan.likelihood, data.train.head(2), outputs)
+    if method.label_weight and plan.augment is None and "zooms" in stand_ins.on_offer(data.inputs):
+        plan = replace(plan, augment=stand_ins.FOR_IMAGES["zooms"].function)
+    if method.train:
+        chosen = tuple(stand_ins.look_up(entry, data.inputs) for entry in method.train)
+        changed = PartialBatchAugment(chosen, method.share)
+        plan = replace(plan, augment=Compose((plan.augment, changed)))
+    # The teacher's answers hold no noise to overfit, so it runs to the end and its rate falls.
+    plan = plan.using(epochs=method.student_epochs or plan.epochs, patience=None)
+    plan = plan.suggesting(schedule=one_cycle)
+    if plan.optimizer.name != "sgd" and not plan.architecture.is_trained:
+        plan = plan.suggesting(lr=5e-3)
+    curves = (curve for run in teacher.runs() for curve in run.curves.values())
+    return replace(
+        plan,
+        architecture=replace(net, base=_started_from(teacher, plan.architecture)),
+        likelihood=likelihood,
+        seeds=(derive(plan.seeds[0], "student"),),
+        loss=_DistillationLoss(teacher, str(method.base), digest(curves), method.label_weight or 0),
+        own_loss=None,
+    )
 
 
 def _check_trained_members(plan: Plan, members: int) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import HeldOut, Likelihood, logits_of
@@ -48,7 +48,7 @@ class WithUncertaintyHead(Wrapper, kind="uncertainty-head"):
         return _Student(self.base.build(seed), self.layer, self.outputs)
 
     def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
-        return self.base, self.inner_weights(weights)
+        return self.base, weights_under("net.", weights)
 
 
 @checkpoint_tag("_Student")

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.core.seeds import generator
 from dubito.engine.networks import Networks
 from dubito.engine.runner import Read
@@ -143,7 +143,7 @@ class Passes(Wrapper, kind="passes"):
         return _Pass(self.base.build(seed // self.count), _Masks(seed, self.row_axes))
 
     def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
-        return self.base, self.inner_weights(weights)
+        return self.base, weights_under("net.", weights)
 
 
 class _Masks:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
-from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
@@ -86,7 +86,7 @@ class RankOne(Wrapper, kind="rank-one"):
         return _RankOneModule(self.base.build(seed), self.names, self.spread)
 
     def unwrapped(self, weights: Mapping[str, Tensor]) -> tuple[Architecture, dict[str, Tensor]]:
-        inner = self.inner_weights(weights)
+        inner = weights_under("net.", weights)
         for index, name in enumerate(self.names):
             inner[name] = inner[name] * (weights[f"r.{index}"] * weights[f"s.{index}"])
         return self.base, inner
@@ -135,14 +135,9 @@ class _AllMembers(Architecture):
 
     def split(self, trained: Networks) -> Networks:
         """The members as networks of their own, which hold the very same shared tensors."""
-
-        def of_member(weights: dict[str, Tensor], index: int) -> dict[str, Tensor]:
-            start = f"members.{index}."
-            return {n.removeprefix(start): t for n, t in weights.items() if n.startswith(start)}
-
         # A shared tensor is listed once, under the first member.
         each = [
-            of_member(w, 0) | of_member(w, index)
+            weights_under("members.0.", w) | weights_under(f"members.{index}.", w)
             for w in trained.weights
             for index in range(self.count)
         ]

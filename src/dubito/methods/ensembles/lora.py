@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.core.architecture import Architecture, Wrapper
+from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method, Trait
@@ -163,7 +163,7 @@ class Adapted(Wrapper, kind="adapted"):
         """With each adapter merged into its layer's weight, where all of them can be."""
         if not _mergeable(self.base.build(self.seed), self.layers):
             return self, dict(weights)
-        inner = self.inner_weights(weights)
+        inner = weights_under("net.", weights)
         for index, layer in enumerate(self.layers):
             up, down = (weights[f"adapters.{index}.{name}"].flatten(1) for name in ("up", "down"))
             weight = inner[f"{layer}.weight"]

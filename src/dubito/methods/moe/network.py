@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from dubito.core.architecture import Architecture
+from dubito.core.architecture import Architecture, weights_under
 from dubito.core.plan import Clock, Step
 from dubito.core.seeds import derive
 from dubito.engine.execution import Composite, ExecutionPlan
@@ -86,8 +86,10 @@ class MixtureNet(Architecture):
         routing = Categorical(torch.arange(self.experts).numpy())
         for seed, weights in zip(trained.seeds, trained.weights, strict=True):
             *seeds, gate_seed = self._seeds(seed)
-            experts = share_equal([_under(f"experts.{i}.", weights) for i in range(self.experts)])
-            gate, rest = (_under("gate.", weights),), (trained.run, trained.stackable)
+            experts = share_equal(
+                [weights_under(f"experts.{i}.", weights) for i in range(self.experts)]
+            )
+            gate, rest = (weights_under("gate.", weights),), (trained.run, trained.stackable)
             yield (
                 Networks(self.expert, trained.likelihood, tuple(seeds), experts, *rest),
                 Networks(self.gate, routing, (gate_seed,), gate, *rest),
@@ -95,10 +97,6 @@ class MixtureNet(Architecture):
 
     def _seeds(self, seed: int) -> list[int]:
         return [*(derive(seed, "expert", i) for i in range(self.experts)), derive(seed, "gate")]
-
-
-def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name[len(prefix) :]: t for name, t in weights.items() if name.startswith(prefix)}
 
 
 @checkpoint_tag("_Mixture")
