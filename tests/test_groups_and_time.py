@@ -11,7 +11,7 @@ from support import rows_of
 
 from dubito import Classifier, DubitoError, Regressor
 from dubito.core.splits import Splitter
-from dubito.data.tables.dependence import DependenceWarning
+
 
 BLEND = {"method": "blend(folds=3, repeats=1, others=[forest])", "epochs": 10}
 SINGLE = {"net": "mlp(hidden=[16])", "method": "single", "lr": 0.03}

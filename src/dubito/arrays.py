@@ -88,13 +88,19 @@ def to_column(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
     return array
 
 
-def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The position of each label among `classes`."""
+def class_places(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The position of each label among `classes`, or -1."""
     indices = pd.Index(classes, dtype=object).get_indexer(pd.Index(y, dtype=object))
     if (indices < 0).any() and "b" in (classes.dtype.kind, y.dtype.kind):
         # pandas keeps True apart from 1.
         places = {label: place for place, label in enumerate(classes.tolist())}
         indices = np.array([places.get(label, -1) for label in y.tolist()])
+    return indices
+
+
+def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The same, for labels that must all be among them."""
+    indices = class_places(classes, y)
     if (indices < 0).any():
         raise DubitoError(
             f"y holds {listed(pd.unique(y[indices < 0]))}, but the classes are {listed(classes)}. "

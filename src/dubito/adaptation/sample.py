@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dubito.adaptation.features import Features, doubt
 from dubito.adaptation.norms import NormMoments
-from dubito.calibration.conformal import Conformal, TwoTailed
+from dubito.calibration.conformal import Conformal
 from dubito.calibration.counting import effective_count
 from dubito.core.fitted import Fitted
 from dubito.core.rows import Rows
@@ -78,13 +78,14 @@ class TargetSample(Record, kind="target-sample"):
         losses = count * np.average(self.losses.numpy(), 0, weights)
         best = int((losses + _PRIOR * np.log(self.temperatures) ** 2).argmin())
         scores = self.scores[:, best].double().numpy()
-        kind = Conformal if scores.ndim == 1 else TwoTailed
+        empty = Conformal.suited_to(scores)
 
         def of_rows(rows: np.ndarray) -> Conformal:
             if not weights[rows].any():
-                return kind()
+                return empty
             own = weights[rows] / weights[rows].mean()
-            found = kind(groups=max(round(effective_count(own, self.groups.numpy()[rows])), 1))
+            worth = effective_count(own, self.groups.numpy()[rows])
+            found = replace(empty, groups=max(round(worth), 1))
             return found.holding(found.completed(scores[rows]), own)
 
         each = tuple(of_rows(self.classes.numpy() == place) for place in range(classes))

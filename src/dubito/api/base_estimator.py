@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from dubito.api.adapting import adapted
+from dubito.api.calibrating import calibrated, updated
 from dubito.api.callbacks import EpochEnd
 from dubito.api.copying import copy_of_net, pickled
 from dubito.api.estimating import Estimate, caution_on_weights
@@ -224,10 +225,11 @@ class Estimator(BaseEstimator, Generic[P]):
         sample_weight : array_like, str or None
             How many rows each counts for; 0 leaves it out. Like the next two, it is a value for
             each row, or the name of a column of X.
-        groups : array_like, str or None
-            Which rows come from one subject. Scores and intervals are then for new subjects.
-        time : array_like, str or None
-            Dates or numbers. Scores and intervals are then for later rows.
+        groups : array_like, str, False or None
+            Which rows come from one subject, if all new rows will be new subjects'. None looks for
+            such a column, and then tells known subjects from new ones. False does not look.
+        time : array_like, str, False or None
+            Dates or numbers, if all new rows will be later. None and False are as for `groups`.
         X_val, y_val : as X and y, or None
             Rows to stop and calibrate on, in place of any that would be held out of X.
         unlabelled : as X, or None
@@ -255,7 +257,7 @@ class Estimator(BaseEstimator, Generic[P]):
         aside = prepared.inputs.aside if isinstance(prepared.inputs, Frame) else {}
         if aside := {name: why for name, why in aside.items() if name not in sampling.columns}:
             warnings.warn(f"Set aside: {reasons(aside)}.", ColumnWarning, stacklevel=2)
-        for warning in (*prepared.leaks, *prepared.dependence):
+        for warning in prepared.leaks:
             warnings.warn(warning, stacklevel=2)
         if settings.verbose and prepared.likelihood_choice:
             say(f"Likelihood: {prepared.likelihood_choice}.")
@@ -267,12 +269,12 @@ class Estimator(BaseEstimator, Generic[P]):
     ) -> Self:
         """Fit the temperature and the conformal thresholds to labelled rows, with no training.
 
-        They replace any earlier calibration.
+        They replace any earlier calibration of rows of their kind, such as later rows.
 
         Parameters
         ----------
         X : array_like, DataFrame, dict, Dataset or path
-            Rows that the model has not trained on.
+            Rows that the model has not trained on. A batch of those that it has is refused.
         y : array_like or None
             Their targets. None if X holds them.
         sample_weight : array_like, str or None
@@ -280,7 +282,7 @@ class Estimator(BaseEstimator, Generic[P]):
         groups : array_like, str or None
             As in `fit`. None is the column that was named there, if X has it.
         """
-        self.dubito_model_ = model_of(self).calibrated(X, y, sample_weight, groups)
+        self.dubito_model_ = calibrated(model_of(self), X, y, sample_weight, groups)
         return self
 
     def adapt(self, X: Any) -> Self:
@@ -300,19 +302,19 @@ class Estimator(BaseEstimator, Generic[P]):
         return self
 
     def update(self, X: Any, y: Any = None) -> Self:
-        """Adapt intervals and sets to labels as they arrive, so that coverage holds under drift.
+        """Adapt the calibration to labels as they arrive, so that coverage holds under drift.
 
-        Nothing is trained, so the predictions stay.
+        Intervals, quantiles, sets and `max_error` follow. Nothing is trained, so `predict` stays.
 
         Parameters
         ----------
         X : array_like, DataFrame, dict, Dataset or path
-            Give each row once, after it was predicted. Rows count in the order of the column that
-            was named as `time`, or else as they stand.
+            Give each row once, after it was predicted. Rows count in the order of the model's
+            column of times, or else as they stand.
         y : array_like or None
             Their targets. None if X holds them.
         """
-        self.dubito_model_ = model_of(self).updated(X, y)
+        self.dubito_model_ = updated(model_of(self), X, y)
         return self
 
     def predict_dist(self, X: Any) -> P:

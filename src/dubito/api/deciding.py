@@ -4,40 +4,90 @@ from __future__ import annotations
 
 import math
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dubito.api.model import Model
-from dubito.calibration.adaptive import Adaptive
-from dubito.decisions.costs import cheapest, cost_matrix
+from dubito.calibration.outcomes import Outcomes
+from dubito.decisions.costs import cheapest, cost_matrix, costs_of_a_miss
 from dubito.decisions.risk import limit_for
 from dubito.errors import DubitoError, check_number
-from dubito.likelihoods.categorical import Categorical, ClassMixture
+from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.prediction import in_parts
+from dubito.likelihoods.scored import Scored
+
+# A number's expected cost is the mean over its quantiles at these levels.
+_LEVELS = (np.arange(200) + 0.5) / 200
+
+
+class Rule(ABC):
+    """For one target."""
+
+    defer: float | None = None
+
+    @abstractmethod
+    def __call__(self, predicted: Any, unfamiliar: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of `decide`."""
+
+    @abstractmethod
+    def tried(self, scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With no row deferred: each decision's expected cost, its real cost, and its error."""
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """For one target."""
-
+class ClassRule(Rule):
     costs: np.ndarray
     """(true, decided)."""
-    defer: float | None
-    limit: float
-    """The greatest expected cost at which a row is decided."""
+    limits: np.ndarray
+    """For each kind of row, the greatest expected cost at which it is decided."""
+    defer: float | None = None
 
-    def __call__(self, predicted: ClassMixture, unfamiliar: np.ndarray) -> dict[str, np.ndarray]:
+    def __call__(self, predicted: Any, unfamiliar: np.ndarray) -> dict[str, np.ndarray]:
         places, cost = cheapest(predicted.probs.numpy(), self.costs)
-        deferred = (cost > self.limit) | unfamiliar
+        deferred = (cost > self.limits[predicted.row_kinds.numpy()]) | unfamiliar
         return {
             "decision": predicted.classes[places],
             "deferred": deferred,
             "expected_cost": cost if self.defer is None else np.where(deferred, self.defer, cost),
         }
+
+    def tried(self, scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        y = scored.targets.numpy()
+        places, expected = cheapest(scored.distribution.expectations().numpy(), self.costs)
+        return expected, self.costs[y, places], (places != y).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class NumberRule(Rule):
+    """The newsvendor's: the quantile at which one more unit saves as much as it costs."""
+
+    under: float
+    over: float
+
+    def __call__(self, predicted: Any, unfamiliar: np.ndarray) -> dict[str, np.ndarray]:
+        decision, expected = in_parts(predicted, self._decided).T
+        return {"decision": decision, "expected_cost": expected}
+
+    def tried(self, scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        decision, expected = in_parts(scored.distribution, self._decided).T
+        y = scored.targets.numpy()
+        return expected, self._cost(y - decision), (y - decision) ** 2
+
+    def _decided(self, predicted: Any) -> np.ndarray:
+        quantile = predicted.predictive.quantile
+        decision = quantile(self.under / (self.under + self.over)).numpy()
+        costs = (self._cost(quantile(level).numpy() - decision) for level in _LEVELS)
+        return np.column_stack([decision, sum(costs) / len(_LEVELS)])
+
+    def _cost(self, shortfall: np.ndarray) -> np.ndarray:
+        return np.maximum(self.under * shortfall, -self.over * shortfall)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +107,12 @@ class Policy:
     ) -> Policy:
         """From the arguments of `decide`, checked."""
         if model.likelihood.task != Categorical.task:
-            raise DubitoError(
-                "Decisions are among classes, and this model predicts a number. Leave the costs "
-                "and max_error out, and act on its intervals."
-            )
+            if defer is not None or max_error is not None:
+                raise DubitoError(
+                    "Deferring is for classes, and this model predicts a number. Give only the "
+                    "costs of each unit under and over, or act on its intervals."
+                )
+            return cls(dict.fromkeys(model.views(), NumberRule(*costs_of_a_miss(costs))))
         if defer is not None:
             check_number("defer", defer, -math.inf)
         if max_error is not None:
@@ -68,13 +120,13 @@ class Policy:
             check_number("confidence", confidence, 0.5, 1, "[)")
             if costs is not None or defer is not None:
                 raise DubitoError("Give either the costs or max_error, since each sets the rule.")
-        rules = {}
+        rules: dict[str | None, Rule] = {}
         for name, view in model.views().items():
-            limit = math.inf if defer is None else defer
+            limits = [math.inf if defer is None else defer] * (1 + len(view.kinds))
             if max_error is not None:
-                limit = _limit(view, max_error, confidence)
+                limits = _limits(view, max_error, confidence)
             matrix = cost_matrix(costs, view.likelihood.labels)
-            rules[name] = Rule(matrix, defer, limit)
+            rules[name] = ClassRule(matrix, np.array(limits), defer)
         return cls(rules)
 
     def columns(self, predicted: Distribution, unfamiliar: np.ndarray) -> dict[str, np.ndarray]:
@@ -82,18 +134,20 @@ class Policy:
         return {
             f"{target}_{name}" if target else name: column
             for (target, rule), part in parts
-            for name, column in rule(cast(ClassMixture, part), unfamiliar).items()
+            for name, column in rule(part, unfamiliar).items()
         }
 
 
 def decided(model: Model, X: Any, policy: Policy) -> pd.DataFrame:
     """What `decide` returns."""
-    parts = model.flagged(X, model.monitor() if model.reference else None)
+    defers = model.reference and model.likelihood.task == Categorical.task
+    parts = model.flagged(X, model.monitor() if defers else None)
     found = pd.concat((pd.DataFrame(policy.columns(*part)) for part in parts), ignore_index=True)
     return found.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else found
 
 
-def _limit(model: Model, max_error: float, confidence: float) -> float:
+def _limits(model: Model, max_error: float, confidence: float) -> list[float]:
+    """For each kind of row."""
     if model.unadapted:
         raise DubitoError(
             "max_error rests on labelled rows like the new ones, and this model was adapted to "
@@ -102,10 +156,12 @@ def _limit(model: Model, max_error: float, confidence: float) -> float:
     limit, warning = limit_for(model.held_out_outcomes("max_error"), max_error, confidence)
     if warning:
         warnings.warn(warning, stacklevel=4)
-    elif isinstance(model.conformal, Adaptive):
-        warnings.warn(
-            "max_error rests on the rows of the last fit or calibration, and not on those given "
-            "to update. If the data has drifted, calibrate on recent rows.",
-            stacklevel=4,
-        )
-    return limit
+    return [limit, *(_limit_or_none(k.outcomes, max_error, confidence) for k in model.kinds)]
+
+
+def _limit_or_none(outcomes: Outcomes | None, max_error: float, confidence: float) -> float:
+    """Where a kind's held-out rows cannot bear out the promise, all of its rows are deferred."""
+    with suppress(DubitoError):
+        if outcomes:
+            return limit_for(outcomes, max_error, confidence).expected_error
+    return -math.inf

@@ -69,7 +69,10 @@ class Estimate:
 def forecasters(model: Model) -> dict[str | None, Forecaster]:
     return {
         name: Forecaster.of(
-            view.held_out_outcomes("An estimate"), len(view.likelihood.labels), not model.unadapted
+            view.held_out_outcomes("An estimate"),
+            len(view.likelihood.labels),
+            not model.unadapted,
+            tuple(kind.outcomes for kind in view.kinds),
         )
         for name, view in model.views().items()
     }

@@ -140,6 +140,20 @@ class Regressor(RegressorMixin, Estimator[RegressionPrediction]):
         region = model_of(self).regions(X, level)
         return region["lower"], region["upper"]
 
+    def decide(self, X: Any, *, costs: Any = None) -> pd.DataFrame:
+        """For each row the `decision` with the least `expected_cost`, such as how much to stock.
+
+        Parameters
+        ----------
+        X : array_like, DataFrame, dict, Dataset or path
+            The rows, in any form that `fit` takes.
+        costs : dict or None
+            What each unit costs by which the decision is "under" the truth, and "over" it. One
+            that is left out costs 1.
+        """
+        model = model_of(self)
+        return decided(model, X, Policy.of(model, costs))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R². Of several targets, its mean.
 

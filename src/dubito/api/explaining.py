@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from dubito.api.model import Model
 from dubito.backbones.base import ARRAYS, TEXTS
@@ -74,13 +75,16 @@ class Explainer:
         start = 0
         for chunk in self.model.chunks(X):
             flags = self._monitor.add(chunk) if self._monitor else np.zeros(len(chunk), bool)
-            for flagged, (parts, values, unseen) in zip(flags, self._parts(chunk), strict=True):
+            changed = self._changed_constants(chunk)
+            for place, (parts, values, unseen, signs) in enumerate(self._parts(chunk)):
                 found = pd.DataFrame(columns=["column", "prediction", "uncertainty", "unfamiliar"])
                 if parts:
                     blamed = np.zeros(len(parts.names), bool)
-                    if flagged and self._monitor:
+                    if flags[place] and self._monitor:
                         blamed = to_blame(self._monitor, parts, blamed | unseen)
-                    found = self._explained(parts, blamed, values)
+                    found = self._explained(self._with_signs(parts, signs), blamed, values)
+                    own = [name for name, rows in changed.items() if rows[place]]
+                    found["unfamiliar"] |= found["column"].isin(own)
                 found.insert(0, "row", start)
                 start += 1
                 yield found
@@ -96,7 +100,10 @@ class Explainer:
 
     @torch.no_grad()
     def distribution(self, encoded: Tensor) -> Distribution:
-        return self.model.fitted(encoded.to(self._device))
+        """Of rows whose signs, if they have any, follow their features."""
+        if not (self.model.signs and encoded.shape[1] > (width := self.model.inputs.shape[0])):
+            return self.model.fitted(encoded.to(self._device))
+        return self.model.judged(encoded[:, :width].to(self._device), encoded[:, width:].double())
 
     def each_target(self, outputs: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         """Its name, its classes, and its share of the last axis of some `outputs`."""
@@ -105,6 +112,24 @@ class Explainer:
             stop = start + max(len(view.likelihood.labels), 1) + 1
             yield name, view.likelihood.labels, outputs[..., start:stop]
             start = stop
+
+    def _changed_constants(self, chunk: Any) -> dict[str, np.ndarray]:
+        inputs = self.model.inputs
+        each = inputs.changed_constants(chunk) if isinstance(inputs, Frame) else {}
+        return {name: changed for name, (_, changed) in each.items()}
+
+    def _with_signs(self, parts: Parts, signs: Tensor | None) -> Parts:
+        """What is new about a row comes and goes with the column that shows it."""
+        if signs is None or not signs.any():
+            return parts
+        assert isinstance(parts, Columns)
+        assert self.model.signs
+        return Columns(
+            parts.columns,
+            torch.cat([parts.owners, self.model.signs.owners()]),
+            torch.cat([parts.rows, signs[None].to(parts.rows.dtype)], 1),
+            F.pad(parts.background, (0, len(signs))),
+        )
 
     def _explained(self, parts: Parts, blamed: np.ndarray, values: Any) -> pd.DataFrame:
         value = partial(self.outputs, parts)
@@ -136,21 +161,25 @@ class Explainer:
         filled = {name: np.append(frame[name], blank)[places] for name, blank in blanks.items()}
         return {"column": inputs.names} | filled
 
-    def _parts(self, chunk: Any) -> Iterator[tuple[Parts | None, Any, Any]]:
-        """For each row: its parts, and for a table their values and which were never seen."""
+    def _parts(self, chunk: Any) -> Iterator[tuple[Parts | None, Any, Any, Tensor | None]]:
+        """For each row: its parts, and for a table their values, which were never seen, and the
+        row's signs.
+        """
         inputs, reference = self.model.inputs, self.model.reference
         if not has_columns(inputs):
-            yield from ((self._of_item(item), None, False) for item in self._items(chunk))
+            yield from ((self._of_item(item), None, False, None) for item in self._items(chunk))
             return
-        x = inputs.encode(read := as_read(inputs, chunk), 0, self.model.owner)
+        x, numbers = inputs.encode_with_values(read := as_read(inputs, chunk), 0, self.model.owner)
+        signs = self.model.signs_of(numbers)
         if reference and reference.background and self._monitor:
             names, places = owners(inputs, x.shape[1])
             background = reference.background.rows[: self.backgrounds]
             values = np.frompyfunc(item_of, 1, 1)(named_values(inputs, read, x).to_numpy(object))
-            for row, own, unseen in zip(x, values, never_seen(self._monitor, read, x), strict=True):
-                yield Columns(names, places, row[None], background), own, unseen
+            for row, unseen in enumerate(never_seen(self._monitor, read, x)):
+                parts = Columns(names, places, x[row][None], background)
+                yield parts, values[row], unseen, None if signs is None else signs[row]
         elif inputs.spec_of(x).is_image and inputs.spec_of(x).is_continuous:
-            yield from ((Regions(row.numpy(), _stacked), None, False) for row in x)
+            yield from ((Regions(row.numpy(), _stacked), None, False, None) for row in x)
         else:
             raise DubitoError(_NO_ROWS if inputs.spec_of(x).is_table else _NO_PARTS)
 

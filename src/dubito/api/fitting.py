@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from dubito import methods
 from dubito.api.callbacks import OwnCallbacks
+from dubito.api.measuring import Measuring
 from dubito.api.model import Model
 from dubito.api.prepared import PreparedFit
 from dubito.api.progress import ProgressBar
@@ -26,11 +27,18 @@ from dubito.core.plan import Plan
 from dubito.core.rows import RowInfo, Rows, TensorRows
 from dubito.core.splits import Splitter
 from dubito.data import training
+from dubito.data.copies import (
+    TrainedRows,
+    find_copies,
+    fingerprints_of,
+    serial_numbers,
+    with_copies_together,
+    with_targets,
+)
 from dubito.data.inputs import AsGiven, Images, Inputs
 from dubito.data.layout import Layout
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sampling import Sampling
-from dubito.data.tables.dependence import find_dependence
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import find_leaks
 from dubito.data.tables.levels import Levels
@@ -39,7 +47,8 @@ from dubito.errors import DubitoError, counted
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian, MeanOnly
-from dubito.likelihoods.wild import warn_of_wild
+from dubito.likelihoods.regression import finite_numbers
+from dubito.likelihoods.wild import are_codes, warn_of_wild
 from dubito.methods.auto import Auto
 from dubito.methods.combining.members import Combination
 from dubito.nets.built_in import BuiltIn, pick
@@ -73,7 +82,8 @@ def prepare(
 
     `validation` is the user's own X and y. `layout` and `forms` say how a table's file was written,
     so that new files are read alike, and `lines` where each row stands in it. A fit that is made
-    `plainly` chooses neither its likelihood nor its categories by looking at the targets.
+    `plainly` chooses neither its likelihood nor its categories by looking at the targets, and takes
+    all rows as they come: it looks for no copies, subjects or dates.
     """
     method, seed = methods.parse(settings.method), settings.draw_seed()
     if "likelihood" not in settings.unset and likelihood.task != Gaussian.task:
@@ -90,19 +100,38 @@ def prepare(
     sampling = sampling or Sampling()
     found = read_training_set(settings, method, likelihood, X, y, sampling, net, lines, skip_broken)
     found = with_given(found, *validation, sampling, settings)
-    usable = found.usable(likelihood)
-    wild = ~usable if found.weight is None else ~usable & (found.weight > 0)
-    warn_of_wild(found.y, wild, "the fit", found.lines)
+    usable = _usable(found, likelihood, settings)
+    warn_of_wild(found.y, ~usable & found.weighty, "the fit", found.lines)
     warn_of_one_hot(found, likelihood)
     _warn_of_few_groups(found.info)
     for caution in found.inputs.cautions() if isinstance(found.inputs, Frame) else ():
         warnings.warn(caution, stacklevel=3)
     layout = layout or Layout.for_targets(y)
-    fit = _Planner(settings, method, seed, likelihood, net, found, usable, layout, forms).plan(
-        plainly
+    planner = _Planner(
+        settings, method, seed, likelihood, net, found, usable, layout, forms, sampling
     )
+    fit = planner.plan(plainly)
     _check_storable(fit.plan.likelihood)
     return fit
+
+
+def _usable(found: TrainingSet, kind: type[Likelihood], settings: Settings) -> np.ndarray:
+    """Flags the rows to train on. A likelihood for amounts takes any target but a code."""
+    usable = found.usable(kind)
+    if settings.likelihood in ("positive", "count") and not found.names:
+        return usable | (found.weighty & ~are_codes(finite_numbers(found.y)))
+    return usable
+
+
+class _Encoded(NamedTuple):
+    """The usable rows."""
+
+    inputs: Inputs
+    rows: Rows
+    values: Tensor | None
+    levels: Levels | None
+    trained: TrainedRows | None
+    notes: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,28 +145,24 @@ class _Planner:
     usable: np.ndarray
     layout: Layout
     forms: dict[str, str] | None
+    sampling: Sampling
+    as_checkpointed: bool = False
+    """Whether to choose the rows, the folds and the likelihood as a checkpoint of format 1 may."""
 
     def plan(self, plainly: bool) -> PreparedFit:
-        settings, found, inputs = self.settings, self.found, self.found.inputs
+        settings, found = self.settings, self.found
         likelihood, choice = self._likelihood(plainly)
         if isinstance(self.net, UserModule):
-            module, likelihood = _suited(self.net, inputs, likelihood, settings)
-        kept = torch.from_numpy(np.flatnonzero(self.usable))
-        every, levels, notes = bool(self.usable.all()), None, list(found.notes)
-        if isinstance(inputs, Frame) and (table := found.source.table) is not None:
-            table, y = (table, found.y) if every else (table[self.usable], found.y[self.usable])
-            levels = Levels(table, likelihood.encode(y), found.info.take(kept), likelihood)
-            if not plainly and not isinstance(self.net, Model):
-                inputs, codes = levels.refine(inputs)
-                notes += map(_CODE.format, codes)
-        rows = training.encode(found.source, inputs, likelihood, found.y, found.info)
-        rows = rows if every else rows.take(kept)
-        leaks, dependence = [], []
-        if levels and isinstance(inputs, Frame) and isinstance(rows, TensorRows):
-            levels.without_own_targets(inputs, rows, self.seed)
-            leaks = find_leaks(inputs, levels.table, y, likelihood.task)
-            if not (plainly or found.given):
-                dependence = find_dependence(inputs, levels.table, rows, likelihood)
+            module, likelihood = _suited(self.net, found.inputs, likelihood, settings)
+        inputs, rows, values, levels, trained, notes = self._encoded(likelihood, plainly)
+        leaks, measuring = [], None
+        if levels and isinstance(inputs, Frame):
+            leaks = find_leaks(inputs, levels.table, found.y[self.usable], likelihood.task)
+        if values is not None and isinstance(rows, TensorRows) and not plainly:
+            # A rehearsal takes training, and its intervals take held-out rows of the fit's own.
+            rehearses = settings.epochs != 0 and settings.validation and not found.given
+            sampling = self.sampling if rehearses else Sampling(groups=False, time=False)
+            measuring = Measuring.of(inputs, rows, values, levels, likelihood, sampling, self.seed)
         if found.given:
             source, targets, info = found.given
             held = training.encode(source, inputs, likelihood, targets, info)
@@ -158,7 +183,6 @@ class _Planner:
         callbacks += [OwnCallbacks(settings.callbacks)] if settings.callbacks else []
         plan = settings.plan(architecture, likelihood, seeds, data, callbacks)
         plan = plan if settings.loss is None else _with_own_loss(plan, settings.loss, data.train)
-        changed = inputs is not found.inputs or (choice and not isinstance(likelihood, Gaussian))
         if isinstance(inputs, Frame) and self.forms is not None:
             inputs = replace(inputs, forms=self.forms)
         return PreparedFit(
@@ -173,9 +197,53 @@ class _Planner:
             notes,
             choice,
             leaks,
-            dependence,
-            partial(self.plan, plainly=True) if changed else None,
+            measuring,
+            (*self._trained_before, trained) if trained else self._trained_before,
+            None if plainly else self._as_checkpointed,
         )
+
+    def _as_checkpointed(self, plainly: bool) -> PreparedFit:
+        usable = self.found.usable(self.kind, stray_only=False)
+        return replace(self, usable=usable, as_checkpointed=True).plan(plainly)
+
+    @property
+    def _trained_before(self) -> tuple[TrainedRows, ...]:
+        return (self.net.trained_rows or ()) if isinstance(self.net, Model) else ()
+
+    def _encoded(self, likelihood: Likelihood, plainly: bool) -> _Encoded:
+        found, inputs, notes = self.found, self.found.inputs, list(self.found.notes)
+        rows, values = self._usable_rows(inputs, likelihood)
+        ignored, info = serial_numbers(values, inputs), rows.info
+        prints = None if plainly else fingerprints_of(inputs, rows, values, ignored)
+        copies = None if prints is None else find_copies(prints, rows.y, values, ignored)
+        if copies is not None and not self.as_checkpointed:
+            info = with_copies_together(info, copies)
+        levels = None
+        if isinstance(inputs, Frame) and (table := found.source.table) is not None:
+            table = table if self.usable.all() else table[self.usable]
+            levels = Levels(table, rows.y, info, likelihood)
+            if not plainly and not isinstance(self.net, Model):
+                inputs, codes = levels.refine(inputs)
+                notes += map(_CODE.format, codes)
+            if inputs is not found.inputs:
+                rows, values = self._usable_rows(inputs, likelihood)
+                ignored = serial_numbers(values, inputs)
+                prints = fingerprints_of(inputs, rows, values, ignored)
+        rows, trained = replace(cast(Any, rows), info=info), None
+        if levels and isinstance(inputs, Frame) and isinstance(rows, TensorRows):
+            levels.without_own_targets(inputs, rows, self.seed)
+        if prints is not None and self.settings.epochs != 0:
+            trained = TrainedRows.of(with_targets(prints, rows.y), copies, ignored)
+        return _Encoded(inputs, rows, values, levels, trained, notes)
+
+    def _usable_rows(self, inputs: Inputs, likelihood: Likelihood) -> tuple[Rows, Tensor | None]:
+        found, kept = self.found, torch.from_numpy(np.flatnonzero(self.usable))
+        rows, values = training.encode_with_values(
+            found.source, inputs, likelihood, found.y, found.info
+        )
+        if self.usable.all():
+            return rows, values
+        return rows.take(kept), None if values is None else values[kept]
 
     def _likelihood(self, plainly: bool) -> tuple[Likelihood, str | None]:
         """And what "auto" chose, if it did."""
@@ -198,7 +266,7 @@ class _Planner:
         default = isinstance(self.method, Auto) and "net" in settings.unset and not settings.loss
         if name is None and default and self.kind is Gaussian and not plainly:
             name = "auto"
-        return found.likelihood(self.kind, name, self.usable)
+        return found.likelihood(self.kind, name, self.usable, self.as_checkpointed)
 
 
 _CODE = (

@@ -23,12 +23,21 @@ _LARGEST_COUNT = 1000
 _LEAST_SPREAD = 0.5
 # In nats a row: how much better than the normal another must do in the quick check.
 _MARGIN = 0.02
+# Wild targets are explained if a forest gives them this chance, and this many times their share.
+_LEAST_CHANCE, _LEAST_LIFT, _STRONG_TREND = 0.15, 3, 0.5
 
 
 def choose_likelihood(
-    y: np.ndarray, sample: Callable[[], tuple[np.ndarray, np.ndarray]] | None
+    y: np.ndarray,
+    sample: Callable[[], tuple[np.ndarray, np.ndarray]] | None,
+    as_checkpointed: bool = False,
 ) -> tuple[str, str]:
-    """Its name and the reason. `sample` gives some encoded inputs with their targets, if it can."""
+    """Its name and the reason. `sample` gives some encoded inputs with their targets, if it can.
+
+    `as_checkpointed` makes the choice that a checkpoint of format 1 may rest on.
+    """
+    if y.dtype.kind in "fiu" and _are_rare_counts(y) and not as_checkpointed:
+        return "count", "the targets are whole numbers from 0 up, each rarer than the last"
     if y.dtype.kind not in "fiu" or len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_VALUES:
         return "gaussian", "there are too few rows or values to tell another"
     y = y.astype(float)
@@ -41,7 +50,7 @@ def choose_likelihood(
         low = low if low == 1 or _is_lump(y == low) else 0
         why = f"{np.mean(y == high):.0%} of the targets are at the highest value"
         return f"bounded({float(low)!r}, {float(high)!r})", why
-    for top in (1, 100):
+    for top in (1, 100) if as_checkpointed else ():
         if high <= top and np.mean(y > 0.9 * top) >= _LUMP:
             return f"bounded(0, {top})", f"the targets come near {top} and never pass it"
     whole = not (y % 1).any() and median <= _LARGEST_COUNT
@@ -59,6 +68,30 @@ def choose_likelihood(
         if wide and _as_amounts(means, targets) > normal + _MARGIN:
             return "positive", "the target is never negative, and its errors grow with its size"
     return "gaussian", "nothing in the target speaks against it"
+
+
+def _are_rare_counts(y: np.ndarray) -> bool:
+    """Whether they take too few values for the quick check, but only those that counts would."""
+    values, counts = np.unique(y, return_counts=True)
+    few = 1 < len(values) < _FEWEST_VALUES and values[0] == 0 and values[-1] < _FEWEST_VALUES
+    return bool(few and not (values % 1).any() and (np.diff(counts) < 0).all())
+
+
+def are_explained(x: np.ndarray, y: np.ndarray, wild: np.ndarray) -> np.ndarray:
+    """Flags those of the `wild` targets that the encoded inputs `x` account for."""
+    forest = sklearn.ensemble.ExtraTreesRegressor(
+        50, max_features=min(x.shape[1], 64), bootstrap=True, oob_score=True, random_state=0
+    )
+    with taking_turns(), ignoring_warnings():
+        chances = forest.fit(x, wild).oob_prediction_
+        trends = np.nan_to_num(np.corrcoef(y[~wild], x[~wild], rowvar=False)[0, 1:])
+    # Either such rows can be told from the rest, or each carries a strong trend further.
+    if chances[wild].mean() > max(_LEAST_CHANCE, _LEAST_LIFT * wild.mean()):
+        return wild
+    strong = np.abs(trends) > _STRONG_TREND
+    along = x[:, strong] * np.sign(trends[strong])
+    above, below = (along > along[~wild].max(0)).any(1), (along < along[~wild].min(0)).any(1)
+    return wild & np.where(y > np.median(y), above, below)
 
 
 def _is_lump(flags: np.ndarray) -> bool:

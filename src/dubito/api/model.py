@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from dubito.adaptation.adapting import Unadapted
 from dubito.adaptation.sample import HeldOutSample, encoded_sample
-from dubito.calibration.adaptive import updated
-from dubito.calibration.conformal import Calibration, Conformal, EachCalibrated, calibration_of
+from dubito.calibration.conformal import Calibration, Conformal, each_calibrated
 from dubito.calibration.outcomes import Outcomes
 from dubito.core.fitted import Fitted
 from dubito.core.tensor_batch import InputBatch
+from dubito.data.copies import TrainedRows
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
-from dubito.data.sampling import GROUPS, Sampling, weights_of
+from dubito.data.sampling import GROUPS
 from dubito.data.soft_labels import SoftLabels, soft_labels
 from dubito.data.sources import InMemory, Stream, open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.training import targets_of
 from dubito.drift.monitor import DriftMonitor
-from dubito.drift.neighbours import Layers
 from dubito.drift.outliers import FALSE_ALARMS
 from dubito.drift.reference import Reference
 from dubito.engine.devices import resolve_device
@@ -39,17 +39,15 @@ from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.prediction import Prediction
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several_mixtures import as_targets_of
-from dubito.likelihoods.wild import warn_of_wild
 from dubito.methods.each_target import OneTarget
 from dubito.methods.plugins import RequiredPlugins
-from dubito.metrics.table import score
+from dubito.metrics.table import held_out_scores
+from dubito.newness.kinds import NAMED, Kind, Newness
+from dubito.newness.signs import SignReader
 from dubito.storage.records import OPTIONAL, UNSTORED, Record
 
 # With more members, fewer rows are predicted at a time, so working memory stays the same.
 _CHUNK_VALUES, _CHUNK_ROWS = 2**21, 2**14
-
-# The CRPS takes time in the square of the members.
-_MOST_FOR_CRPS = 200
 
 MOST_MEMBERS = 10**6
 WRAPPED = "wrapped"
@@ -66,6 +64,7 @@ class Model(Record, kind="model"):
     """With every automatic choice made."""
     fitted: Fitted
     conformal: Calibration = field(default_factory=Conformal)
+    """Of the rows that have nothing new about them. `calibration` is that of all."""
     held_out: tuple[Scored, ...] = field(default=(), metadata=UNSTORED)
     """For each target, the predictions that `conformal` was made from, until the model is saved."""
     reference: Reference | None = None
@@ -81,6 +80,11 @@ class Model(Record, kind="model"):
     unadapted: Unadapted | None = field(default=None, metadata=OPTIONAL)
     outcomes: tuple[Outcomes, ...] | None = field(default=None, metadata=OPTIONAL)
     """For each target, what `max_error` and `estimate` rest on."""
+    signs: SignReader | None = field(default=None, metadata=OPTIONAL)
+    newness: tuple[Newness, ...] | None = field(default=None, metadata=OPTIONAL)
+    """For each target, what it does with rows that have any of the `signs`."""
+    trained_rows: tuple[TrainedRows, ...] | None = field(default=None, metadata=OPTIONAL)
+    """One for each fit that its members have been through."""
     params: Mapping[str, Any] = field(default_factory=dict, metadata=UNSTORED)
     """The settings that it was fitted with. A file holds these and `plugins` beside the model."""
     plugins: RequiredPlugins | None = field(default=None, metadata=UNSTORED)
@@ -88,6 +92,35 @@ class Model(Record, kind="model"):
     """Where it predicts."""
     owner: str = field(default="the model", metadata=UNSTORED)
     """What messages call it."""
+
+    @property
+    def calibration(self) -> Calibration:
+        """For every kind of row."""
+        if not self.newness:
+            return self.conformal
+        pairs = zip(self.newness, self.conformal.each_target(), strict=True)
+        each = [newness.calibration(ordinary) for newness, ordinary in pairs]
+        return each_calibrated(each, len(self.likelihood.each_target))
+
+    def judged(self, x: InputBatch, signs: Tensor | None) -> Distribution:
+        """The final answer for encoded rows that have these signs. Export traces this."""
+        predicted = self.fitted(x)
+        if self.newness and signs is not None:
+            pairs = zip(self.newness, predicted.marginals or [predicted], strict=True)
+            predicted = predicted.with_marginals([newness(own, signs) for newness, own in pairs])
+        return predicted.calibrated_by(self.calibration)
+
+    def judged_in_parts(self, x: InputBatch, signs: Tensor | None) -> Iterator[Distribution]:
+        """The same for some rows at a time, on its device."""
+        device, rows = resolve_device(self.device), self.rows_at_once
+        for place, part in enumerate(x.split(rows)):
+            own = None if signs is None else signs[place * rows : (place + 1) * rows]
+            with torch.no_grad():
+                predicted = self.judged(part.to(device), own)
+            yield predicted
+
+    def signs_of(self, values: Tensor | None) -> Tensor | None:
+        return None if self.signs is None or values is None else self.signs(values)
 
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
@@ -115,6 +148,13 @@ class Model(Record, kind="model"):
             self.inputs.check_kind(chunk)
             yield self.inputs.embed(chunk, how)
 
+    def encoded_chunks(self, X: Any) -> Iterator[tuple[InputBatch, Any]]:
+        """The same, encoded, and with a table's values."""
+        start = 0
+        for chunk in self.chunks(X):
+            yield self.inputs.encode_with_values(chunk, start, self.owner)
+            start += len(chunk)
+
     def encoded_sample(
         self, source: InMemory | Stream, kept: np.ndarray | None = None
     ) -> tuple[np.ndarray, list[InputBatch]]:
@@ -140,7 +180,8 @@ class Model(Record, kind="model"):
         """The model with sets whose level holds within each true class."""
         if not len(next(iter(self.views().values())).likelihood.labels):
             raise DubitoError("This model predicts a number, which has no classes to cover.")
-        return replace(self, conformal=self.conformal.by_class())
+        newness = self.newness and tuple(own.by_class() for own in self.newness)
+        return replace(self, conformal=self.conformal.by_class(), newness=newness)
 
     def cautions(self, level: float) -> list[str]:
         """What a user should know of its regions at this level."""
@@ -154,67 +195,15 @@ class Model(Record, kind="model"):
             raise DubitoError(shortfall)
         for caution in self.cautions(level):
             warnings.warn(caution, stacklevel=3)
-        threshold = self.conformal.threshold(level)
+        threshold = self.calibration.threshold(level)
         parts = [part.region(threshold) for part in self.distributions(X)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
-
-    def calibrated(
-        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
-    ) -> Model:
-        """The model with its temperature and conformal scores fitted to these rows instead."""
-        given = open_source(X)
-        source = self.embedded(given)
-        model = replace(self, inputs=self.inputs.named_after(source.table))
-        targets = self.targets(source, y)
-        weight = weights_of(sample_weight, given.table, len(targets))
-        if groups is None and given.table is not None:
-            groups = Sampling(groups=self.group_column).for_other_rows(given.table).groups
-        codes = Sampling(groups=groups).info(given.table, len(targets)).group
-        group = None if codes is None else codes.numpy()
-        wild = self.likelihood.wild(targets)
-        warn_of_wild(targets, wild, "the calibration")
-        kept = ~wild if weight is None else ~wild & (weight > 0)
-
-        def scored(fitted: Fitted) -> Scored:
-            found = Scored(
-                replace(model, fitted=fitted).distribution(source), targets, weight, group
-            )
-            return found if kept.all() else found.take(kept)
-
-        fitted = self.fitted.calibrated(scored)
-        seen = scored(fitted).each_target()
-        network = Layers(self.fitted, resolve_device(self.device))
-        if self.reference is None or self.method == WRAPPED:
-            # Its training rows are unknown, so these stand for what is ordinary.
-            model = replace(model, reference=Reference.of(source, model.inputs, network))
-        places, chunks = model.encoded_sample(source, kept)
-        pairs = [(one.take(places), chunks) for one in seen]
-        return replace(
-            model,
-            fitted=fitted,
-            conformal=calibration_of(seen, len(self.likelihood.each_target)),
-            held_out=seen,
-            held_out_sample=HeldOutSample.of_chunks(pairs, model.inputs, fitted, network),
-            unadapted=None,
-            outcomes=tuple(map(Outcomes.of, seen)),
-        )
 
     @property
     def group_column(self) -> str | None:
         """The one that named each training row's group."""
         aside = self.inputs.aside if isinstance(self.inputs, Frame) else {}
         return next((name for name, why in aside.items() if why == GROUPS), None)
-
-    def updated(self, X: Any, y: Any = None) -> Model:
-        """The model with its thresholds adapted to these rows, in order of their time if any."""
-        source = self.embedded(X)
-        targets = self.targets(source, y)
-        arrived = Scored(self.distribution(source), targets)
-        if isinstance(self.inputs, Frame) and source.table is not None:
-            arrived = arrived.take(self.inputs.order_in_time(source.table))
-        each = tuple(map(updated, self.conformal.each_target(), arrived.each_target()))
-        conformal = EachCalibrated(each) if self.likelihood.each_target else each[0]
-        return replace(self, conformal=conformal, held_out=(), scores=self.held_out_scores())
 
     def targets(self, source: InMemory | Stream, y: Any) -> np.ndarray:
         """New rows' targets, in the order and the units of the model's."""
@@ -239,6 +228,7 @@ class Model(Record, kind="model"):
                 conformal=calibrations[place],
                 held_out=self.held_out[place : place + 1],
                 outcomes=self.outcomes and self.outcomes[place : place + 1],
+                newness=self.newness and self.newness[place : place + 1],
                 layout=replace(self.layout, target=name, more_targets=None),
                 target_summary=self.target_summary and self.target_summary[place],
             )
@@ -266,15 +256,19 @@ class Model(Record, kind="model"):
             each = pd.DataFrame({name: view.held_out_scores() for name, view in views.items()})
             own = {f"{name}_{key}": value for (name, key), value in each.T.stack().items()}
             return {key: float(value) for key, value in (dict(each.mean(axis=1)) | own).items()}
-        (scored,) = self.held_out
-        predicted = scored.distribution
-        names = [
-            n for n in predicted.main_scores if n != "crps" or predicted.members <= _MOST_FOR_CRPS
-        ]
-        # These rows set the thresholds, so their coverage would say nothing.
-        _, (name, sizes) = predicted.coverage(self.conformal.threshold(0.9), scored.targets).items()
-        size = float(np.average(sizes.numpy(), weights=scored.weight))
-        return score(scored.prediction, scored.y, names, scored.weight) | {name: size}
+        found = held_out_scores(self.held_out[0], self.calibration)
+        for name, scores in self.scores_by_kind().items():
+            found |= {f"{name.replace(' ', '_')}_{key}": value for key, value in scores.items()}
+        return found
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """Of its one target: the kinds of row beside the ordinary one."""
+        return self.newness[0].kinds if self.newness else ()
+
+    def scores_by_kind(self) -> dict[str, dict[str, float]]:
+        """Of its one target: those for new subjects and for later rows, if it has such kinds."""
+        return {NAMED[kind.sign]: kind.scores for kind in self.kinds if kind.sign in NAMED}
 
     def baseline(self, y: np.ndarray, weight: np.ndarray | None = None) -> Distribution:
         """One answer for every row: the best for the training rows, or failing those, for y."""
@@ -315,16 +309,13 @@ class Model(Record, kind="model"):
         self, X: Any, monitor: DriftMonitor | None
     ) -> Iterator[tuple[Distribution, np.ndarray]]:
         """As `distributions`, each with which of its rows the monitor finds unfamiliar."""
-        device, start = resolve_device(self.device), 0
-        rows = self.rows_at_once
-        unseen = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None
+        unseen, start = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None, 0
         for chunk in self.chunks(X):
-            x = (unseen or self.inputs).encode(chunk, start, self.owner)
+            x, values = (unseen or self.inputs).encode_with_values(chunk, start, self.owner)
             flags = monitor.add(chunk) if monitor else np.zeros(len(x), bool)
-            for place, part in enumerate(x.split(rows)):
-                with torch.no_grad():
-                    predicted = self.fitted(part.to(device))
-                yield predicted, flags[place * rows : (place + 1) * rows]
+            for predicted in self.judged_in_parts(x, self.signs_of(values)):
+                yield predicted, flags[: len(predicted)]
+                flags = flags[len(predicted) :]
             start += len(x)
         for note in unseen.notes() if unseen else ():
             warnings.warn(note, ColumnWarning, stacklevel=3)

@@ -85,7 +85,8 @@ def _try_out(model: Model) -> None:
     elif isinstance(inputs, Frame):
         row = pd.DataFrame({c.name: [_CELLS.get(type(c)), None] for c in inputs.every_column})
     with ignoring_warnings():
-        predicted = model.fitted(inputs.encode(row))
+        x, values = inputs.encode_with_values(row)
+        predicted = model.judged(x, model.signs_of(values))
         p = predicted.to_prediction()
         if not np.isfinite(p.total).all():
             raise ValueError("its prediction makes no sense")
@@ -94,6 +95,6 @@ def _try_out(model: Model) -> None:
             baseline = model.likelihood.baseline(model.target_summary, len(predicted))
             baseline.log_prob(predicted.targets(p.point))
         if model.conformal.rows:
-            model.conformal.threshold(0.5)
+            predicted.region(model.calibration.threshold(0.5))
         if model.reference is not None:
             replace(model, device="cpu").monitor().add(row)

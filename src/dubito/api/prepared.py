@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 from dubito import methods
 from dubito.adaptation.sample import HeldOutSample
+from dubito.api.measuring import Measuring
 from dubito.api.model import MOST_MEMBERS, Model
 from dubito.api.model_file import storable_params
 from dubito.calibration.conformal import calibration_of
@@ -22,11 +23,10 @@ from dubito.core.fitted import Fitted
 from dubito.core.method import Method, check_supported, ignored_settings
 from dubito.core.plan import Plan
 from dubito.core.rows import RowInfo
+from dubito.data.copies import TrainedRows
 from dubito.data.inputs import Inputs
 from dubito.data.layout import Layout
 from dubito.data.sources import InMemory, Stream
-from dubito.data.tables.dependence import DependenceWarning
-from dubito.data.tables.frame import Frame
 from dubito.data.tables.leaks import LeakWarning
 from dubito.drift.neighbours import Layers
 from dubito.drift.reference import Reference
@@ -34,14 +34,14 @@ from dubito.errors import CheckpointMismatch, DubitoError, listed
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.several import Several
 from dubito.methods.auto import Auto, as_first_released
-from dubito.methods.blend.horizon import HorizonVariance
-from dubito.methods.blend.method import Blend
+from dubito.methods.blend.method import Blend, without_fold_models
 from dubito.methods.combining.sklearn_member import SklearnMember
 from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.heads import Heads
 from dubito.methods.shift.unlabelled import with_unlabelled
 from dubito.nets.pretrained import Pretrained
 from dubito.nets.user.module import UserModule
+from dubito.newness.kinds import Newness
 from dubito.settings import Settings
 from dubito.storage.memory import explaining_memory
 from dubito.storage.records import walk
@@ -52,6 +52,10 @@ _COUNTS = ("members", "experts", "passes", "samples", "views", "cycles", "folds"
 _PLAINLY = (
     "The checkpoint chose neither the likelihood nor the categories by the targets, so this fit "
     "did not either. For those, fit afresh."
+)
+_AS_CHECKPOINTED = (
+    "The checkpoint chose its rows, folds or likelihood otherwise than a new fit would, so this "
+    "fit went on with its choices. For today's, fit afresh."
 )
 _EARLIER_AUTO = (
     "The checkpoint is of method='shift-aware', which auto was in release 0.1, so this fit went on "
@@ -65,6 +69,8 @@ class _Trained(NamedTuple):
     first: Fitted
     """As it was before it learned from the validation rows too."""
     held_out: tuple[Scored, ...]
+    """For each target, those with nothing new about them."""
+    newness: tuple[Newness, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +90,17 @@ class PreparedFit:
     """What was chosen for the user's images, texts and whole numbers."""
     likelihood_choice: str | None
     leaks: list[LeakWarning]
-    dependence: list[DependenceWarning]
-    plainly: Callable[[], PreparedFit] | None
-    """The same fit with nothing chosen by looking at the targets, if anything was."""
+    measuring: Measuring | None
+    trained_rows: tuple[TrainedRows, ...]
+    as_checkpointed: Callable[[bool], PreparedFit] | None
+    """The same fit with the choices of an earlier release, made plainly or not."""
 
     def run(self, unlabelled: Any = None) -> Model:
         """Train and calibrate. `unlabelled` rows steer the method's stand-in shifts."""
         try:
             return self._run(unlabelled)
         except CheckpointMismatch:
-            # A checkpoint of release 0.1 was made by that release's choices, and must still resume.
+            # A checkpoint was made by its own release's choices, and must still resume.
             for fit, note in self._as_first_released():
                 runtime = replace(self.plan.runtime, runs=count())
                 with suppress(CheckpointMismatch):
@@ -105,8 +112,9 @@ class PreparedFit:
     def _as_first_released(self) -> Iterator[tuple[PreparedFit, str]]:
         """Other ways to make this fit, each with what to tell the user."""
         fit = self
-        if self.plainly:
-            fit = self.plainly()
+        if self.as_checkpointed:
+            yield self.as_checkpointed(False), _AS_CHECKPOINTED
+            fit = self.as_checkpointed(True)
             yield fit, _PLAINLY
         if any(walk(fit.method, Auto)) and (
             method := as_first_released(fit.method.resolve(fit.plan, fit.data))
@@ -116,8 +124,9 @@ class PreparedFit:
     def _run(self, unlabelled: Any) -> Model:
         plan, data = self.plan, self.data
         fits = one_by_one(self.method, plan, data)
-        each = [self._train(*fit, unlabelled) for fit in fits or [(plan, data)]]
-        method, fitted, first, _ = each[0]
+        each = [self._train(*fit, unlabelled, place) for place, fit in enumerate(fits)]
+        each = each or [self._train(plan, data, unlabelled, None)]
+        method, fitted, first, *_ = each[0]
         if fits:
             fitted = EachTarget(tuple(one.fitted for one in each), cast(Several, plan.likelihood))
         held_out = tuple(scored for one in each for scored in one.held_out)
@@ -128,29 +137,34 @@ class PreparedFit:
             _warn_of_undrawn(net)
         rows = data.whole or data.train
         weight = None if rows.info.weight is None else rows.info.weight.numpy()
-        inputs = self.inputs
-        if isinstance(inputs, Frame) and all(isinstance(e.fitted, HorizonVariance) for e in each):
-            inputs = inputs.open_ended()
+        inputs, measuring = self.inputs, self.measuring
+        outcomes = (
+            Outcomes.of(s, measuring.periods_of(s) if measuring else None) for s in held_out
+        )
         sample = HeldOutSample.of(held_out, inputs, fitted, Layers(first, plan.runtime.device))
         return Model(
             inputs,
             plan.likelihood,
             str(method),
-            fitted,
+            without_fold_models(fitted),
             calibration_of(held_out, len(plan.likelihood.each_target)),
-            tuple(scored._replace(rows=None) for scored in held_out),
+            tuple(scored._replace(rows=None, again=None) for scored in held_out),
             reference,
             self.layout,
             plan.likelihood.summary(plan.likelihood.decode(rows.y), weight),
             self.likelihood_choice,
             held_out_sample=sample,
-            outcomes=tuple(map(Outcomes.of, held_out)) or None,
+            outcomes=tuple(outcomes) or None,
+            signs=measuring.reader if measuring else None,
+            newness=tuple(own for one in each for own in one.newness) or None,
+            trained_rows=self.trained_rows or None,
             params=storable_params(vars(self.settings)),
             plugins=methods.registry().needed_for(method),
             device=self.settings.device,
         )
 
-    def _train(self, plan: Plan, data: Data, unlabelled: Any) -> _Trained:
+    def _train(self, plan: Plan, data: Data, unlabelled: Any, place: int | None) -> _Trained:
+        """For all the targets, or for the one at that `place`."""
         check_supported(self.method, plan, data)
         method = self.method.resolve(plan, data)
         if not plan.epochs and not method.is_post_hoc:
@@ -179,7 +193,12 @@ class PreparedFit:
             )
             if data.whole is not None and plan.epochs:
                 fitted = method.refit(first, plan, data)
-        return _Trained(method, fitted, first, held_out.each_target() if held_out else ())
+            ordinary, newness = held_out.each_target() if held_out else (), list[Newness]()
+            if self.measuring:
+                newness, ordinary = self.measuring.newness(
+                    method, fitted, plan, data, ordinary, place
+                )
+        return _Trained(method, fitted, first, ordinary, tuple(newness))
 
 
 def _warn_of_other_members(method: Method) -> None:

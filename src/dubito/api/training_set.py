@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import pandas as pd
 import torch
 
 from dubito.api.backbones import read_media
-from dubito.api.likelihood_choice import PILOT_ROWS, choose_likelihood
+from dubito.api.likelihood_choice import PILOT_ROWS, are_explained, choose_likelihood
 from dubito.api.model import Model, embedded
 from dubito.arrays import class_indices, to_targets
 from dubito.core.method import Method
@@ -29,8 +30,10 @@ from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
+from dubito.likelihoods.regression import finite_numbers
 from dubito.likelihoods.several import Several, about, target_names
 from dubito.likelihoods.several_mixtures import as_targets_of
+from dubito.likelihoods.wild import stray_values
 from dubito.nets.user.module import UserModule
 from dubito.settings import Settings, likelihood_named
 
@@ -67,17 +70,33 @@ class TrainingSet:
     def weight(self) -> np.ndarray | None:
         return None if self.info.weight is None else self.info.weight.numpy()
 
-    def usable(self, kind: type[Likelihood]) -> np.ndarray:
-        """Flags the rows that have some weight, and no wild target."""
+    def usable(self, kind: type[Likelihood], stray_only: bool = True) -> np.ndarray:
+        """Flags the rows that have some weight, and no wild target.
+
+        With `stray_only`, a target that the inputs explain, or that many rows share, is not wild.
+        """
         wild = np.zeros(len(self.y), bool)
-        for name, column in zip(self.names, self.y.T, strict=True) if self.names else ():
-            with about(name):
-                wild |= kind.wild(column)
-        wild = wild if self.names else kind.wild(self.y)
-        return ~wild if self.weight is None else ~wild & (self.weight > 0)
+        for name, y in zip(self.names or [""], self.y.reshape(len(wild), -1).T, strict=True):
+            with about(name) if name else nullcontext():
+                far = kind.wild(y)
+            wild |= self._stray(finite_numbers(y), far) if stray_only and far.any() else far
+        return self.weighty & ~wild
+
+    @property
+    def weighty(self) -> np.ndarray:
+        return np.ones(len(self.y), bool) if self.weight is None else self.weight > 0
+
+    def _stray(self, y: np.ndarray, far: np.ndarray) -> np.ndarray:
+        stray = stray_values(y, far)
+        if stray.any() and self._is_table:
+            some = np.union1d(self._some(~far), np.flatnonzero(far)[:PILOT_ROWS])
+            explained = are_explained(self._encoded(some), y[some], far[some])
+            stray[some[explained]] = False
+            stray &= not explained[far[some]].all()
+        return stray
 
     def likelihood(
-        self, kind: type[Likelihood], name: str | None, usable: np.ndarray
+        self, kind: type[Likelihood], name: str | None, usable: np.ndarray, as_checkpointed: bool
     ) -> tuple[Likelihood, str | None]:
         """The one of that `name`, or else that `kind`. For "auto", also what it is and why."""
         if self.classes is not None:
@@ -98,8 +117,9 @@ class TrainingSet:
             both, chosen = np.concatenate([y, _typed(more)]), name
             if name == "auto":
                 sample = partial(self._sample, every, usable)
-                in_memory = isinstance(self.source, InMemory) and self.inputs.spec.is_table
-                chosen, why = choose_likelihood(_typed(both), sample if in_memory else None)
+                chosen, why = choose_likelihood(
+                    _typed(both), sample if self._is_table else None, as_checkpointed
+                )
             found = likelihood_named(chosen)(y, weight)
             if len(more) and isinstance(found, LimitedLikelihood):
                 weight = None if weight is None else np.append(weight, [weight.mean()] * len(more))
@@ -112,11 +132,21 @@ class TrainingSet:
         found = Several.made_by(make, self.names) if self.names else make(None)
         return found, "; ".join(reasons) or None
 
+    @property
+    def _is_table(self) -> bool:
+        return isinstance(self.source, InMemory) and self.inputs.spec.is_table
+
     def _sample(self, y: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        assert isinstance(self.source, InMemory)
+        some = self._some(usable)
+        return self._encoded(some), y[some]
+
+    def _some(self, flags: np.ndarray) -> np.ndarray:
         most = min(max(_PILOT_VALUES // self.inputs.shape[0], 200), PILOT_ROWS)
-        some = np.random.default_rng(0).permutation(np.flatnonzero(usable))[:most]
-        return self.inputs.encode(self.source.take(some).x).numpy(), y[some]
+        return np.random.default_rng(0).permutation(np.flatnonzero(flags))[:most]
+
+    def _encoded(self, rows: np.ndarray) -> np.ndarray:
+        assert isinstance(self.source, InMemory)
+        return self.inputs.encode(self.source.take(rows).x).numpy()
 
 
 def read_training_set(
@@ -235,7 +265,7 @@ def _with_roles(
             Number.of(c.name, frame.values_of(c, table), weight) if isinstance(c, Number) else c
             for c in frame.used
         )
-    frame = replace(frame, time=sampling.time_column)
+    frame = replace(frame, time=sampling.time_column).with_constants(table)
     return replace(frame, names=names, aside=frame.aside | aside) if aside else frame
 
 

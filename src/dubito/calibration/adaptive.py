@@ -13,7 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.calibration.conformal import ByClass, Calibration, Conformal, rows_of_each_class
+from dubito.calibration.conformal import (
+    ByClass,
+    Calibration,
+    Conformal,
+    Predictive,
+    rows_of_each_class,
+)
 from dubito.errors import check_number
 from dubito.likelihoods.distribution import Threshold
 from dubito.likelihoods.prediction import in_parts
@@ -62,19 +68,32 @@ class Adaptive(Calibration, kind="adaptive"):
         check_number("level", level, 0, 1, "()")
         if self.shortfall(level):
             return np.inf
-        levels = np.array([level]) + np.interp(level, _LEVELS, self._moved() - _LEVELS)
-        return self.recent.as_threshold(*self._bounds(levels)[:, 0].tolist())
+        bounds = self._bounds(self._asked(np.array([level])))
+        return self.recent.as_threshold(*bounds[:, 0].tolist())
+
+    def shape(self, levels: np.ndarray) -> np.ndarray | None:
+        ends = self.recent.shape(asked := self._asked(levels))
+        return None if ends is None else self._grown(ends, asked)
+
+    def _asked(self, levels: np.ndarray) -> np.ndarray:
+        """What is asked of the scores, to cover at these levels."""
+        return levels + np.interp(levels, _LEVELS, self._moved() - _LEVELS)
 
     def _moved(self) -> np.ndarray:
         """In order, so that a higher level never gives a smaller region."""
         return np.sort(_LEVELS + self.offsets.numpy())
 
     def _bounds(self, levels: np.ndarray) -> np.ndarray:
-        bounds, scores = self.recent.bounds(levels), self.recent.scores.numpy()
+        return self._grown(self.recent.bounds(levels), levels)
+
+    def _grown(self, bounds: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        scores = self.recent.scores.numpy()
         ordered = scores.reshape(len(scores), -1)[:, -1]
         growth = _GROWTH * (levels - 1).clip(0) * (np.ptp(ordered) or 1)
-        # Whatever the drift, a region keeps the middle of its distribution.
-        return np.stack([bounds[0].clip(max=0) - growth, bounds[1].clip(min=0) + growth])
+        if not isinstance(self.recent, Predictive):
+            # Scores with no shape cannot move a region, so it keeps the middle of the mixture.
+            bounds = np.stack([bounds[0].clip(max=0), bounds[1].clip(min=0)])
+        return np.stack([bounds[0] - growth, bounds[1] + growth])
 
     def after(self, scores: np.ndarray) -> Adaptive:
         """With one block of a distribution's conformal scores."""
@@ -102,14 +121,18 @@ class Adaptive(Calibration, kind="adaptive"):
         )
 
 
-def updated(calibration: Calibration, arrived: Scored) -> Adaptive:
+def updated(calibration: Calibration, arrived: Scored) -> Calibration:
     """One target's calibration, after these rows in their order."""
+    if not len(arrived.y):
+        return calibration
     scores = in_parts(arrived.distribution, lambda part, y: part.conformal_score(y), arrived.y)
     masks = rows_of_each_class(arrived)
     if not isinstance(calibration, Adaptive):
         assert isinstance(calibration, Conformal)
-        empty = type(Conformal.of(arrived))(classes=(Conformal(),) * len(masks) or None)
+        empty = Conformal(classes=(Conformal(),) * len(masks) or None)
         calibration = Adaptive.starting_from(calibration if calibration.rows else empty)
+    if not masks:
+        calibration = replace(calibration, recent=Predictive.with_both_tails(calibration.recent))
     pairs = zip(calibration.classes or (), masks, strict=False)
     classes = tuple(_after_all(own, scores[rows]) for own, rows in pairs)
     return replace(_after_all(calibration, scores), classes=classes or None)

@@ -18,10 +18,15 @@ from dubito.errors import DubitoError, check_number, listed
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import ROUNDING, Threshold
 from dubito.likelihoods.prediction import in_parts
+from dubito.likelihoods.recalibrated import ScoreQuantiles
 from dubito.likelihoods.scored import Scored
 from dubito.storage.records import OPTIONAL, Record
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+# The central intervals at these levels are the knots of the quantile function.
+_KNOT_LEVELS = np.array([*np.arange(1, 100) / 100, 0.995, 0.998, 0.999])
+# With fewer rows, under two lie beyond each end of a 90% interval, so the tails are pooled.
+_FEWEST_FOR_TWO_TAILS = 40
 
 
 class Calibration(Record, ABC):
@@ -46,6 +51,28 @@ class Calibration(Record, ABC):
             f"model has {self.rows}. Calibrate it on more labelled rows that it did not train on"
             + (", or lower the level." if self.rows else ".")
         )
+
+    def central(self, level: float) -> Threshold:
+        """As `threshold`. Given a `shortfall`, the tails of any `quantiles` stand in."""
+        if not (self.shortfall(level) and self.quantiles):
+            return self.threshold(level)
+        return tuple(self.quantiles[0].quantile(np.array([1 - level, 1 + level]) / 2).tolist())
+
+    @cached_property
+    def quantiles(self) -> tuple[ScoreQuantiles, ...]:
+        """Of a number's scores, for each kind of row. Nothing, unless it has a whole `shape`."""
+        levels = _KNOT_LEVELS[np.round((self._count + 1) * _KNOT_LEVELS, 9) <= self._count]
+        if self._count < _fewest(0.9) or (ends := self.shape(levels)) is None:
+            return ()
+        return (ScoreQuantiles.through(levels, ends[0] - ROUNDING, ends[1] + ROUNDING),)
+
+    def shape(self, levels: np.ndarray) -> np.ndarray | None:
+        """(2, levels): the scores that leave equal shares of the targets below and above."""
+        return None
+
+    def of_classes(self) -> tuple[Calibration, ...]:
+        """One for each class, if its level holds within each."""
+        return ()
 
     def each_target(self) -> tuple[Calibration, ...]:
         """Itself, or one for each of several targets."""
@@ -84,10 +111,11 @@ class Conformal(Calibration, kind="conformal"):
     """The same for the rows of each class."""
 
     @staticmethod
-    def of(held_out: Scored) -> Conformal:
+    def of(held_out: Scored, symmetric: bool = False) -> Conformal:
+        """With `symmetric`, a number's errors are taken to be as likely on either side."""
         predicted, group = held_out.distribution, held_out.group
         scores = in_parts(predicted, lambda part, y: part.conformal_score(y), held_out.y)
-        empty = Conformal() if scores.ndim == 1 else TwoTailed()
+        empty = Conformal.suited_to(scores, symmetric)
 
         def of_rows(rows: np.ndarray | slice, weight: np.ndarray | None) -> Conformal:
             found = replace(empty, groups=None if group is None else len(np.unique(group[rows])))
@@ -100,6 +128,13 @@ class Conformal(Calibration, kind="conformal"):
 
         classes = tuple(map(of_class, rows_of_each_class(held_out)))
         return replace(of_rows(slice(None), held_out.weight), classes=classes or None)
+
+    @staticmethod
+    def suited_to(scores: np.ndarray, symmetric: bool = False) -> Conformal:
+        """An empty one, for a distribution's scores."""
+        if scores.ndim == 1:
+            return Conformal()
+        return Predictive(symmetric=symmetric or len(scores) < _FEWEST_FOR_TWO_TAILS)
 
     def by_class(self) -> Calibration:
         return ByClass.of(self.classes) if self.rows else self
@@ -170,9 +205,9 @@ class Conformal(Calibration, kind="conformal"):
 class TwoTailed(Conformal, kind="two-tailed"):
     """A threshold for each tail, so that as many targets fall below an interval as above it.
 
-    A row has three scores: the log odds of a value below its target, of one up to it, and a point
-    between those, spread evenly over rows. They differ where the target itself has probability, as
-    a count does. The third, by which they are in order, shows the shape of the tails.
+    A row has three scores: where the values below its target end, where those up to it do, and a
+    point between those, spread evenly over rows. They differ where the target itself has
+    probability, as a count does. The third, by which they are in order, shows the tails' shape.
     """
 
     def completed(self, scores: np.ndarray, start: int = 0) -> np.ndarray:
@@ -204,15 +239,44 @@ class TwoTailed(Conformal, kind="two-tailed"):
         found = np.stack(
             [between[_reaching(counts, cuts)], between[::-1][_reaching(counts[::-1], cuts)]]
         )
-        # With too few rows for two thresholds, one serves both tails.
+        return np.where(needed > total, self.pooled_bounds(levels), np.sort(found, 0))
+
+    def pooled_bounds(self, levels: np.ndarray) -> np.ndarray:
+        """As `bounds`, with one threshold for both tails, which needs fewer rows."""
+        below, up_to, _ = self.scores.numpy().T
         sizes = np.maximum(below, -up_to).clip(0)
         order = sizes.argsort(kind="stable")
-        either = sizes[order][_reaching(counts[order], needed - 1)]
-        return np.where(needed > total, np.stack([-either, either]), np.sort(found, 0))
+        either = sizes[order][_reaching(self.counts[order], self._needed(levels))]
+        return np.stack([-either, either])
 
     @staticmethod
     def admits(bounds: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return (scores[:, 1:2] >= bounds[0] - ROUNDING) & (scores[:, :1] <= bounds[1] + ROUNDING)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictive(TwoTailed, kind="predictive"):
+    """Scores that give a number's whole distribution, and not its intervals alone."""
+
+    symmetric: bool = False
+    """Whether the two tails are pooled."""
+
+    @classmethod
+    def with_both_tails(cls, old: Conformal) -> Predictive:
+        """From any of a number's. Where its tails are pooled, each row counts half in each."""
+        scores, counts = old.scores.numpy(), old.counts
+        pooled = scores.ndim == 1 or (isinstance(old, Predictive) and old.symmetric)
+        scores = scores[:, None].repeat(3, 1) if scores.ndim == 1 else scores
+        if pooled:
+            scores, counts = np.vstack([scores, -scores[:, [1, 0, 2]]]), np.tile(counts / 2, 2)
+        return cls(groups=old.groups).holding(scores, counts)
+
+    def bounds(self, levels: np.ndarray) -> np.ndarray:
+        return self.pooled_bounds(levels) if self.symmetric else super().bounds(levels)
+
+    def shape(self, levels: np.ndarray) -> np.ndarray:
+        # An interval gives one tail the misses that a lump spares the other. Quantiles cannot.
+        return replace(self, scores=self.scores[:, [2, 2, 2]]).bounds(levels)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,6 +301,9 @@ class ByClass(Calibration):
     @property
     def evidence(self) -> int:
         return sum(part.evidence for part in self.parts)
+
+    def of_classes(self) -> tuple[Calibration, ...]:
+        return self.parts
 
     def threshold(self, level: float) -> Threshold:
         return torch.tensor([part.threshold(level) for part in self.parts], dtype=torch.float64)
@@ -302,4 +369,9 @@ def _reaching(counts: np.ndarray, needed: np.ndarray) -> np.ndarray:
 def calibration_of(held_out: Sequence[Scored], targets: int) -> Calibration:
     """From each target's held-out rows, if there are any. `targets` is 0 for a single one."""
     each = tuple(map(Conformal.of, held_out)) or (Conformal(),) * max(targets, 1)
-    return EachCalibrated(each) if targets else each[0]
+    return each_calibrated(each, targets)
+
+
+def each_calibrated(each: Sequence[Calibration], targets: int) -> Calibration:
+    """A model's, from that of each of its targets."""
+    return EachCalibrated(tuple(each)) if targets else each[0]

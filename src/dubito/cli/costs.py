@@ -35,7 +35,7 @@ class Deciding(NamedTuple):
 
         # A class's own name may hold a colon, so the text is looked up whole.
         labels = {spell(label): label for label in classes}
-        costs = {}
+        costs: dict[Any, float] = {} if labels else dict(map(_split, self.costs))
         for name, cost in map(_split, self.costs if labels else ()):
             cuts = ((name[:at], name[at + 1 :]) for at, sign in enumerate(name) if sign == ":")
             pairs = [(labels[a], labels[b]) for a, b in cuts if a in labels and b in labels]
@@ -55,5 +55,6 @@ def _split(text: str) -> tuple[str, float]:
     except ValueError:
         raise DubitoError(
             f"--cost {text!r} names no class and cost. Write --cost yes=10 for missing a true yes, "
-            "or --cost yes:no=10 for deciding no where the truth is yes."
+            "--cost yes:no=10 for deciding no where the truth is yes, or for a number --cost "
+            "under=4."
         ) from None

@@ -1,5 +1,6 @@
 """`dubito fit`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -16,6 +17,8 @@ from dubito.evaluation.assessment import assess_predictions
 from dubito.io.options import Options
 from dubito.io.targets import CLASSIFICATION, REGRESSION
 from dubito.io.training import Roles, Training, read_training
+from dubito.newness.kinds import NAMED
+from dubito.newness.signs import HORIZON, SUBJECT
 from dubito.report.text import aligned
 from dubito.settings import Settings
 from dubito.storage.files import using_temporary_folder
@@ -30,11 +33,12 @@ def run(
     settings = Settings(**given, verbose=True)
     if "likelihood" not in settings.unset:
         roles = roles._replace(task=roles.task or REGRESSION)
+    roles, denied = roles.without_none()
     with using_temporary_folder():
         data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]
     file: dict[str, Any] = {"layout": data.layout, "forms": data.forms, "lines": data.lines}
-    file["sampling"] = data.sampling
+    file["sampling"] = replace(data.sampling, **denied)
     skip_broken = bool(options.skip_broken)
     fit = prepare(settings, likelihood, data.x, data.y, skip_broken=skip_broken, **file)
     for note in fit.notes:
@@ -45,8 +49,6 @@ def run(
     for leak in fit.leaks:
         flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
         say(f"Warning: {leak} For that, add {flags}")
-    for warning in fit.dependence:
-        say(f"Warning: {warning}")
     model = fit_and_save(fit, out, resume)
     say(f"Saved {out}, fitted by {model.method}.")
     _show_scores(model, roles)
@@ -94,13 +96,15 @@ def _show_scores(model: Model, roles: Roles) -> None:
     if not model.held_out:
         say("Warning: too few rows to hold any out, so there are no scores. Add rows.")
         return
-    unseen = "them" if roles.group is None else "their group"
-    members = f"members that never trained on {unseen}" + (" or later rows" if roles.time else "")
+    grouped, timed = roles.group is not None, roles.time is not None
+    members = "members that never trained on " + ("their group" if grouped else "them")
+    members += " or later rows" if timed else ""
     for name, view in (model.each_target() or {"": model}).items():
         found = assess_predictions(view, view.held_out[0])
         # These rows set the thresholds, so their coverage is right by construction.
         scores = {key: value for key, value in found.scores.items() if key != "coverage"}
         table = replace(found, scores=scores).against_baseline()
+        table[2:2] = found.table({"": scores} | view.scores_by_kind())[2:]
         table[0][-1] = f"90% {table[0][-1]}"
         target = f" for {name!r}" if name else ""
         show(f"Held-out scores{target} on {counted(found.rows, 'row')}, by {members}:")
@@ -110,8 +114,25 @@ def _show_scores(model: Model, roles: Roles) -> None:
         if found.scores["nll"] >= found.baseline["nll"]:
             say(
                 f"Warning: the model is no better than the baseline{target}. Add "
-                f"{'rows' if roles.group is None else 'groups'}, or telling columns."
+                f"{'groups' if grouped else 'rows'}, or telling columns."
             )
+    for note in _on_kinds(model):
+        say(note)
     say(GUARANTEE)
-    if roles.time:
+    if timed or (model.signs and model.signs.clock):
         say("As later labels arrive, dubito calibrate --update keeps it under drift.")
+
+
+def _on_kinds(model: Model) -> Iterator[str]:
+    """What the further lines of the scores are for."""
+    shown = {name for view in model.views().values() for name in view.scores_by_kind()}
+    if model.signs and (subjects := model.signs.subjects) and NAMED[SUBJECT] in shown:
+        yield (
+            f"A row with a new {subjects.name!r} gets the doubt that was measured on subjects that "
+            "were held out whole. If that column names no subjects, give --group none."
+        )
+    if model.signs and (clock := model.signs.clock) and NAMED[HORIZON] in shown:
+        yield (
+            f"A row with a later {clock.name!r} gets the doubt that was measured on later periods, "
+            "the more the further ahead it is. If that column is no time, give --time none."
+        )

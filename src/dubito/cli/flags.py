@@ -34,7 +34,8 @@ Cost = Annotated[
     list[str] | None,
     Option(
         metavar="TRUE[:DECIDED]=N",
-        help="What a mistake costs, such as yes=10; may be repeated. Any other costs 1.",
+        help="What a mistake costs, such as yes=10, or for a number each unit under=4 or over=1; "
+        "may be repeated. Any other costs 1.",
     ),
 ]
 Defer = Annotated[float | None, Option(metavar="N", help="What handing a row to a person costs.")]

@@ -13,7 +13,7 @@ from dubito.arrays import to_weights
 from dubito.cli.console import say
 from dubito.cli.predicting import embedded, parts_of
 from dubito.data.sources import InMemory
-from dubito.errors import DubitoError, counted
+from dubito.errors import DubitoError, counted, listed
 from dubito.io import pictures
 from dubito.io.new_rows import NewRows, Part
 from dubito.io.options import Options
@@ -28,6 +28,8 @@ class _Rows(NamedTuple):
     weight: np.ndarray | None
     numbers: np.ndarray
     """Each one's place among the file's rows."""
+    known_share: float
+    """Of the labelled rows' weight. The rest are of classes that the model lacks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Labelled:
     weight: str | None = None
     by: str | None = None
     by_flag: str = "--by"
+    usual_by: str | None = None
+    """The column that stands in for `by`, if the file has it."""
 
     @property
     def name(self) -> str | None:
@@ -54,13 +58,22 @@ class Labelled:
             raise DubitoError(f"No row of {self.path} has a target. Give labelled rows.")
         if blank := len(whole.y) - len(given):
             say(f"Left out {counted(blank, 'row')} with no target.")
-        used, y = _matched(self.model, given)
+        known, y = _matched(self.model, given)
+        used, weight = given.index.to_numpy()[known], None
+        if whole.weight is not None:
+            weight = to_weights(whole.weight.iloc[given.index], len(given))
+        if not known.all():
+            say(
+                f"Warning: the model lacks the class of {counted((~known).sum(), 'row')}, and so "
+                f"always gets them wrong: {listed(pd.unique(given[~known].to_numpy().ravel()))}."
+            )
         return _Rows(
             embedded(self.model, InMemory(whole.x).take(used).x, self.options),
-            y,
+            y[known],
             next((column.iloc[used] for column in whole.kept.values()), None),
-            None if whole.weight is None else to_weights(whole.weight.iloc[used], len(used)),
+            None if weight is None else weight[known],
             used,
+            float(np.average(known, weights=weight)),
         )
 
     def read_all(self, time: str | None) -> tuple[Any, np.ndarray | None, pd.Series | None]:
@@ -73,8 +86,8 @@ class Labelled:
             y = np.full(whole.y.shape, None, object)
             for place, view in enumerate(self.model.views().values()):
                 if not (given := _given(whole.y.iloc[:, [place]])).empty:
-                    used, known = _matched(view, given)
-                    y[used, place] = known
+                    known, labels = _matched(view, given)
+                    y[given.index, place] = np.where(known, labels.astype(object), given.iloc[:, 0])
         return embedded(self.model, whole.x, self.options), y, whole.time
 
     def _new_rows(self) -> NewRows:
@@ -90,13 +103,15 @@ class Labelled:
             self.by_flag,
             self.weight,
             len(model.views()),
+            keep_if_there=[self.usual_by] if self.usual_by and not self.by else [],
         )
 
     def _whole(self, rows: NewRows) -> Part:
         parts = []
         for part in parts_of(rows, self.path):
             # A copy, since a chunk's column is a view that keeps all of its cells alive.
-            kept = {k: pd.Series(np.array(v), name=k) for k, v in part.kept.items() if self.by}
+            named = part.kept if self.by or self.usual_by in part.kept else {}
+            kept = {name: pd.Series(np.array(cells), name=name) for name, cells in named.items()}
             parts.append(part._replace(kept=kept))
         if not any(len(part.x) for part in parts):
             raise DubitoError(f"{self.path} has no rows. Give a file that has some.")
@@ -111,7 +126,7 @@ class Labelled:
 
 
 def _matched(model: Model, given: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the rows whose classes the model knows, and their targets."""
+    """Flags for the rows whose classes the model knows, and targets that hold for those."""
     columns, known = [], np.ones(len(given), bool)
     for view, (_, column) in zip(model.views().values(), given.items(), strict=True):
         if len(classes := view.likelihood.labels):
@@ -119,7 +134,7 @@ def _matched(model: Model, given: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]
             known &= places >= 0
         columns.append(classes[places] if len(classes) else column.to_numpy())
     y = as_table(columns) if model.likelihood.each_target else columns[0]
-    return given.index.to_numpy()[known], y[known]
+    return known, y
 
 
 def _given(y: pd.DataFrame) -> pd.DataFrame:

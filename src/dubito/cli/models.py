@@ -21,7 +21,7 @@ from dubito.cli.flags import (
     Weight,
     reads_tables,
 )
-from dubito.errors import DubitoError, check_choice, check_count
+from dubito.errors import DubitoError, check_choice, check_count, check_number
 
 _ALARM = 3
 """The exit status of monitor. Python itself uses 1, and a mistake gives 2."""
@@ -47,11 +47,20 @@ def fit(
         list[str] | None, _columns("The column to predict: a name, a position or last")
     ] = None,
     group: Annotated[
-        str | None, Option(metavar="COL", help="The subject of each row, to predict new subjects.")
+        str | None,
+        Option(
+            metavar="COL",
+            help="The subject of each row, if all rows will be new subjects'. By default it is "
+            "looked for; none says that there is none.",
+        ),
     ] = None,
     time: Annotated[
         str | None,
-        Option(metavar="COL", help="The date or time of each row, to predict later ones."),
+        Option(
+            metavar="COL",
+            help="The date or time of each row, if all rows will be later. By default it is "
+            "looked for; none says that there is none.",
+        ),
     ] = None,
     weight: Weight = None,
     likelihood: Annotated[
@@ -112,6 +121,10 @@ def predict(
     ] = None,
     level: Level = 0.9,
     keep: Annotated[list[str] | None, _columns("Copy this column to the output")] = None,
+    quantile: Annotated[
+        list[float] | None,
+        Option(metavar="P", help="For a number, add this quantile; may be repeated."),
+    ] = None,
     by_class: ByClass = False,
     explain: Annotated[bool, Option("--explain", help="Say why, in a few words a row.")] = False,
     cost: Cost = None,
@@ -126,13 +139,16 @@ def predict(
 ) -> None:
     """Predict each row, with its uncertainty."""
     checks.check_level(level)
+    for each in quantile or ():
+        check_number("--quantile", each, 0, 1, "()")
     (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
     if out := None if str(out) == "-" else out:
         checks.check_output(out, data, model)
     _check_inputs(model, data, device)
     from dubito.cli.predicting import Asked, run
 
-    run(model, data, out, Asked(level, by_class, explain, deciding, keep or ()), options, device)
+    asked = Asked(level, by_class, explain, deciding, keep or (), quantile or ())
+    run(model, data, out, asked, options, device)
 
 
 @reads_tables

@@ -17,9 +17,10 @@ from dubito.cli.console import GUARANTEE, say
 from dubito.cli.costs import Deciding
 from dubito.data.sources import InMemory
 from dubito.engine.devices import resolve_device
-from dubito.errors import counted
+from dubito.errors import DubitoError, counted
 from dubito.io.new_rows import NewRows, Part
 from dubito.io.options import Options
+from dubito.likelihoods.distribution import rounded
 from dubito.report.tables import to_csv
 from dubito.storage.files import using_temporary_folder, writing
 
@@ -32,13 +33,19 @@ class Asked(NamedTuple):
     explain: bool
     deciding: Deciding
     keep: Sequence[str]
+    quantiles: Sequence[float]
 
 
 def run(
     model_path: Path, path: str, out: Path | None, asked: Asked, options: Options, device: str
 ) -> None:
     model, level, header = open_model(model_path, device, asked.by_class), asked.level, True
-    threshold = model.conformal.threshold(level)
+    threshold = model.calibration.threshold(level)
+    if asked.quantiles and len(model.likelihood.labels):
+        raise DubitoError(
+            "--quantile is for a number, and this model predicts classes. Leave it out: each "
+            "class has a column of probabilities."
+        )
     monitor = model.monitor() if model.reference else None
     policy, explainer = (
         policy_of(model, asked.deciding),
@@ -52,10 +59,12 @@ def run(
             for predicted, flags in model.flagged(x, monitor):
                 rows = slice(done, done + len(predicted))
                 done = rows.stop
-                columns = predicted.columns(threshold)
+                columns = predicted.columns(threshold) | _quantiles(
+                    model, predicted, asked.quantiles
+                )
                 columns["unfamiliar"] = flags if monitor else ""
                 for name, column in policy.columns(predicted, flags).items() if policy else ():
-                    columns[name] = column.round(8) if name.endswith("_cost") else column
+                    columns[name] = column.round(8) if column.dtype.kind == "f" else column
                     deferred += column.sum() if name.endswith("deferred") else 0
                 columns |= {name: column[rows] for name, column in words.items()}
                 kept = {
@@ -65,7 +74,7 @@ def run(
                 file.write(to_csv(pd.DataFrame(kept | columns), header).encode(errors="replace"))
                 file.flush()
                 header = False
-    if policy:
+    if policy and len(model.likelihood.labels):
         say(_on_deferral(int(deferred), len(policy.rules), asked.deciding))
     for caution in () if model.conformal.shortfall(level) else model.cautions(level):
         say(f"Warning: {caution}")
@@ -83,6 +92,17 @@ def run(
         if model.held_out_sample and not model.unadapted:
             cure += " Without labels, try dubito adapt."
         say(f"Warning: {warning} {GUARANTEE} {cure}")
+
+
+def _quantiles(model: Model, predicted: Any, levels: Sequence[float]) -> dict[str, np.ndarray]:
+    each = zip(model.views(), predicted.marginals or [predicted], strict=True)
+    return {
+        f"{name}_quantile_{q}" if name else f"quantile_{q}": rounded(
+            own.predictive.quantile(q), own.std
+        )
+        for name, own in each
+        for q in levels
+    }
 
 
 def parts_of(rows: NewRows, path: str) -> Iterator[Part]:

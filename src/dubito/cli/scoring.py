@@ -2,24 +2,26 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from shlex import quote
 
 import pandas as pd
 
 from dubito import shifts
+from dubito.api.calibrating import calibrated, updated, wild_targets
 from dubito.api.model_file import write_model
-from dubito.calibration.conformal import ByClass
 from dubito.cli.console import GUARANTEE, say, say_report, show
 from dubito.cli.costs import Deciding
 from dubito.cli.labelled import Labelled
 from dubito.cli.predicting import policy_of
-from dubito.errors import DubitoError, counted
+from dubito.errors import ColumnWarning, DubitoError, counted
 from dubito.evaluation.assessment import assess, assess_predictions
 from dubito.evaluation.evaluate import compare_each, write_report
 from dubito.evaluation.results import Results
 from dubito.evaluation.trials import Subject, TestData
-from dubito.report.assessment import Assessment
+from dubito.likelihoods.scored import Scored
+from dubito.process import ignoring_warnings
+from dubito.report.assessment import Assessment, Scores
 from dubito.report.cell import CLEAN
 from dubito.report.text import aligned
 
@@ -42,11 +44,12 @@ def evaluate(
             "on rows from another time or place instead, and the columns that drifted are named."
         )
     policy = policy_of(rows.model, deciding)
-    x, y, by, weight, numbers = rows.read()
+    x, y, by, weight, numbers, known_share = rows.read()
     each = assess(rows.model, x, y, level, by, weight=weight, policy=policy, numbers=numbers)
+    each = [_with_new_classes(found, known_share) for found in each]
     for warning in dict.fromkeys(warning for found in each for warning in found.warnings):
         say(f"Warning: {warning}")
-    on_action = policy or isinstance(rows.model.conformal, ByClass)
+    on_action = policy or rows.model.conformal.of_classes()
     shifted = pd.DataFrame()
     if chosen or (report and inputs.spec.is_image and not inputs.backbones and not on_action):
         subject = Subject(rows.model, rows.model.predict, rows.model.params.get("random_state"))
@@ -75,29 +78,29 @@ def evaluate(
 
 
 def calibrate(rows: Labelled, out: Path) -> None:
-    x, y, groups, weight, _ = rows.read()
-    if groups is None and (column := rows.model.group_column):
-        say(f"Warning: each row counts as a new subject. If not so, give --group {quote(column)}.")
-    befores = assess(rows.model, x, y, weight=weight)
-    model = rows.model.calibrated(x, y, weight, groups)
+    x, y, groups, weight, *_ = replace(rows, usual_by=rows.model.group_column).read()
+    model = calibrated(rows.model, x, y, weight, groups)
     if model.conformal.shortfall(0.9):
         raise DubitoError(
             f"{rows.path} has {counted(len(y), 'labelled row')}, and a level of 0.9 needs at least "
             "9. Label more; a few hundred give steady coverage."
         )
     write_model(out, model)
-    for before, view in zip(befores, model.each_target().values() or [model], strict=True):
-        after = assess_predictions(view, view.held_out[0])
-        table = before.table(
-            {"before": {name: before.scores[name] for name in after.scores}, "after": after.scores}
-        )
-        show(f"Scores{_for(before)} on the {len(y):,} calibration rows:\n{aligned(table)}")
-    say(f"Saved {out}. {GUARANTEE} They must be rows that the model did not train on.")
+    with ignoring_warnings(ColumnWarning):
+        whole = Scored(rows.model.distribution(x), rows.model.likelihood.as_trained(y), weight)
+    kept = whole.take(~wild_targets(rows.model, whole)).each_target()
+    each = zip(rows.model.views().items(), model.views().values(), kept, strict=True)
+    for (name, old), new, scored in each:
+        before, after = assess_predictions(old, scored), assess_predictions(new, new.held_out[0])
+        table = aligned(before.table({"before": before.scores, "after": after.scores}))
+        target = f" for {name!r}" if name else ""
+        show(f"Scores{target} on the {after.rows:,} calibration rows:\n{table}")
+    say(f"Saved {out}. {GUARANTEE}")
 
 
 def update_with(rows: Labelled, out: Path) -> None:
     x, y, *_ = rows.read()
-    model = rows.model.updated(x, y)
+    model = updated(rows.model, x, y)
     write_model(out, model)
     for before, after in zip(assess(rows.model, x, y), assess(model, x, y), strict=True):
         names = [name for name in after.scores if name in ("coverage", "width", "set_size")]
@@ -108,6 +111,23 @@ def update_with(rows: Labelled, out: Path) -> None:
         f"Saved {out}. Coverage now holds in the long run, as long as each new label is given once "
         "and lies within any limits of the model's."
     )
+
+
+def _with_new_classes(found: Assessment, known_share: float) -> Assessment:
+    """With the rows of classes that the model lacks counted as wrong, and as not covered."""
+    if known_share == 1:
+        return found
+
+    def counting(scores: Scores) -> Scores:
+        lowered = scores.keys() & {"accuracy", "coverage"}
+        return scores | {name: known_share * scores[name] for name in lowered}
+
+    warning = (
+        f"The accuracy and the coverage count the {1 - known_share:.1%} of rows whose class the "
+        "model lacks as mistakes. All else is for the other rows. Fit again with those classes."
+    )
+    scores, baseline = counting(found.scores), counting(found.baseline)
+    return replace(found, scores=scores, baseline=baseline, warnings=(warning, *found.warnings))
 
 
 def _for(found: Assessment) -> str:

@@ -103,7 +103,8 @@ class Fitted(Record, ABC):
     def scored(self, rows: Rows, plan: Plan) -> Scored:
         """Its predictions for all of these rows."""
         parts = (part.distribution for part in self.scored_chunks(rows, plan))
-        return rows.scored_by(join_rows(parts, len(rows)), plan.likelihood)
+        found = rows.scored_by(join_rows(parts, len(rows)), plan.likelihood)
+        return found._replace(again=lambda _, x: self(x.to(plan.runtime.device)))
 
     def log_probs(self, rows: Rows, plan: Plan) -> np.ndarray:
         """(rows,): the log probability that it gives each target."""
@@ -221,7 +222,7 @@ class Tempered(FittedWrapper, kind="tempered"):
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         found = self.base.held_out(plan, data)
-        return found and found._replace(distribution=found.distribution.tempered(self.temperature))
+        return found and found.tempered(self.temperature)
 
     def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
         return self.base.calibrated(score)

@@ -41,8 +41,6 @@ class InputSpec:
     """Whether batches differ in shape, as texts do that are padded as they come."""
     embedded: int = 0
     """How many of a table's last features come from backbones."""
-    unseen_levels: tuple[tuple[int, tuple[float, ...]], ...] = field(default=(), compare=False)
-    """For each category that tells a new level apart: where its features start, and that one's."""
     time_feature: int | None = field(default=None, compare=False)
     """The one that rises with the time by which the rows are ordered, if they have it."""
 

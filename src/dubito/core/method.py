@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from enum import Flag, auto
 from functools import reduce
@@ -15,8 +15,10 @@ from dubito.core.expression import Named
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import ANY_INPUTS, InputKind, check_inputs
 from dubito.core.plan import Plan
+from dubito.core.trial import Trial
 from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.distribution import Distribution
 from dubito.storage.records import walk
 
 
@@ -72,6 +74,14 @@ class Method(Named, ABC):
         return self.fit(
             plan, replace(data, train=data.whole, validation=None, whole=None, refitting=True)
         )
+
+    def rehearse(
+        self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]
+    ) -> list[Distribution] | None:
+        """What a model like `fitted` predicts for each trial's tested rows, having learned only
+        from that trial's own. With None, a plain network stands in for it.
+        """
+        return None
 
     @classmethod
     def supports_likelihood(cls, likelihood: Likelihood) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -145,6 +146,26 @@ def folds_of(info: RowInfo, strata: Tensor, count: int, seed: int) -> Folds:
     order = shuffles([seed], rows)[0]
     kept, held = (tuple(order[each[order]] for each in side) for side in zip(*pairs, strict=True))
     return Folds(held, kept, rows)
+
+
+def after(info: RowInfo, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    """Flags for about that share of the rows, the earliest, and for the later ones."""
+    return _forward(info, [share], 3, seed)[0]
+
+
+def joined_groups(first: Tensor, second: Tensor | None) -> Tensor:
+    """The smallest groups that split neither of these. If chance ties chain most of the rows
+    together, the `first` stand alone.
+    """
+    if second is None:
+        return first
+    a, b = (each.unique(return_inverse=True)[1].numpy() for each in (first, second))
+    size = a.max() + b.max() + 2
+    ties = scipy.sparse.coo_array((np.ones(len(a)), (a, a.max() + 1 + b)), (size, size))
+    count, labels = scipy.sparse.csgraph.connected_components(ties, directed=False)
+    # Every group may have been given several times, under other names.
+    chained = count < (a.max() + 1) / 2 and np.bincount(labels[a]).max() > len(a) / 2
+    return first if chained or count == a.max() + 1 else torch.from_numpy(labels[a]).long()
 
 
 def _by_stratum(strata: Tensor, seed: int) -> Tensor:

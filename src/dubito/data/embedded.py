@@ -64,6 +64,13 @@ class EmbeddedColumn(Column, kind="embedded-column"):
     def _summary(self) -> str:
         return f"{self.backbone.takes}, as {self.width:,} features from {self.backbone}"
 
+    @property
+    def told_blanks(self) -> int:
+        return self.missing
+
+    def blank(self) -> Tensor:
+        return self.scale * self.centre
+
     def encode(self, cells: pd.Series) -> Tensor:
         blank = np.zeros(self.width, np.float32)
         raw = np.stack([blank if cell is None else cell.features for cell in cells])
@@ -127,11 +134,23 @@ class EmbeddedFrame(Frame, kind="embedded-frame"):
         return pd.concat([plain, table[[column.name for column in self.embedded]]], axis=1)
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
-        values = self.read(chunk, start, owner)
-        numbers = {holds: torch.from_numpy(x) for holds, x in self.as_numbers(values).items()}
-        return self.joined(
-            numbers, [column.encode(values[column.name]) for column in self.embedded]
-        )
+        return self.encode_with_values(chunk, start, owner)[0]
+
+    def encode_with_values(
+        self, chunk: Any, start: int = 0, owner: str = "the model"
+    ) -> tuple[Tensor, Tensor]:
+        read = self.read(chunk, start, owner)
+        numbers = {holds: torch.from_numpy(x) for holds, x in self.as_numbers(read).items()}
+        x = self.joined(numbers, [column.encode(read[column.name]) for column in self.embedded])
+        return x, self.values(numbers, x)
+
+    def values(self, numbers: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """An image or a text is 0, unless it is missing."""
+        each = [super().values(numbers, x)] if self.used else []
+        for column, (start, stop) in self.spans().items():
+            gaps = (x[:, start:stop] - column.blank()).abs().amax(1, keepdim=True).double()
+            each.append(torch.zeros_like(gaps).masked_fill(gaps == 0, math.nan))
+        return torch.cat(each, 1)
 
     def joined(self, numbers: Mapping[str, Tensor], embedded: list[Tensor]) -> Tensor:
         """Encoded rows, from `as_numbers` and each embedded column's `directions`."""
@@ -153,7 +172,7 @@ class EmbeddedFrame(Frame, kind="embedded-frame"):
                 table[column.name] = None
                 warnings.warn(
                     f"X lacks the column {column.name!r}, whose {column.backbone.takes} the model "
-                    "reads, so predictions are worse than they claim. Add it, or fit without it.",
+                    "reads, so its predictions are less sure. Add it, or fit without it.",
                     stacklevel=2,
                 )
         return table

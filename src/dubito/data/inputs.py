@@ -67,6 +67,12 @@ class Inputs(Record):
         """Encode rows that begin at row `start` of X."""
         raise NotImplementedError
 
+    def encode_with_values(
+        self, chunk: Any, start: int = 0, owner: str = "the model"
+    ) -> tuple[InputBatch, Tensor | None]:
+        """And for a table, (rows, columns) in float64: each cell as a number, or NaN if blank."""
+        return self.encode(chunk, start, owner), None
+
     def embed(self, chunk: Any, how: Embedder) -> Any:
         """The rows with any backbone's work done, so that each later use of them is cheap."""
         return chunk
@@ -123,6 +129,12 @@ class Table(Inputs, kind="table"):
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
         return self.features(to_tensor(self._numbers(chunk, start, owner)))
+
+    def encode_with_values(
+        self, chunk: Any, start: int = 0, owner: str = "the model"
+    ) -> tuple[InputBatch, Tensor | None]:
+        values = to_tensor(self._numbers(chunk, start, owner))
+        return self.features(values), values if self.spec.is_table else None
 
     def features(self, numbers: Tensor) -> Tensor:
         """From float64, in which a column of timestamps keeps its differences, to encoded rows."""

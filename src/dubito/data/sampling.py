@@ -22,7 +22,9 @@ GROUPS = "the rows' groups"
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """Each is None, a value for each row, or the name of a column of X."""
+    """Each is None, a value for each row, or the name of a column of X. False says that there are
+    no groups or times, not even any to look for.
+    """
 
     sample_weight: Any = None
     groups: Any = None
@@ -34,10 +36,10 @@ class Sampling:
         found: dict[str, np.ndarray] = {}
         if self.sample_weight is not None:
             found["weight"] = to_weights(given["sample_weight"], rows)
-        if self.groups is not None:
+        if self.groups is not None and self.groups is not False:
             found["group"] = pd.factorize(_one_a_row("groups", given["groups"], rows))[0]
             _check_complete("group", found["group"] < 0)
-        if self.time is not None:
+        if self.time is not None and self.time is not False:
             found["time"] = _as_times(_one_a_row("time", given["time"], rows))
             _check_complete("time", ~np.isfinite(found["time"]))
         return RowInfo(**{name: torch.tensor(values) for name, values in found.items()})

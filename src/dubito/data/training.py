@@ -94,6 +94,17 @@ def encode(
     info: RowInfo | None = None,
 ) -> Rows:
     """The rows as the loop reads them."""
+    return encode_with_values(source, inputs, likelihood, y, info)[0]
+
+
+def encode_with_values(
+    source: InMemory | Stream,
+    inputs: Inputs,
+    likelihood: Likelihood,
+    y: np.ndarray,
+    info: RowInfo | None = None,
+) -> tuple[Rows, Tensor | None]:
+    """And the `values` of a table in memory."""
     targets, chunk = likelihood.encode(y), next(source.chunks(inputs.shape))[0]
     info = info or RowInfo()
     inputs.check_kind(chunk)
@@ -102,18 +113,23 @@ def encode(
     if isinstance(source, Stream):
         if not source.indexed:
             everything = torch.ones(len(y), dtype=torch.bool)
-            return IteratedRows(source, inputs, likelihood, everything, targets, spec, info)
+            return IteratedRows(source, inputs, likelihood, everything, targets, spec, info), None
         rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec, info)
         # Row by row, since batches of several may all be padded to the same limit.
         layouts = {layout_of(x, 1) for x, _ in rows.thinned(64).chunks(1)}
-        return replace(rows, spec=replace(spec, ragged=len(layouts | {layout_of(first, 1)}) > 1))
+        ragged = len(layouts | {layout_of(first, 1)}) > 1
+        return replace(rows, spec=replace(spec, ragged=ragged)), None
     # Filled a chunk at a time, so that the rows are never held twice.
-    x, start = first[torch.zeros(len(y), dtype=torch.int64)], 0
+    x, start, values = first[torch.zeros(len(y), dtype=torch.int64)], 0, None
     for chunk, _ in source.chunks(inputs.shape):
-        for whole, part in zip(tensors_in(x), tensors_in(inputs.encode(chunk, start)), strict=True):
+        encoded, own = inputs.encode_with_values(chunk, start)
+        for whole, part in zip(tensors_in(x), tensors_in(encoded), strict=True):
             whole[start : start + len(chunk)] = part
+        if own is not None:
+            values = own.new_empty(len(y), own.shape[1]) if values is None else values
+            values[start : start + len(chunk)] = own
         start += len(chunk)
-    return TensorRows(x, targets, spec, info)
+    return TensorRows(x, targets, spec, info), values
 
 
 def _one_a_row(targets: np.ndarray, rows: int | None) -> np.ndarray:

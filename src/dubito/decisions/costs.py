@@ -36,6 +36,20 @@ def cost_matrix(costs: Any, classes: np.ndarray) -> np.ndarray:
     return matrix
 
 
+def costs_of_a_miss(costs: Any) -> tuple[float, float]:
+    """For a number: what each unit costs by which a decision is under the truth, and over it."""
+    costs = {} if costs is None else costs
+    if not isinstance(costs, Mapping) or not costs.keys() <= {"under", "over"}:
+        raise DubitoError(
+            "For a number, the costs are those of each unit by which a decision is under the "
+            "truth, and over it. Give them as {'under': 4, 'over': 1}, or on the command line as "
+            "--cost under=4 --cost over=1."
+        )
+    for name, cost in costs.items():
+        check_number(f"The cost for {name!r}", cost, ends="()")
+    return float(costs.get("under", 1)), float(costs.get("over", 1))
+
+
 def cheapest(probs: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each row, the place of the decision with the least expected cost, and that cost."""
     expected = probs @ matrix

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.inputs import Inputs
 from dubito.data.sources import InMemory, Stream, sample_of
+from dubito.data.tables.choosing import is_calendar
 from dubito.data.tables.columns import Date
 from dubito.data.tables.frame import Frame
 from dubito.drift.profile import Profile
@@ -23,11 +23,6 @@ _KEPT, _CANDIDATES, _VALUES = 48, 2000, 2**21
 _MOST_WEEKS = 53
 # For each cycle that the training dates cover, the place of a date in it.
 _PLACES = {"year": "month", "week": "day_of_week", "day": "hour"}
-_CALENDAR = re.compile(
-    r"((is|of|the|in|iso|flag|type|name|num|number|no)*"
-    r"(year|yr|quarter|season|month|mnth|week|weekend|(work|working|holi)?day|dow|hour|hr|date))+"
-    r"(flag|type|name|num|number|no)?"
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +43,7 @@ class Background(Record, kind="background"):
     def calendar(self, inputs: Inputs, profiles: Sequence[Profile]) -> set[str]:
         """The columns that change with the date alone, going by their type, name or values."""
         names = owners(inputs, self.rows.shape[1])[0]
-        found = {n for n in names if len(n) < 30 and _CALENDAR.fullmatch(_letters(n))}
+        found = {n for n in names if is_calendar(n)}
         found -= {each.name for each in profiles if not _could_count_time(each)}
         if isinstance(inputs, Frame):
             found |= {c.name for c in inputs.used if isinstance(c, Date) or c.name == inputs.time}
@@ -102,7 +97,3 @@ def _could_count_time(profile: Profile) -> bool:
     whole = np.allclose(edges, edges.round(), atol=1e-3)
     years = "yr" in profile.name.lower() or "year" in profile.name.lower()
     return whole and edges[0] > -0.5 and (years or edges[-1] < _MOST_WEEKS + 0.5)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())

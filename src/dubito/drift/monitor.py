@@ -18,6 +18,7 @@ from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.drift.outliers import FALSE_ALARMS, limit_at
 from dubito.drift.plain import as_read, named_values, plain_features
+from dubito.drift.profile import Profile
 from dubito.drift.reference import FEWEST_ROWS, Reference
 from dubito.errors import DubitoError, check_number, counted
 
@@ -64,7 +65,8 @@ class DriftMonitor:
         """The same, giving each row's distance as a multiple of the limit."""
         found = []
         for part, _ in InMemory(chunk).chunks(self.inputs.shape):
-            encoded = self.inputs.encode(part := as_read(self.inputs, part, self.rows), self.rows)
+            given, part = part, as_read(self.inputs, part, self.rows)
+            encoded = self.inputs.encode(part, self.rows)
             distances = self.distances(encoded)
             ratios, values = self.ratios(distances).numpy(), {}
             if self.reference.detector:
@@ -72,7 +74,8 @@ class DriftMonitor:
             for each in self.neighbours:
                 values[each.name] = pd.Series(distances[each.name].numpy())
             if self.unseen_values:
-                ratios[self.unseen_values.add(part)] = math.inf
+                unseen = self.unseen_values.add(part) | self.unseen_values.add_constants(given)
+                ratios[unseen] = math.inf
             for counts, profile in zip(self.counts, self.reference.profiles, strict=True):
                 counts += profile.count(values[profile.name])
             self.rows += len(ratios)
@@ -104,7 +107,12 @@ class DriftMonitor:
         distances = {each.name for each in self.neighbours}
         pairs = zip(profiles, self.counts, strict=True)
         changes = [each.change(n, alpha, rises_only=each.name in distances) for each, n in pairs]
-        frame = pd.DataFrame(changes, pd.Index([each.name for each in profiles], name="column"))
+        names, trained = [each.name for each in profiles], sum(profiles[0].counts)
+        for name, rows in (+self.unseen_values.changed if self.unseen_values else {}).items():
+            constant = Profile(name, levels=("usual",), counts=(trained, 0, 0))
+            changes.append(constant.change(np.array([self.rows - rows, rows, 0]), alpha))
+            names.append(name)
+        frame = pd.DataFrame(changes, pd.Index(names, name="column"))
         gaps = (frame["now"] - frame["before"]).abs()
         frame.insert(0, "drifted", (frame["p"] < alpha) & (gaps >= _GAP))
         frame["p"] = (frame["p"] * (len(profiles) + 1)).clip(upper=1)

@@ -1,14 +1,14 @@
 """Scores from the errors that a model expects, corrected by how those held on held-out rows.
 
 For classes this is confidence-based performance estimation (CBPE), as in NannyML. The range is
-simulated, from chance in the new rows, from doubt in the correction, and from a term that grows as
-the estimate leaves the held-out score.
+simulated, from chance in the new rows, from doubt in the correction, from how the held-out periods
+differed, and from a term that grows as the estimate leaves the held-out score.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ _PRIOR = np.array([0.5, 0.25, 0.5])
 _MISJUDGED = 0.3
 # An unfamiliar row's squared error may be so many times what was expected.
 _WORST_VARIANCE = 4
+# Neighbouring periods are alike, so few are independent. Student's t allows for that.
+_INDEPENDENT_PERIODS = 5
 
 
 class Expected(NamedTuple):
@@ -33,17 +35,19 @@ class Expected(NamedTuple):
 
     errors: np.ndarray
     positive: np.ndarray
+    kinds: np.ndarray
 
     @classmethod
     def of(cls, predicted: Distribution) -> Expected:
-        return cls(predicted.expected_errors().numpy(), names_positive(predicted).numpy())
+        each = predicted.expected_errors(), names_positive(predicted), predicted.row_kinds
+        return cls(*(values.numpy() for values in each))
 
     @classmethod
     def joined(cls, parts: list[Expected]) -> Expected:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, rows: np.ndarray) -> Expected:
-        return Expected(self.errors[rows], self.positive[rows])
+        return Expected(*(values[rows] for values in self))
 
 
 class Forecast(NamedTuple):
@@ -60,16 +64,35 @@ class Forecaster(ABC):
     outcomes: Outcomes
     corrects: bool
     """Not after `adapt`, whose temperature is already such a correction."""
+    of_kinds: tuple[Outcomes | None, ...]
+    """For each kind of row after the ordinary one."""
 
     @staticmethod
-    def of(outcomes: Outcomes, classes: int, corrects: bool = True) -> Forecaster:
-        return (
-            _ForClasses(outcomes, corrects, classes) if classes else _ForNumbers(outcomes, corrects)
-        )
+    def of(
+        outcomes: Outcomes,
+        classes: int,
+        corrects: bool = True,
+        of_kinds: tuple[Outcomes | None, ...] = (),
+    ) -> Forecaster:
+        if classes:
+            return _ForClasses(outcomes, corrects, of_kinds, classes)
+        return _ForNumbers(outcomes, corrects, of_kinds)
+
+    def __call__(self, rows: Expected, unfamiliar: float = 0) -> Forecast:
+        """By the held-out rows of the kind that most of these are.
+
+        `unfamiliar` is the share of them, beyond chance, of which little can be said.
+        """
+        own = (self.outcomes, *self.of_kinds)[np.bincount(rows.kinds).argmax()]
+        return replace(self, outcomes=own or self.outcomes).forecast(rows, unfamiliar)
 
     @abstractmethod
-    def __call__(self, rows: Expected, unfamiliar: float = 0) -> Forecast:
-        """`unfamiliar` is the share of them, beyond chance, of which little can be said."""
+    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
+        """By its `outcomes`."""
+
+    def _periods(self, rng: np.random.Generator) -> np.ndarray:
+        """Draws of how far a period lies from the others, on the scale of `between_periods`."""
+        return (self.outcomes.between_periods or 0) * rng.standard_t(_INDEPENDENT_PERIODS, _DRAWS)
 
     @abstractmethod
     def scores(self, errors: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> pd.Series:
@@ -81,7 +104,8 @@ class Forecaster(ABC):
 
     def usual_error(self) -> float:
         """What it would estimate for the held-out rows themselves."""
-        return self(Expected(self.outcomes.expected.numpy(), self.outcomes.positive.numpy())).error
+        errors, positive = self.outcomes.expected.numpy(), self.outcomes.positive.numpy()
+        return self(Expected(errors, positive, np.zeros(len(errors), int))).error
 
     def held_out(self) -> pd.Series:
         known = self.outcomes
@@ -92,7 +116,7 @@ class Forecaster(ABC):
 class _ForClasses(Forecaster):
     classes: int
 
-    def __call__(self, rows: Expected, unfamiliar: float = 0) -> Forecast:
+    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
         rng, (best, covariance) = np.random.default_rng(0), self._correction()
         # Rows of like confidence are drawn together.
         keys = 2 * np.round(10 * _log_odds(rows.errors)) + rows.positive
@@ -106,6 +130,7 @@ class _ForClasses(Forecaster):
         moved = _log_odds(1 - estimate["accuracy"]) - _log_odds(before)
         odds = odds + rng.multivariate_normal(best, covariance, _DRAWS) @ x.T
         odds += _MISJUDGED * abs(moved) * rng.normal(size=(_DRAWS, 1))
+        odds += self._periods(rng.spawn(1)[0])[:, None]
         draws = self._scores(rng.binomial(counts, scipy.special.expit(odds)), counts, positive)
         scores = _with_ranges(estimate, draws)
         guess = np.where(scores.index == "accuracy", 1 / self.classes, 0)
@@ -154,7 +179,7 @@ class _ForClasses(Forecaster):
 
 @dataclass(frozen=True, eq=False)
 class _ForNumbers(Forecaster):
-    def __call__(self, rows: Expected, unfamiliar: float = 0) -> Forecast:
+    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
         rng, known = np.random.default_rng(0), self.outcomes
         usual, errors, weights = known.expected.numpy(), known.errors.numpy(), known.weights.numpy()
         total = max(weights @ errors, 1e-300)
@@ -168,6 +193,7 @@ class _ForNumbers(Forecaster):
         moved = (_MISJUDGED * np.log(variances.mean() / np.average(usual, weights=weights))) ** 2
         draws = estimate * rng.gamma(1 / chance, chance, _DRAWS)
         draws = np.sqrt(draws * rng.lognormal(0, np.sqrt(doubt + moved), _DRAWS))
+        draws *= np.exp(self._periods(rng).clip(-100, 100) / 2)
         scores = _with_ranges({"rmse": np.sqrt(estimate)}, {"rmse": draws})
         scores["upper"] *= np.sqrt(1 + unfamiliar * (_WORST_VARIANCE - 1))
         return Forecast(scores, float(np.sqrt(estimate)), draws)

@@ -65,8 +65,8 @@ def assess(
         found = assess_predictions(
             view, scored, level, by, {"unfamiliar": unfamiliar} if monitor else {}
         )
-        covered = pd.DataFrame(_coverage(view.conformal, scored, level))
-        parts = breakdown(scored, covered, view.conformal, level)
+        covered = pd.DataFrame(_coverage(view.calibration, scored, level))
+        parts = breakdown(scored, covered, view.calibration, level)
         own: dict[str, Any] = {
             "target": name,
             "breakdown": parts,
@@ -95,7 +95,9 @@ def assess_predictions(
     flags: Mapping[str, np.ndarray] | None = None,
 ) -> Assessment:
     """As `assess`, from one target's predictions. `flags` has more values of a row to average."""
-    predicted, y, conformal = scored.distribution, scored.y, model.conformal
+    conformal = model.calibration
+    scored = scored._replace(distribution=scored.distribution.calibrated_by(conformal))
+    predicted, y = scored.distribution, scored.y
     names, baseline = predicted.main_scores, model.baseline(y, scored.weight)
     rows = pd.DataFrame(_coverage(conformal, scored, level) | dict(flags or {}))
     weights, groups = scored.weights, {}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from dubito.calibration.conformal import ByClass, Calibration
+from dubito.calibration.conformal import Calibration
 from dubito.errors import listed
 from dubito.lazy import sklearn
 from dubito.likelihoods.categorical import ClassMixture
@@ -50,7 +50,7 @@ def _of_classes(
     level: float,
 ) -> Breakdown:
     probs, y, weights = predicted.probs.numpy(), scored.targets.numpy(), scored.weights
-    names, by_class = [*map(str, predicted.classes)], isinstance(conformal, ByClass)
+    names, by_class = [*map(str, predicted.classes)], conformal.of_classes()
     confusion = np.zeros((len(names), len(names)))
     np.add.at(confusion, (y, probs.argmax(1)), weights)
     parts, short = {}, []
@@ -64,7 +64,7 @@ def _of_classes(
             if own.all()
             else sklearn.metrics.roc_auc_score(own, probs[:, place], sample_weight=weights)
         )
-        known = conformal.parts[place] if isinstance(conformal, ByClass) else conformal
+        known = by_class[place] if by_class else conformal
         if _is_bad(found, weights[own], level, known.evidence, len(names)):
             short.append(names[place])
     aucs = [found["auc"] for found in parts.values()]

@@ -3,7 +3,6 @@
 import numpy as np
 
 from dubito.api.deciding import Rule
-from dubito.decisions.costs import cheapest
 from dubito.evaluation.figures import figures_for
 from dubito.likelihoods.scored import Scored
 from dubito.report.assessment import Deferral
@@ -18,9 +17,7 @@ def deferral(scored: Scored, unfamiliar: np.ndarray, rule: Rule | None) -> Defer
     scored, unfamiliar = scored.take(counting), unfamiliar[counting]
     doubts, errors, weights = scored.expected_errors(), scored.errors(), scored.weights
     if rule:
-        y = scored.targets.numpy()
-        decided, doubts = cheapest(scored.distribution.expectations().numpy(), rule.costs)
-        errors, costs = (decided != y).astype(float), rule.costs[y, decided]
+        doubts, costs, errors = rule.tried(scored)
     order = np.lexsort((doubts, unfamiliar))
     kept = weights[order].cumsum() / weights.sum()
     ends = np.unique(kept.searchsorted(1 - _SHARES).clip(max=len(kept) - 1))[::-1]
@@ -32,11 +29,12 @@ def deferral(scored: Scored, unfamiliar: np.ndarray, rule: Rule | None) -> Defer
     found = Deferral(shares, figures_for(scored.prediction).typical_error(among_kept(errors)))
     if not rule:
         return found
-    curve, deferred = among_kept(costs), (doubts > rule.limit) | unfamiliar
+    curve = among_kept(costs)
     if rule.defer is None:
         return found._replace(
             costs=curve, chosen={"cost": float(np.average(costs, weights=weights))}
         )
+    deferred = rule(scored.distribution, unfamiliar)["deferred"]
     paid = {"cost": np.where(deferred, rule.defer, costs), "deferred": deferred}
     chosen = {name: float(np.average(each, weights=weights)) for name, each in paid.items()}
     return found._replace(costs=curve * (1 - shares) + rule.defer * shares, chosen=chosen)

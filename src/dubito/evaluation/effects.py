@@ -78,7 +78,9 @@ class Effects:
         each = (Columns(names, places, x[None], self.background.rows) for x in inputs.encode(some))
         still = np.array([nearest_without(monitor, parts, absent)[0] > 1 for parts in each])
         if isinstance(inputs, Frame):
-            still |= UnseenValues(inputs).add_by_column(inputs.read(some))[~absent[0]].any(0)
+            unseen = UnseenValues(inputs)
+            still |= unseen.add_by_column(inputs.read(some))[~absent[0]].any(0)
+            still |= unseen.add_constants(some)
         return float(still.mean())
 
     def _paired(self, rows: InMemory, columns: list[str]) -> Columns:

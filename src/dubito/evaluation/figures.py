@@ -7,9 +7,9 @@ import pandas as pd
 
 from dubito import metrics
 from dubito.likelihoods.categorical import ClassPrediction
-from dubito.likelihoods.prediction import Prediction, distribution_of, in_parts
+from dubito.likelihoods.prediction import Prediction, distribution_of
 from dubito.likelihoods.regression import RegressionPrediction
-from dubito.metrics.calibration import inside
+from dubito.metrics.calibration import inside, ranks
 
 _FEWEST_IN_A_BIN = 10
 
@@ -101,8 +101,8 @@ class _ForNumbers:
         return metrics.quantile_curve(p, y, sample_weight=weight)
 
     def surprise(self, p: RegressionPrediction, y: Any) -> np.ndarray:
-        below = in_parts(distribution_of(p), lambda part, y: part.cdf_below(y), y)
-        return 2 * np.minimum(p.cdf(y), 1 - below)
+        below, up_to = ranks(p, y)
+        return 2 * np.minimum(up_to, 1 - below)
 
     def surprises_by_chance(self, p: RegressionPrediction, limits: np.ndarray) -> np.ndarray:
         return len(p) * limits

@@ -14,13 +14,13 @@ import torch
 from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.estimating import UNTRUSTED, Estimate, by_target, caution_on_weights, forecasters
 from dubito.api.model import Model
-from dubito.arrays import to_numpy
+from dubito.arrays import class_indices, class_places, to_numpy
 from dubito.data.sampling import times_of
 from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import DATES
 from dubito.drift.monitor import DriftMonitor
-from dubito.errors import ColumnWarning, DubitoError, listed
+from dubito.errors import ColumnWarning, DubitoError, counted, listed
 from dubito.estimation.forecast import Forecaster
 from dubito.estimation.periods import Periods, periods_of
 from dubito.evaluation.effects import Effects
@@ -139,6 +139,7 @@ def monitored(model: Model, rows: InMemory, y: Any, time: Any, period: str) -> M
     background = model.reference and model.reference.background
     effects = Effects(model, background, column) if background else None
     notes = [f"There are no rows in {listed(periods.empty)}."] if periods.empty else []
+    notes += () if y is None else _on_new_classes(model, y)
     with ignoring_warnings(ColumnWarning):
         found = [
             _Check(model, each, effects, rows.take(places), len(periods.rows)).period(name)
@@ -215,8 +216,7 @@ class _Check:
             return {}
         found, columns = {}, self.rows.y.reshape(self.rows.rows, -1).T
         for (name, view), y in zip(self.model.views().items(), columns, strict=True):
-            blank = pd.isna(y) | pd.Series(y).isin({""} - {*view.likelihood.labels}).to_numpy()
-            if not blank.all():
+            if not (blank := _are_blank(view, y)).all():
                 found[name] = np.flatnonzero(~blank), view.likelihood.as_trained(y[~blank])
         return found
 
@@ -227,9 +227,13 @@ class _Check:
         found, whole = {}, join_rows(part for part, _ in self._predicted)
         each = dict(zip(self.forecasters, whole.marginals or [whole], strict=True))
         for name, (rows, y) in self._labelled.items():
-            errors = Scored(each[name][torch.from_numpy(rows)], y).errors()
-            positive = self._estimate.expected[name].positive[rows]
-            found[name] = self.forecasters[name].scores(errors, positive, np.ones(len(y)))
+            known, errors = ~_of_new_classes(self.model.views()[name], y), np.ones(len(y))
+            if known.any():
+                errors[known] = Scored(each[name][torch.from_numpy(rows[known])], y[known]).errors()
+            scores, positive = self.forecasters[name].scores, self._estimate.expected[name].positive
+            found[name] = scores(errors, positive[rows], np.ones(len(y)))
+            if "recall" in found[name] and known.any():  # A new class is no missed second class.
+                found[name]["recall"] = scores(errors, positive[rows], 1.0 * known)["recall"]
         return found
 
     @cached_property
@@ -296,6 +300,29 @@ class _Check:
                     f"Labels show that the {_told(name, actual)}, where "
                     f"{_shown(found.scores['estimate'])} was expected."
                 )
+
+
+def _are_blank(view: Model, y: np.ndarray) -> np.ndarray:
+    return pd.isna(y) | pd.Series(y).isin({""} - {*view.likelihood.labels}).to_numpy()
+
+
+def _of_new_classes(view: Model, y: np.ndarray) -> np.ndarray:
+    """Flags the labels that the model can never give."""
+    classes = view.likelihood.labels
+    return class_places(classes, y) < 0 if len(classes) else np.zeros(len(y), bool)
+
+
+def _on_new_classes(model: Model, y: np.ndarray) -> Iterator[str]:
+    """A note on any, or an error if no label is a known one, and so all may be misspelled."""
+    for view, column in zip(model.views().values(), y.reshape(len(y), -1).T, strict=True):
+        given = column[~_are_blank(view, column)]
+        if (new := _of_new_classes(view, given)).any():
+            if new.all():
+                class_indices(view.likelihood.labels, given)
+            yield (
+                f"The model lacks the class of {counted(new.sum(), 'labelled row')}, which count "
+                f"as mistakes: {listed(pd.unique(given[new]))}."
+            )
 
 
 def _beyond(error: float, scores: pd.Series) -> float:

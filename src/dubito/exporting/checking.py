@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import onnxruntime
-from torch import Tensor
 
 from dubito.api.model import Model
 from dubito.errors import DubitoError
@@ -22,7 +21,7 @@ def check(
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    expected = _expected(model, inputs.encoded)
+    expected = _expected(model, inputs)
     feeds, worst, batches = inputs.feeds, 0.0, (slice(1), slice(None))
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -53,8 +52,8 @@ def _check_flags(found: np.ndarray, safeguard: Safeguard, inputs: GraphInputs, r
         raise DubitoError("Its flags would differ from the model's. Serve it with dubito.load.")
 
 
-def _expected(model: Model, x: Tensor) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _expected(model: Model, inputs: GraphInputs) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each output that the others follow from, and the unit of its differences in each row."""
-    predicted = model.fitted(x)
+    predicted = model.judged(inputs.encoded, model.signs_of(inputs.values))
     outputs, scales = predicted.outputs(math.inf), model.likelihood.output_scales(predicted)
     return {name: (outputs[name].numpy(), scale.numpy()) for name, scale in scales.items()}

@@ -50,6 +50,10 @@ class GraphInputs:
     """The columns that it cannot read."""
     unseen: np.ndarray | bool = False
     """Which of the rows have a value that training never showed."""
+    values: Tensor | None = None
+    """The same rows' values, if they are a table's."""
+    read_values: Callable[[Mapping[str, Tensor], Any], Tensor | None] = lambda given, x: None
+    """From the graph's inputs and the encoded rows."""
 
 
 def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
@@ -128,9 +132,9 @@ def _of_table(table: Table, x: Tensor) -> GraphInputs:
     assert scale is not None
     raw = (x * scale + mean).numpy()
     names = {"x": list(table.columns)} if table.columns else {}
-    return GraphInputs(
-        {"x": raw}, table.encode(raw), lambda given: table.features(given["x"]), names
-    )
+    encoded, values = table.encode_with_values(raw)
+    found = GraphInputs({"x": raw}, encoded, lambda given: table.features(given["x"]), names)
+    return replace(found, values=values, read_values=lambda given, x: given["x"].double())
 
 
 def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs:
@@ -141,13 +145,16 @@ def _of_frame(frame: Frame, chunk: Any, rng: np.random.Generator) -> GraphInputs
     if categories:
         texts = [c.as_trained(values[c.name]).fillna("").to_numpy(object) for c in categories]
         feeds[TEXT] = np.stack(texts, 1)
+    encoded, numbers = frame.encode_with_values(values)
     return GraphInputs(
         feeds,
-        frame.encode(values),
+        encoded,
         lambda given: frame.features(_whole(given)),
         {holds: [c.name for c in group] for holds, group in frame.by_kind.items()},
         [*map(columns.lookup, categories)],
         unseen=UnseenValues(frame.plain()).add(values),
+        values=numbers,
+        read_values=lambda given, x: frame.values(_whole(given), x),
     )
 
 
@@ -182,7 +189,7 @@ def _of_embedded(frame: EmbeddedFrame, chunk: Any, rng: np.random.Generator) -> 
         # An input that was left out has one row, which stands for all.
         rows = torch.zeros(next(iter(given.values())).shape[0], 1, dtype=torch.float32)
         parts = [
-            column.directions(*door.features(given)) if door else column.scale * column.centre
+            column.directions(*door.features(given)) if door else column.blank()
             for column, door in doors.items()
         ]
         return frame.joined(_whole(given), [rows + part for part in parts])

@@ -33,7 +33,7 @@ class Safeguard:
         if isinstance(frame, EmbeddedFrame):
             for column, (start, stop) in frame.spans().items():
                 if not column.missing and column.name not in self.left_out:
-                    gaps = encoded[:, start:stop] - column.scale * column.centre
+                    gaps = encoded[:, start:stop] - column.blank()
                     flags = flags | (gaps.abs().amax(1) == 0)
         return flags
 

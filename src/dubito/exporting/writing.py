@@ -124,10 +124,11 @@ def _graph(
     from dubito.exporting import editing
     from dubito.exporting.tracing import trace
 
-    threshold = model.conformal.threshold(level)
+    threshold = model.calibration.threshold(level)
 
     def forward(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        outputs = model.fitted(x := inputs.encode(given)).outputs(threshold)
+        x = inputs.encode(given)
+        outputs = model.judged(x, model.signs_of(inputs.read_values(given, x))).outputs(threshold)
         return outputs | {unfamiliar.NAME: safeguard(given, x)} if safeguard else outputs
 
     sample = {}

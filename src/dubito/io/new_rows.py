@@ -57,6 +57,7 @@ class NewRows:
     time: str | None = None
     needs_targets: bool = True
     """If not, a file that lacks them gives none."""
+    keep_if_there: Sequence[str] = ()
 
     @property
     def target(self) -> str | None:
@@ -124,9 +125,11 @@ class NewRows:
                 self._name_by_position(table, wanted, named)
             for column in getattr(self.inputs, "embedded", ()):
                 if not (column.required or table.places([column.name])):
-                    del wanted[column.name]  # The model warns of that itself.
+                    del wanted[column.name]  # The model allows for that itself.
             places = _places(table, wanted, self.layout)
             kept = [table.find(self.keep_flag, name) for name in self.keep]
+            kept += table.places(list(self.keep_if_there)).values()
+            constants = table.places(list(getattr(self.inputs, "constants", None) or ()))
             targets = self._targets(table) if self.holds else []
             weights = [table.find("--weight", name) for name in filter(None, [self.weight])]
             times = [table.find("--time", name) for name in filter(None, [self.time])]
@@ -167,6 +170,8 @@ class NewRows:
                         )
                 # The type keeps a level such as "NA" from being taken for missing.
                 x = x.astype({n: "category" for n in wanted if blanks[n] != cells.MISSING})
+                for name, place in constants.items():
+                    x[name] = np.asarray(columns[place], object)
                 others = {table.names[place]: columns[place] for place in kept}
                 yield Part(x, y, others, weight, time)
 

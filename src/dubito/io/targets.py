@@ -94,15 +94,10 @@ def match_labels(texts: pd.Series, classes: np.ndarray, say: Say) -> np.ndarray:
     if near := [text for text, place in places.items() if place >= 0 and text not in exact]:
         say(f"Took {listed(near)} for {listed(classes[[places[text] for text in near]])}.")
     unknown = counts[[text for text, place in places.items() if place < 0]]
-    if unknown.sum() > len(texts) / 2:
+    if unknown.sum() == len(texts):
         raise DubitoError(
             f"The target holds {listed(unknown.index)}, but the model's classes are "
             f"{listed(classes)}. Use the same labels, or give another --target."
-        )
-    if len(unknown):
-        say(
-            f"Warning: left out {counted(unknown.sum(), 'row')} of a class that the model does not "
-            f"know, and so always gets wrong: {listed(unknown.index)}."
         )
     return texts.map(places).to_numpy(np.int64)
 

@@ -51,6 +51,12 @@ class Roles(NamedTuple):
         flags = {"--weight": self.weight, "--group": self.group, "--time": self.time}
         return {flag: name for flag, name in flags.items() if name is not None}
 
+    def without_none(self) -> tuple["Roles", dict[str, bool]]:
+        """Less any group or time that is "none", and those as `Sampling` takes them."""
+        group, time = (None if name == "none" else name for name in (self.group, self.time))
+        denied = {"groups": group != self.group, "time": time != self.time}
+        return self._replace(group=group, time=time), {k: False for k, v in denied.items() if v}
+
 
 @dataclass(frozen=True, eq=False)
 class Training:

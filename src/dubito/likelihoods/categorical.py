@@ -231,6 +231,12 @@ class ClassMixture(Distribution):
         weights = (safe_log(self.weights) + gains).exp()
         return replace(self, weights=weights, member_log_probs=joint - gains.unsqueeze(2))
 
+    def doubted(self, answers: Tensor, variance: Tensor) -> Self:
+        moved, aleatoric = self.matched_to(answers), self.uncertainty()[0]
+        entropy = moved.mix(_entropy(moved.member_log_probs)).clamp(min=1e-300)
+        share = (1 - aleatoric / entropy).clamp(min=0)
+        return replace(moved, epistemic_shares=torch.zeros_like(self.weights) + share)
+
     def following(self, answers: Tensor) -> Self:
         # Matching could not revive a class that every member rules out.
         return replace(self.member(0), member_log_probs=answers.double()[None])
@@ -247,8 +253,9 @@ class ClassMixture(Distribution):
         return _entropy(self.log_probs)
 
     def to_prediction(self) -> ClassPrediction:
-        weights, logs, *shares = (tensor.numpy() for tensor in self.tensors().values())
-        return ClassPrediction(weights, logs, self.classes, *shares)
+        weights, logs = self.weights.numpy(), self.member_log_probs.numpy()
+        optional = {name: getattr(self, name) for name in ("epistemic_shares", "kinds")}
+        return ClassPrediction(weights, logs, self.classes, _optional=optional)
 
     def tempered(self, temperature: float | Tensor) -> Self:
         """Divides the mixture's log probabilities. The members follow, so uncertainties add up."""
@@ -280,7 +287,8 @@ class ClassMixture(Distribution):
     def region(self, threshold: Threshold) -> dict[str, Tensor]:
         """A set always holds the likeliest class, and any that ties with the threshold."""
         likeliest = self.probs.argmax(1)[:, None] == torch.arange(len(self.classes))
-        return {"set": (-self.log_probs <= threshold + ROUNDING) | likeliest}
+        limits = self._for_each_row(threshold, lambda own: np.broadcast_to(own, len(self.classes)))
+        return {"set": (-self.log_probs <= limits + ROUNDING) | likeliest}
 
     def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         inside = self.region(threshold)["set"]
@@ -321,7 +329,6 @@ class ClassPrediction(Prediction):
 
     member_log_probs: np.ndarray
     classes: np.ndarray
-    _epistemic_shares: np.ndarray | None = None
 
     @cached_property
     def probs(self) -> np.ndarray:
@@ -334,9 +341,8 @@ class ClassPrediction(Prediction):
         return self.probs.max(-1)
 
     def _distribution(self) -> ClassMixture:
-        shares = None if self._epistemic_shares is None else as_doubles(self._epistemic_shares)
         weights, logs = as_doubles(self.weights), as_doubles(self.member_log_probs)
-        return ClassMixture(weights, logs, self.classes, shares)
+        return ClassMixture(weights, logs, self.classes, **self._optional)
 
 
 def class_prediction(log_probs: np.ndarray, weights: np.ndarray, classes: Any) -> ClassPrediction:

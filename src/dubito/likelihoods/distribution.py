@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from dubito.errors import DubitoError
 
 if TYPE_CHECKING:
     from dubito.likelihoods.prediction import Prediction
+    from dubito.likelihoods.recalibrated import ScoreDistribution
 
 D = TypeVar("D", bound="Distribution")
 
@@ -28,12 +29,19 @@ ROUNDING = 1e-4
 """How far a row's conformal score may move with its batch, when a network runs in float32."""
 
 Threshold = Any
-"""A number for one score, a tensor with one for each class, a pair for two tails, or a tuple of
-those for several targets.
+"""A number for one score, a tensor with one for each class, a pair for two tails, `KindThresholds`
+of those, or a tuple for several targets.
 """
 
 RowLosses = Callable[[Tensor], Tensor]
 """From a log temperature, one number or one for each row, to each row's loss."""
+
+
+@dataclass(frozen=True, eq=False)
+class KindThresholds:
+    """A threshold for each kind of row."""
+
+    each: tuple[Threshold, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +53,10 @@ class Distribution(ABC):
 
     weights: Tensor
     """Each row's weights sum to one."""
+    kinds: Tensor | None = field(default=None, kw_only=True)
+    """Which held-out rows each row is judged by, the same for every member. 0 is ordinary."""
+    calibration: ScoreDistribution | None = field(default=None, kw_only=True)
+    """The model's, once the distribution is its final answer."""
 
     task: ClassVar[str]
     main_scores: ClassVar[tuple[str, ...]]
@@ -123,6 +135,15 @@ class Distribution(ABC):
         """One that has these `answers` and their gradient, whatever becomes of the members."""
         return self.matched_to(answers)
 
+    @property
+    def takes_doubt(self) -> bool:
+        """Whether it has what `doubted` needs."""
+        return True
+
+    def doubted(self, answers: Tensor, variance: Tensor) -> Self:
+        """With these `answers` and, for a number, this variance. What it gains is epistemic."""
+        raise NotImplementedError
+
     @abstractmethod
     def uncertainty(self) -> tuple[Tensor, Tensor]:
         """(rows,) twice: aleatoric and epistemic."""
@@ -156,8 +177,8 @@ class Distribution(ABC):
     def conformal_score(self, y: Tensor) -> Tensor:
         """(rows,): how surprising each target is.
 
-        A lopsided distribution gives (rows, 2) instead, for `TwoTailed`: the log odds of a value
-        below the target, and of one up to it.
+        A number has two tails, and gives (rows, 2) instead: where the values below the target
+        end, and where those up to it do. The two differ if the target has a probability itself.
         """
 
     @abstractmethod
@@ -167,6 +188,25 @@ class Distribution(ABC):
     @abstractmethod
     def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         """(rows,) twice: "coverage", whether the region holds the target, and then its size."""
+
+    @property
+    def row_kinds(self) -> Tensor:
+        """(rows,)."""
+        return (torch.zeros_like(self.weights) if self.kinds is None else self.kinds)[0].long()
+
+    def of_kinds(self, kinds: Tensor) -> Self:
+        """With these `row_kinds`."""
+        return replace(self, kinds=torch.zeros_like(self.weights) + kinds)
+
+    def calibrated_by(self, calibration: Any) -> Self:
+        """As a model's final answer."""
+        return replace(self, calibration=calibration)
+
+    def _for_each_row(self, threshold: Threshold, as_array: Callable[[Threshold], Any]) -> Tensor:
+        """(rows or 1, size), given a function from one kind's threshold to (size,)."""
+        each = threshold.each if isinstance(threshold, KindThresholds) else (threshold,)
+        table = torch.from_numpy(np.array([*map(as_array, each)], float))
+        return table if len(each) == 1 else table.index_select(0, self.row_kinds)
 
     # Output
 
@@ -194,6 +234,10 @@ class Distribution(ABC):
     def marginals(self) -> tuple[Distribution, ...]:
         """One for each of several targets. A single target has none."""
         return ()
+
+    def with_marginals(self, each: Sequence[Distribution]) -> Distribution:
+        """With these in place of its `marginals`, or of itself."""
+        return each[0]
 
     def mix(self, values: Tensor) -> Tensor:
         """The weighted mean of (members, rows, ...) over the members."""
@@ -229,7 +273,7 @@ class Distribution(ABC):
     def member(self, index: int) -> Self:
         """One member alone."""
         alone = self.map(lambda tensor: tensor[index][None])
-        return replace(alone, weights=torch.ones_like(alone.weights))
+        return replace(alone, weights=torch.ones_like(alone.weights), kinds=None, calibration=None)
 
     def __len__(self) -> int:
         return self.weights.shape[1]
@@ -247,6 +291,12 @@ class Distribution(ABC):
         edited: dict[str, Any] = {name: edit(tensor) for name, tensor in self.tensors().items()}
         return replace(self, **edited)
 
+    def with_room_for(self, other: Self) -> Self:
+        """With 0 in any field that only the other has."""
+        lacking = other.tensors().keys() - self.tensors().keys()
+        zeros: dict[str, Any] = {name: torch.zeros_like(self.weights) for name in lacking}
+        return replace(self, **zeros) if zeros else self
+
 
 def join_rows(parts: Iterable[D], rows: int | None = None) -> D:
     """Join distributions for consecutive rows. Given the total, one part is held at a time."""
@@ -258,9 +308,11 @@ def join_rows(parts: Iterable[D], rows: int | None = None) -> D:
         if len(part) == rows:
             return part
         if whole is None:
-            whole = part.map(lambda tensor: tensor.new_empty(len(tensor), rows, *tensor.shape[2:]))
-        for into, tensor in zip(whole.tensors().values(), part.tensors().values(), strict=True):
-            into[:, start : start + len(part)] = tensor
+            whole = part.map(lambda tensor: tensor.new_zeros(len(tensor), rows, *tensor.shape[2:]))
+        whole = whole.with_room_for(part)
+        into = whole.tensors()
+        for name, tensor in part.tensors().items():
+            into[name][:, start : start + len(part)] = tensor
         start += len(part)
     assert whole is not None
     return whole

@@ -182,7 +182,9 @@ class NormalMixture(RegressionMixture):
         )
 
     def to_prediction(self) -> GaussianPrediction:
-        return GaussianPrediction(*(tensor.numpy() for tensor in self.tensors().values()))
+        arrays = (tensor.numpy() for tensor in (self.weights, self.means, self.variances))
+        names = ("epistemic_variances", "kinds", "calibration")
+        return GaussianPrediction(*arrays, _optional={name: getattr(self, name) for name in names})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,11 +201,9 @@ class GaussianPrediction(RegressionPrediction):
         (members, rows): each member's mean and variance.
     """
 
-    _epistemic_variances: np.ndarray | None = None
-
     def _distribution(self) -> NormalMixture:
-        arrays = (self.weights, self.member_means, self.member_variances, self._epistemic_variances)
-        return NormalMixture(*(as_doubles(array) for array in arrays if array is not None))
+        arrays = (self.weights, self.member_means, self.member_variances)
+        return NormalMixture(*map(as_doubles, arrays), **self._optional)
 
 
 def _nll(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:

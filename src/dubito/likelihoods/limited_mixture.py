@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dubito.errors import counted
-from dubito.likelihoods.distribution import Threshold, safe_log
+from dubito.likelihoods.distribution import safe_log
 from dubito.likelihoods.regression import RegressionMixture
 
 IMPOSSIBLE = -30.0
@@ -315,6 +315,7 @@ class LimitedMixture(RegressionMixture):
         return self.mix(body.at_low), self.mix(body.at_high), mean, variance
 
     def conformal_score(self, y: Tensor) -> Tensor:
+        """The log odds of a value below the target, and of one up to it."""
         u = self.nearest(self.encoded(y))
         at_low, at_high, centre, spread = self._outline()
         z = (self.link(torch.stack([(u - self.step).clamp(min=0), u])) - centre) / (
@@ -327,18 +328,18 @@ class LimitedMixture(RegressionMixture):
         upper = upper + at_low * torch.stack([u <= 0, ~whole])
         return (lower.clamp(min=_TINY).log() - upper.clamp(min=_TINY).log()).T
 
-    def region(self, threshold: Threshold) -> dict[str, Tensor]:
+    def scores_around(self, y: Tensor) -> Tensor:
+        possible = y.floor() if self.step else y
+        scores = self.conformal_score(possible)
+        scores = scores.where(self.holds(self.encoded(y))[:, None], scores[:, 1:])
+        return scores.masked_fill((y < self.low)[:, None], -math.inf)
+
+    def value_at(self, scores: Tensor) -> Tensor:
         at_low, at_high, centre, spread = self._outline()
-
-        def bound(log_odds: float) -> Tensor:
-            up_to, beyond = np.exp(-np.logaddexp(0, [-log_odds, log_odds])).tolist()
-            below, above = (up_to - at_low).clamp(min=0), (beyond - at_high).clamp(min=0)
-            return self.inverse_link(
-                centre + _LOGISTIC * spread * (safe_log(below) - safe_log(above))
-            )
-
-        lower, upper = threshold if isinstance(threshold, tuple) else (-threshold, threshold)
-        return {"lower": self._possible(bound(lower)), "upper": self._possible(bound(upper))}
+        below = (1 / (1 + (-scores).exp()) - at_low).clamp(min=0)
+        above = (1 / (1 + scores.exp()) - at_high).clamp(min=0)
+        log_odds = safe_log(below) - safe_log(above)
+        return self._possible(self.inverse_link(centre + _LOGISTIC * spread * log_odds))
 
     def _possible(self, bound: Tensor) -> Tensor:
         return self.decoded(bound)

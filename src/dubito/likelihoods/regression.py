@@ -24,6 +24,7 @@ from dubito.likelihoods.distribution import (
     rounded,
 )
 from dubito.likelihoods.prediction import Prediction, distribution_of
+from dubito.likelihoods.recalibrated import Recalibrated
 from dubito.likelihoods.wild import wild_values
 from dubito.storage.records import OPTIONAL
 
@@ -137,6 +138,13 @@ class RegressionMixture(Distribution):
     def std(self) -> Tensor:
         return self.total_uncertainty().sqrt()
 
+    @property
+    def predictive(self) -> Recalibrated | Self:
+        """What gives a user the CDF, quantiles, intervals, samples and the CRPS."""
+        if self.calibration is None or not self.calibration.quantiles:
+            return self
+        return Recalibrated(self, self.calibration)
+
     def cdf(self, y: Tensor) -> Tensor:
         return self.mix(self.member_cdf(y))
 
@@ -178,6 +186,9 @@ class RegressionMixture(Distribution):
         # It fails only where the spread is too small to tell a quantile from the mean.
         return self.mean + self.std * torch.tensor(z).nan_to_num()
 
+    def interval(self, level: float) -> tuple[Tensor, Tensor]:
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
     def crps(self, y: Tensor) -> Tensor:
         """(rows,): the continuous ranked probability score, as twice the mean quantile loss."""
         total = torch.zeros_like(y)
@@ -209,6 +220,14 @@ class RegressionMixture(Distribution):
         means, variances = self.member_moments()
         return self.mix(variances), self.mix((means - self.mean) ** 2)
 
+    @property
+    def takes_doubt(self) -> bool:
+        return hasattr(self, "with_epistemic")
+
+    def doubted(self, answers: Tensor, variance: Tensor) -> Self:
+        moved: Any = self.matched_to(answers)
+        return moved.with_epistemic((variance - self.total_uncertainty()).clamp(min=0))
+
     def row_temperature_loss(self, y: Tensor) -> RowLosses:
         # One normal with the mixture's moments stands in for it, which keeps the loss convex.
         squares = self.errors(y) / self.total_uncertainty()
@@ -219,12 +238,21 @@ class RegressionMixture(Distribution):
         return MixturePrediction(self.weights.numpy(), means.numpy(), variances.numpy(), self)
 
     def conformal_score(self, y: Tensor) -> Tensor:
-        """The distance from the mean in standard deviations, so intervals grow with the doubt."""
-        return (y - self.mean).abs() / self.std
+        """Standard deviations from the mean, so intervals grow with the doubt."""
+        return ((y - self.mean) / self.std)[:, None].expand(-1, 2)
+
+    def scores_around(self, y: Tensor) -> Tensor:
+        """As `conformal_score`, where `y` need not be a possible target."""
+        return self.conformal_score(y)
+
+    def value_at(self, scores: Tensor) -> Tensor:
+        """The least target whose score reaches each of these, (..., rows)."""
+        return self.mean + scores * self.std
 
     def region(self, threshold: Threshold) -> dict[str, Tensor]:
-        reach = threshold * self.std
-        return {"lower": self.mean - reach, "upper": self.mean + reach}
+        ends = self._for_each_row(threshold, lambda t: t if isinstance(t, tuple) else (-t, t))
+        bounds = self.value_at(ends.T)
+        return {"lower": bounds[0], "upper": bounds[1]}
 
     def coverage(self, threshold: Threshold, y: Tensor) -> dict[str, Tensor]:
         lower, upper = self.region(threshold).values()
@@ -243,6 +271,8 @@ class RegressionMixture(Distribution):
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionPrediction(Prediction):
     """A mixture of distributions over one number, in the target's units.
+
+    From an estimator, `cdf`, `quantile`, `interval` and `sample` are calibrated on held-out rows.
 
     Parameters
     ----------
@@ -274,7 +304,7 @@ class RegressionPrediction(Prediction):
             A value for each row, or one for all.
         """
         y = np.full(len(self), y) if np.isscalar(y) else y
-        return self._computed(lambda part, y: part.cdf(y), y)
+        return self._computed(lambda part, y: part.predictive.cdf(y), y)
 
     def quantile(self, q: float) -> np.ndarray:
         """(rows,): the least value at which each row's `cdf` reaches `q`.
@@ -285,10 +315,10 @@ class RegressionPrediction(Prediction):
             A probability, above 0 and below 1.
         """
         check_number("q", q, 0, 1, "()")
-        return self._computed(lambda part: part.quantile(q))
+        return self._computed(lambda part: part.predictive.quantile(q))
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval that holds `level` of each row's mixture: (lower, upper).
+        """The central interval that holds `level` of each row's distribution: (lower, upper).
 
         Parameters
         ----------
@@ -296,10 +326,13 @@ class RegressionPrediction(Prediction):
             A probability, above 0 and below 1.
         """
         check_number("level", level, 0, 1, "()")
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+        lower, upper = self._computed(
+            lambda part: torch.stack(part.predictive.interval(level), 1)
+        ).T
+        return lower, upper
 
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
-        """(n, rows): independent draws from each row's mixture.
+        """(n, rows): independent draws from each row's distribution.
 
         Parameters
         ----------
@@ -310,7 +343,7 @@ class RegressionPrediction(Prediction):
         """
         check_count("n", n)
         rng = np.random.default_rng(random_state)
-        return self._computed(lambda part: part.sample(n, rng).T).T
+        return self._computed(lambda part: part.predictive.sample(n, rng).T).T
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +27,8 @@ class Scored(NamedTuple):
     group: np.ndarray | None = None
     rows: Rows | None = None
     """The encoded inputs, where they are at hand."""
+    again: Callable[[Tensor, Tensor], Distribution] | None = None
+    """Predicts the rows at some positions from other inputs, by the members that did so before."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -32,8 +36,15 @@ class Scored(NamedTuple):
 
     def each_target(self) -> tuple[Scored, ...]:
         """Itself, or one for each of several targets."""
-        marginals = enumerate(self.distribution.marginals)
-        return tuple(self._replace(distribution=d, y=self.y[:, k]) for k, d in marginals) or (self,)
+        found = []
+        for place, own in enumerate(self.distribution.marginals):
+            again = self.again and partial(_marginal, self.again, place)
+            found.append(self._replace(distribution=own, y=self.y[:, place], again=again))
+        return tuple(found) or (self,)
+
+    def tempered(self, temperature: Any) -> Scored:
+        again = self.again and partial(_tempered, self.again, temperature)
+        return self._replace(distribution=self.distribution.tempered(temperature), again=again)
 
     def take(self, rows: np.ndarray) -> Scored:
         """The rows that this index or mask picks, without their inputs."""
@@ -59,3 +70,11 @@ class Scored(NamedTuple):
     def errors(self) -> np.ndarray:
         """(rows,)."""
         return in_parts(self.distribution, lambda part, y: part.errors(y), self.y)
+
+
+def _marginal(again: Any, place: int, positions: Tensor, x: Tensor) -> Distribution:
+    return again(positions, x).marginals[place]
+
+
+def _tempered(again: Any, temperature: Any, positions: Tensor, x: Tensor) -> Distribution:
+    return again(positions, x).tempered(temperature)

@@ -31,6 +31,9 @@ class SeveralMixtures(Distribution):
     def marginals(self) -> tuple[Distribution, ...]:
         return self.parts
 
+    def with_marginals(self, each: Sequence[Distribution]) -> Self:
+        return self._edited(each)
+
     @property
     def task(self) -> str:  # type: ignore[override]
         return self.parts[0].task
@@ -98,6 +101,14 @@ class SeveralMixtures(Distribution):
         each = [part.row_temperature_loss(y[:, k]) for k, part in enumerate(self.parts)]
         return lambda log_t: torch.stack([loss(log_t) for loss in each]).mean(0)
 
+    @property
+    def takes_doubt(self) -> bool:
+        return all(part.takes_doubt for part in self.parts)
+
+    def calibrated_by(self, calibration: Any) -> Self:
+        pairs = zip(self.parts, calibration.each_target(), strict=True)
+        return self._edited([part.calibrated_by(own) for part, own in pairs])
+
     def conformal_score(self, y: Tensor) -> Tensor:
         raise NotImplementedError("Each target is calibrated on its own.")
 
@@ -147,6 +158,10 @@ class SeveralMixtures(Distribution):
 
     def map(self, edit: Callable[[Tensor], Tensor]) -> Self:
         return self._edited([part.map(edit) for part in self.parts])
+
+    def with_room_for(self, other: Self) -> Self:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return self._edited([part.with_room_for(theirs) for part, theirs in pairs])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,9 @@ Sources: Mensink et al. 2013 (https://doi.org/10.1109/TPAMI.2013.83) for class m
 Vedelsby 1995 for folds within an ensemble.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ from dubito.core.plan import Plan
 from dubito.core.repeats import distinct
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, folds_of
+from dubito.core.trial import Trial, as_folds
 from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_count
 from dubito.lazy import sklearn
@@ -101,6 +103,9 @@ class Heads(Method):
     def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
         return super().refit(first, plan, data) if data.reserved else first
 
+    def rehearse(self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]) -> list[Distribution]:
+        return [heads_for(trial, plan)(trial.tested.x) for trial in trials]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearHeads(Fitted, kind="linear-heads"):
@@ -163,7 +168,8 @@ def fit_heads(
     outputs = (x @ weights + biases)[:, fold, torch.arange(len(x))]
     combine = _TASKS[likelihood.task][1](outputs, tested, likelihood, len(rows))
     heads = combine(weights, biases)
-    unseen = tested.scored_by(out_of_fold(heads(x), divisions, positions), likelihood)
+    again = partial(_out_of_fold, heads, divisions, positions)
+    unseen = tested.scored_by(again(torch.arange(len(x)), x), likelihood)._replace(again=again)
 
     def on_all_rows() -> LinearHeads:
         # These folds score nothing. They only let the members differ.
@@ -172,6 +178,18 @@ def fit_heads(
         return replace(combine(*_maps(rows, [folds], likelihood)), unseen=unseen)
 
     return replace(heads, unseen=unseen), on_all_rows
+
+
+def heads_for(trial: Trial, plan: Plan) -> LinearHeads:
+    """One, which is calibrated on the rows that the trial holds out to stop on."""
+    rows, folds = as_folds([trial])
+    return fit_heads(rows, [folds], plan)[0]
+
+
+def _out_of_fold(
+    heads: LinearHeads, divisions: list[Folds], positions: Tensor, some: Tensor, x: Tensor
+) -> Distribution:
+    return out_of_fold(heads(x), divisions, positions[some])
 
 
 def _maps(

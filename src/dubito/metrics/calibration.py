@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.errors import check_choice, check_count, check_number
+from dubito.errors import check_choice, check_count
 from dubito.likelihoods.categorical import ClassPrediction
 from dubito.likelihoods.prediction import Prediction, distribution_of, in_parts
 from dubito.likelihoods.regression import RegressionPrediction
@@ -91,7 +91,7 @@ def ece(
 
 @for_each_target
 def coverage(p: Prediction, y: Any, level: float = 0.9, *, sample_weight: Any = None) -> float:
-    """The share of targets inside the mixture's central interval.
+    """The share of targets inside the central interval.
 
     Parameters
     ----------
@@ -108,14 +108,14 @@ def coverage(p: Prediction, y: Any, level: float = 0.9, *, sample_weight: Any = 
 
 
 def inside(p: Prediction, y: Any, level: float) -> np.ndarray:
-    """(rows,): whether the mixture's central interval holds each target."""
-    check_number("level", level, 0, 1, "()")
-    below, up_to = _ranks(p, y)
-    return (up_to - 0.5 >= -level / 2) & (below - 0.5 <= level / 2)
+    """(rows,): whether the central interval holds each target."""
+    lower, upper = expect(p, RegressionPrediction).interval(level)
+    targets = distribution_of(p).targets(y).numpy()
+    return (lower <= targets) & (targets <= upper)
 
 
 def interval_width(p: Prediction, level: float = 0.9, *, sample_weight: Any = None) -> float:
-    """The mean width of the mixture's central interval.
+    """The mean width of the central interval.
 
     Parameters
     ----------
@@ -152,7 +152,7 @@ def quantile_curve(
     """
     check_count("bins", bins)
     levels = np.linspace(0, 1, bins + 1)
-    below, up_to = _ranks(p, y).clip(1e-300, 1)
+    below, up_to = ranks(p, y).clip(1e-300, 1)
 
     def share(level: float) -> float:
         part = ((level - below) / (up_to - below).clip(1e-300)).clip(0, 1)
@@ -161,7 +161,8 @@ def quantile_curve(
     return levels, np.array([*map(share, levels)])
 
 
-def _ranks(p: Prediction, y: Any) -> np.ndarray:
+def ranks(p: Prediction, y: Any) -> np.ndarray:
     """(2, rows): the probability of a value below each target, and of one up to it."""
     p = expect(p, RegressionPrediction)
-    return np.stack([in_parts(distribution_of(p), lambda part, y: part.cdf_below(y), y), p.cdf(y)])
+    below = in_parts(distribution_of(p), lambda part, y: part.predictive.cdf_below(y), y)
+    return np.stack([below, p.cdf(y)])

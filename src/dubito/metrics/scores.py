@@ -124,9 +124,9 @@ def rmse(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
 
 @for_each_target
 def crps(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
-    """The continuous ranked probability score of the mixture, in the target's units.
+    """The continuous ranked probability score, in the target's units.
 
-    It is E|X − y| − ½·E|X − X′|, which has a closed form for a mixture of normals.
+    It is E|X − y| − ½·E|X − X′|: exact for a plain mixture of normals, or else from 100 quantiles.
 
     Parameters
     ----------
@@ -138,4 +138,4 @@ def crps(p: Prediction, y: Any, *, sample_weight: Any = None) -> float:
         How many rows each counts for.
     """
     whole = distribution_of(expect(p, RegressionPrediction))
-    return mean(in_parts(whole, lambda part, y: part.crps(y), y), sample_weight)
+    return mean(in_parts(whole, lambda part, y: part.predictive.crps(y), y), sample_weight)

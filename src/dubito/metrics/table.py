@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from dubito.calibration.conformal import Calibration
 from dubito.likelihoods.prediction import Prediction, distribution_of
+from dubito.likelihoods.scored import Scored
 from dubito.metrics.calibration import coverage, ece, interval_width
 from dubito.metrics.checks import mean
 from dubito.metrics.detection import aupr, aurc, auroc, fpr95
 from dubito.metrics.scores import accuracy, brier, crps, disagreement, nll, oracle_accuracy, rmse
+
+# A plain mixture's CRPS takes time in the square of its members.
+_MOST_FOR_CRPS = 200
 
 
 def _member_accuracy(p: Prediction, y: Any, sample_weight: Any) -> Any:
@@ -40,6 +45,18 @@ _SCORES: dict[str, Callable[..., Any]] = {
 def score(p: Prediction, y: Any, names: Iterable[str], weight: Any = None) -> dict[str, float]:
     """Those scores."""
     return {name: float(_SCORES[name](p, y, sample_weight=weight)) for name in names}
+
+
+def held_out_scores(scored: Scored, calibration: Calibration) -> dict[str, float]:
+    """The main scores, and the size of the 90% regions. These rows set the thresholds, so their
+    coverage would say nothing.
+    """
+    predicted = scored.distribution.calibrated_by(calibration)
+    quick = predicted.members <= _MOST_FOR_CRPS or bool(calibration.quantiles)
+    names = [name for name in predicted.main_scores if name != "crps" or quick]
+    _, (name, sizes) = predicted.coverage(calibration.threshold(0.9), scored.targets).items()
+    size = float(np.average(sizes.numpy(), weights=scored.weight))
+    return score(predicted.to_prediction(), scored.y, names, scored.weight) | {name: size}
 
 
 def every_score(p: Prediction, y: Any, known: Prediction, weight: Any = None) -> dict[str, float]:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import dubito
 from dubito.api.fitting import prepare, split
 from dubito.api.model import Model
+from dubito.calibration.conformal import Conformal
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory
 from dubito.data.training import encode
@@ -147,7 +148,9 @@ class Job:
     def scorer(self, model: Model, shares: bool) -> Callable[[Trial], None]:
         """What scores a cell and stores it. It `shares` shifted images that other jobs need too."""
         keep = partial(self.folder.shifted, self.data.fingerprints["test"]) if shares else None
-        score = self.data.test.scorer(Subject(model, model.predict), keep)
+        # Conformal calibration would give every method the same coverage, and hide how they differ.
+        bare = replace(model, conformal=Conformal())
+        score = self.data.test.scorer(Subject(model, bare.predict), keep)
 
         def store(trial: Trial) -> None:
             cell = self._validate(model, trial) if trial.label == VALIDATION else score(trial)

@@ -91,6 +91,14 @@ def loosely(text: str) -> str:
     return text
 
 
+def alike(first: str, second: str) -> bool:
+    """Whether two cells may spell one value."""
+    pair = [first, second]
+    readings = to_booleans(pair), to_numbers(pair, "."), to_numbers(pair, ",")
+    values = np.array(readings).T
+    return loosely(first) == loosely(second) or bool(np.isin(values[0], values[1]).any())
+
+
 def are_booleans(cells: list[str]) -> bool:
     """Whether all are. Single letters must be a pair, since F and N may be two categories."""
     words = {cell.lower() for cell in cells}

@@ -11,7 +11,7 @@ from dubito.data.tables import cells
 from dubito.data.tables.columns import Boolean, Category, Column, Date, Number
 from dubito.data.tables.reading import BOOLEANS, DATES, EXACT, NUMBERS, TEXT, Cells
 
-IDENTIFIER, FREE_TEXT = "an identifier", "free text"
+IDENTIFIER, FREE_TEXT, CONSTANT = "an identifier", "free text", "constant"
 
 MOST_FEATURES = 100
 _MOST_LEVELS = 10_000
@@ -26,6 +26,11 @@ _NAMES_AN_ID = re.compile(
     r"|[a-z]I[dD]$"
 )
 NAMES_A_TIME = re.compile(r"(?i)(?:^|[\W_])(?:year|month|week|day|hour|time|age)s?(?:$|[\W_])")
+_CALENDAR = re.compile(
+    r"((is|of|the|in|iso|flag|type|name|num|number|no)*"
+    r"(year|yr|quarter|season|month|mnth|week|weekend|(work|working|holi)?day|dow|hour|hr|date))+"
+    r"(flag|type|name|num|number|no)?"
+)
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _AMOUNT = re.compile(
     r"(?:[A-Z]{3} |[A-Z][a-z]\.? |[^\w\s]{1,2} ?)?\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?"
@@ -48,7 +53,7 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
         given.check_form(holds, ".")
     # One value among blanks is a tick box, which does say something.
     if (present == present.iloc[0]).all() and missing < 5:
-        return "constant"
+        return CONSTANT
     if holds == BOOLEANS:
         return Boolean(name, missing)
     if holds == DATES:
@@ -67,6 +72,11 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
         if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > FEW_LEVELS:
             return IDENTIFIER
     return category(name, values, given.declared)
+
+
+def is_calendar(name: str) -> bool:
+    """Whether a column is named like a part of the calendar, as `day_of_week` is."""
+    return len(name) < 30 and bool(_CALENDAR.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
 def unread_amount(texts: Sequence[str]) -> str | None:

@@ -59,6 +59,15 @@ class Column(Record):
     def _summary(self) -> str:
         raise NotImplementedError
 
+    @property
+    def told_blanks(self) -> int:
+        """How many training rows had no value, and features that showed it."""
+        return self.missing if self.missing >= _FEWEST_MISSING else 0
+
+    def blank(self) -> Tensor:
+        """(width,): the features of a missing value."""
+        return (torch.arange(self.width) == self.feature_count).float()
+
     def as_numbers(self, values: pd.Series) -> np.ndarray:
         """What `features` takes, with NaN for a missing value."""
         return values.to_numpy(float, na_value=np.nan)
@@ -203,6 +212,11 @@ class Category(Column, kind="category-column"):
         """What `as_numbers` gives for a level never seen. Without effects, rare ones get it too."""
         return len(self.levels) if self.effects else self.common
 
+    def new_level(self) -> Tensor:
+        """(width,): the features of a level never seen."""
+        own = self.features([self], doubles([[self.unseen]]))[:, 0].float()
+        return torch.cat([own, own.new_zeros(self.width - len(own))])
+
     @property
     def _summary(self) -> str:
         rare = len(self.levels) - self.common
@@ -248,7 +262,7 @@ class Date(Column, kind="date-column"):
     last: float
     cycles: tuple[str, ...]
     open_ended: bool | None = field(default=None, metadata=OPTIONAL)
-    """Whether later dates are told apart after all, for a model that makes use of that."""
+    """Whether later dates are told apart after all, for a stored `HorizonVariance`."""
 
     holds = DATES
 
@@ -269,9 +283,14 @@ class Date(Column, kind="date-column"):
         return 1 + 4 * len(self.cycles)
 
     @property
+    def is_time(self) -> bool:
+        """Whether it holds times of day, with no dates."""
+        return self.first // _DAY == self.last // _DAY and self.first != self.last
+
+    @property
     def _summary(self) -> str:
         first, last = (str(np.datetime64(int(time), "s")) for time in (self.first, self.last))
-        if first[:10] == last[:10] and first != last:
+        if self.is_time:
             return f"time of day, {first[11:]} to {last[11:]}"
         return f"date, {first[:10]} to {last[:10]}"
 

@@ -14,12 +14,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dubito.arrays import doubles
 from dubito.core.input_spec import InputSpec
 from dubito.data.frames import positions, select, series_of
 from dubito.data.inputs import Inputs
-from dubito.data.tables.choosing import choose, within_memory
-from dubito.data.tables.columns import Category, Column, Date, for_each_feature
+from dubito.data.tables import cells
+from dubito.data.tables.choosing import CONSTANT, choose, is_calendar, within_memory
+from dubito.data.tables.columns import Category, Column, for_each_feature
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
 from dubito.storage.records import OPTIONAL
@@ -38,6 +38,8 @@ class Frame(Inputs, kind="frame"):
     """The decimal mark or date order of the columns that came as text."""
     time: str | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     """The column that ordered the rows, in which new rows are expected to differ."""
+    constants: dict[str, str] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """The one value of each column that was set aside for having no other."""
 
     @classmethod
     def of(cls, table: pd.DataFrame, may_be_empty: bool = False) -> Self:
@@ -63,20 +65,9 @@ class Frame(Inputs, kind="frame"):
             f"No column is left to learn from: {reasons(aside)}. Add columns that vary."
         )
 
-    @cached_property
-    def _unseen_levels(self) -> tuple[tuple[int, tuple[float, ...]], ...]:
-        unseen = []
-        for column, start in self.starts().items():
-            if isinstance(column, Category) and column.unseen >= len(column.levels):
-                own = column.features([column], doubles([[column.unseen]]))[:, 0].float().tolist()
-                unseen.append((start, (*own, *[0.0] * (column.width - len(own)))))
-        return tuple(unseen)
-
     @property
     def spec(self) -> InputSpec:
-        return replace(
-            super().spec, unseen_levels=self._unseen_levels, time_feature=self._time_feature
-        )
+        return replace(super().spec, time_feature=self._time_feature)
 
     @cached_property
     def _time_feature(self) -> int | None:
@@ -90,12 +81,27 @@ class Frame(Inputs, kind="frame"):
                 return column.as_numbers(self.values_of(column, table)).argsort(kind="stable")
         return np.arange(len(table))
 
-    def open_ended(self) -> Self:
-        """For a model that wants to know how long after training a row's time is."""
-        return self.using(
-            replace(c, open_ended=True) if isinstance(c, Date) and c.name == self.time else c
-            for c in self.used
-        )
+    def with_constants(self, table: pd.DataFrame) -> Self:
+        """From the training rows. A date, or a part of one, is expected to move on."""
+        names = [n for n, why in self.aside.items() if why == CONSTANT and not is_calendar(n)]
+        found = {}
+        for name, column in zip(names, series_of(table, tuple(names)), strict=True):
+            given = Cells(name, column.dropna().iloc[:200].infer_objects())
+            if given.holds() != DATES and (texts := given.as_texts()[1]):
+                found[name] = texts[0]
+        return replace(self, constants=found or None)
+
+    def changed_constants(self, chunk: Any) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each of the `constants` that these rows have: their cells, and which differ."""
+        if not (self.constants and isinstance(chunk, pd.DataFrame)):
+            return {}
+        found = {}
+        for name, column in chunk.items():
+            if (usual := self.constants.get(str(name))) is not None:
+                codes, texts = cells.distinct(column)
+                differs = np.array([*(not cells.alike(text, usual) for text in texts), False])
+                found[str(name)] = np.array([*texts, ""], object)[codes], differs[codes]
+        return found
 
     def starts(self) -> dict[Column, int]:
         """Where each plain column's features begin in an encoded row."""
@@ -156,6 +162,22 @@ class Frame(Inputs, kind="frame"):
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
         return self.features(self.numbers_in(chunk, start, owner))
+
+    def encode_with_values(
+        self, chunk: Any, start: int = 0, owner: str = "the model"
+    ) -> tuple[Tensor, Tensor]:
+        x = self.features(numbers := self.numbers_in(chunk, start, owner))
+        return x, self.values(numbers, x)
+
+    def values(self, numbers: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """From `as_numbers` and the encoded rows, with the columns as in `every_column`."""
+        each = torch.cat([numbers[holds].double() for holds in self.by_kind], 1)
+        return each.index_select(1, torch.from_numpy(self._column_order))
+
+    @cached_property
+    def _column_order(self) -> np.ndarray:
+        places = {column: place for place, column in enumerate(self.used)}
+        return np.argsort([places[c] for columns in self.by_kind.values() for c in columns])
 
     def numbers_in(self, chunk: Any, start: int, owner: str) -> dict[str, Tensor]:
         """`as_numbers` of what `read` would give, without the cost of building that."""
@@ -224,20 +246,28 @@ class UnseenValues:
     _unseen: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     _rows: Counter[str] = field(default_factory=Counter)
     _blank: Counter[str] = field(default_factory=Counter)
+    changed: Counter[str] = field(default_factory=Counter)
+    """For each column that was constant in training, how many rows had another value."""
 
-    def encode(self, chunk: Any, start: int, owner: str) -> Tensor:
-        """As `Frame.encode`, and count these rows."""
+    def encode_with_values(self, chunk: Any, start: int, owner: str) -> tuple[Tensor, Tensor]:
+        """As the frame's, and count these rows."""
         frame = self.frame
-        if frame.backbones:
-            self.add(values := frame.read(chunk, start, owner))
-            return frame.encode(values, start, owner)
-        numbers = frame.numbers_in(chunk, start, owner)
-        unusual = any(np.isnan(x.numpy()).any() for x in numbers.values())
-        if categories := frame.by_kind.get(TEXT):
-            unusual |= (numbers[TEXT].numpy() == [c.unseen for c in categories]).any()
-        if unusual:
+        x, values = frame.encode_with_values(chunk, start, owner)
+        unseen = [c.unseen if isinstance(c, Category) else math.nan for c in frame.every_column]
+        if (np.isnan(values.numpy()) | (values.numpy() == unseen)).any():
             self.add(frame.read(chunk, start, owner))
-        return frame.features(numbers)
+        self.add_constants(chunk)
+        return x, values
+
+    def add_constants(self, chunk: Any) -> np.ndarray:
+        """Count and flag the rows that differ in a column that was constant in training."""
+        flags = np.zeros(len(chunk), bool)
+        for name, (texts, changed) in self.frame.changed_constants(chunk).items():
+            flags |= changed
+            self.changed[name] += int(changed.sum())
+            if len(self._unseen[name]) < 1000:
+                self._unseen[name].update(texts[changed])
+        return flags
 
     def add(self, values: pd.DataFrame) -> np.ndarray:
         """Count rows as `Frame.read` gives them, and flag those that should hardly ever occur."""
@@ -247,15 +277,15 @@ class UnseenValues:
         """The same, as (columns, rows)."""
         flags = np.zeros((len(self.frame.every_column), len(values)), bool)
         for column, flagged in zip(self.frame.every_column, flags, strict=True):
-            cells = values[column.name]
+            own = values[column.name]
             if not column.missing:
-                flagged |= (blank := cells.isna().to_numpy())
+                flagged |= (blank := own.isna().to_numpy())
                 self._blank[column.name] += int(blank.sum())
-            if isinstance(column, Category) and (new := column.places(cells) == -1).any():
+            if isinstance(column, Category) and (new := column.places(own) == -1).any():
                 flagged |= new & column.closed
                 self._rows[column.name] += int(new.sum())
                 if len(self._unseen[column.name]) < 1000:
-                    self._unseen[column.name].update(cells[new])
+                    self._unseen[column.name].update(own[new])
         return flags
 
     def notes(self) -> Iterable[str]:
@@ -266,6 +296,13 @@ class UnseenValues:
             yield (
                 f"Column {name!r} has a category unseen in training in {counted(rows, 'row')}: "
                 f"{listed(levels[:3])}{others}."
+            )
+        for name, rows in (+self.changed).items():
+            now = [value[:40] for value, _ in self._unseen[name].most_common(3)]
+            yield (
+                f"Column {name!r} was always {(self.frame.constants or {})[name][:40]!r} in "
+                f"training, and is {listed(now)} in {counted(rows, 'row')}. If that makes no "
+                "difference, leave the column out."
             )
         for name, rows in (+self._blank).items():
             yield f"Column {name!r} is missing in {counted(rows, 'row')}, and never in training."

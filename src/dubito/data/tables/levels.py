@@ -94,6 +94,37 @@ class Levels:
                 features = _shrunk(sums, effects.prior) * torch.from_numpy(places >= 0)[:, None]
                 rows.x[:, start + column.one_hot_count : start + column.feature_count] = features
 
+    def take(self, rows: Tensor) -> Levels:
+        return Levels(
+            self.table.iloc[rows.numpy()], self.y[rows], self.info.take(rows), self.likelihood
+        )
+
+    def as_known(
+        self, frame: Frame, own: TensorRows, others: TensorRows, values: Tensor, seed: int
+    ) -> None:
+        """Encode the categories anew, in place, for a model that knows only its `own` rows.
+
+        `values` are those of the `others`.
+        """
+        self.without_own_targets(frame, own, seed)
+        for place, (column, start) in enumerate(frame.starts().items()):
+            if not isinstance(column, Category) or column.unseen < len(column.levels):
+                continue
+            places = column.places(frame.values_of(column, self.table))
+            if effects := column.effects:
+                targets = self._numbers(effects.targets)
+                means = self._means(places, targets, len(column.levels), effects.prior)
+                column = replace(column, effects=replace(effects, values=means))
+            present = ~values[:, place].isnan()
+            levels = values[present, place]
+            levels = levels.where(torch.isin(levels, torch.from_numpy(places)), column.unseen)
+            features = column.features([column], levels[None]).T.float()
+            others.x[present, start : start + column.feature_count] = features
+
+    def _means(self, places: np.ndarray, targets: np.ndarray, levels: int, prior: float) -> Tensor:
+        sums = pd.DataFrame(self._terms(places, targets)).groupby(places).sum()
+        return _shrunk(sums.reindex(range(levels), fill_value=0).to_numpy(), prior)
+
     def _with_effects(self, frame: Frame, column: Category) -> Category:
         if len(column.levels) <= FEW_LEVELS:
             return column
@@ -102,11 +133,8 @@ class Levels:
         if not found.matters:
             return column
         prior = max(found.within / found.between, 0.05)
-        terms = pd.DataFrame(self._terms(places, self._targets))
-        sums = terms.groupby(places).sum().reindex(range(len(column.levels)), fill_value=0)
-        return replace(
-            column, effects=Effects(_shrunk(sums.to_numpy(), prior), self._chosen, prior)
-        )
+        means = self._means(places, self._targets, len(column.levels), prior)
+        return replace(column, effects=Effects(means, self._chosen, prior))
 
     def _codes(self, frame: Frame) -> Iterator[tuple[str, Category]]:
         """Whole numbers whose order says nothing, once the other columns are allowed for."""

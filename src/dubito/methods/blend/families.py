@@ -28,7 +28,7 @@ from dubito.methods.blend.summaries import Summary
 from dubito.methods.heads import fit_heads
 from dubito.nets.built_in import BuiltIn
 
-PROCESS = "gaussian-process"
+PROCESS, ON_FEATURES = "gaussian-process", "forest on features"
 OTHERS = (*LEARNERS, PROCESS)
 # With a squared error clearly over this many times a network's, a process is not worth its time.
 _WORTHWHILE, _TRIAL_ROWS = 1.15, 2000
@@ -68,16 +68,12 @@ def fit_families(
     recipe: Recipe,
 ) -> dict[str, Family]:
     """The networks, for every division, and then the others, for the first."""
-    whole = summary = Summary(rows)
-    net = plan.architecture
-    # A user's module expects every feature.
-    if isinstance(net, BuiltIn) and net.mean is None and 0 < rows.spec.embedded < net.shape[0]:
-        summary = Summary.of(rows, plan.likelihood.as_numbers(rows.y), divisions[0], splitter)
-        plan = replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
+    summary, plan = with_summary(rows, divisions[0], plan, splitter)
+    whole = summary if summary.weight is None else Summary(rows)
     families = {"networks": _networks(summary, divisions, plan, recipe)}
     learners = {name: (name, summary) for name in others if name in LEARNERS}
     if summary is not whole and "forest" in others:
-        learners["forest on features"] = "forest", whole
+        learners[ON_FEATURES] = "forest", whole
     for name, (kind, seen) in learners.items():
         with stage(plan.runtime.callbacks, f"fitting {name}"):
             learner = Learner(kind, seen.rows, plan, recipe)
@@ -92,8 +88,23 @@ def fit_families(
     return families
 
 
+def with_summary(
+    rows: TensorRows, folds: Folds, plan: Plan, splitter: Splitter
+) -> tuple[Summary, Plan]:
+    """The rows with a few scores for any backbone's features, and the plan for such rows."""
+    net = plan.architecture
+    # A user's module expects every feature.
+    if not (
+        isinstance(net, BuiltIn) and net.mean is None and 0 < rows.spec.embedded < net.shape[0]
+    ):
+        return Summary(rows), plan
+    summary = Summary.of(rows, plan.likelihood.as_numbers(rows.y), folds, splitter)
+    return summary, replace(plan, architecture=replace(net, shape=summary.rows.spec.shape))
+
+
 def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe) -> Family:
-    plan, data = plan_for_folds(plan, seen.rows, divisions, recipe), Data(seen.rows)
+    plan = plan_for_folds(plan, seen.rows, divisions, recipe, recipe.fewest_steps)
+    data = Data(seen.rows)
     networks = train(plan, data)
     if seen.rows.info.time is not None and plan.patience is not None:
         # These calibrate the final networks, which have no rows to stop on. Had they stopped at

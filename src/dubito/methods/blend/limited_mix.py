@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dubito.calibration.counting import evidence
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.mix import ITERATIONS, LEAST_SHARE, LEAST_VARIANCE, Mix, evidence
+from dubito.methods.blend.mix import ITERATIONS, LEAST_SHARE, LEAST_VARIANCE, Mix
 from dubito.methods.minimising import minimise
 from dubito.process import one_blas_thread
 

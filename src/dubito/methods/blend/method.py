@@ -8,7 +8,8 @@ Sources: Wolpert 1992 (https://doi.org/10.1016/S0893-6080%2805%2980023-1) for st
 Vedelsby 1995 for folds within an ensemble.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
+from dubito.core.trial import Trial
 from dubito.errors import DubitoError, check_choice, check_count
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
@@ -28,18 +30,18 @@ from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.families import OTHERS, Family, fit_families
-from dubito.methods.blend.horizon import Horizons
+from dubito.methods.blend.horizon import as_seen, held_at_newest
 from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.out_of_fold import (
     by_own_fold,
     divisions_of,
     every_row,
-    of_folds,
     out_of_fold,
 )
 from dubito.methods.blend.recipes import Recipe, recipe_for
+from dubito.methods.blend.rehearsal import families_for
 from dubito.methods.blend.selection import needs_every_network, worthwhile
-from dubito.storage.records import UNSTORED
+from dubito.storage.records import UNSTORED, walk, with_replaced
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,14 @@ class Blend(Method):
     def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
         return super().refit(first, plan, data) if data.reserved else first
 
+    def rehearse(self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]) -> list[Distribution]:
+        blended, recipe, found = next(walk(fitted, Blended)), recipe_for(plan.likelihood), []
+        each = families_for(trials, blended.names, blended, plan, recipe)
+        for trial, parts in zip(trials, each, strict=True):
+            model = _finished(replace(blended, parts=parts), trial.rows, plan, recipe)
+            found.append(model.scored(trial.tested, plan).distribution)
+        return found
+
     def _check(self, plan: Plan, data: Data) -> None:
         check_supported(self, plan, data)
         if plan.penalty or plan.samples is not None or plan.row_weights is not None:
@@ -140,20 +150,17 @@ def _blended(
     """The best mix, by the out-of-fold predictions for a sample of the rows."""
     likelihood, networks = plan.likelihood, families["networks"]
     positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
-    horizons = Horizons(rows, divisions[0], positions)
 
-    def unseen(name: str, chosen: Tensor | None = None) -> Distribution:
+    def unseen(name: str, some: Tensor, x: Tensor) -> Distribution:
+        """For the rows at these positions with the features `x`, by models that held them out."""
         family, used = families[name], divisions if name == "networks" else divisions[:1]
-        x = horizons.as_seen(family.sees.rows.x[positions], chosen)
+        x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, divisions[0], some)
         if isinstance(family.on_folds, Pool) and not divisions[0].are_one:
-            folds = divisions[0].fold_of(positions) if chosen is None else chosen
-            return by_own_fold(family.on_folds, x, folds)
+            return by_own_fold(family.on_folds, x, divisions[0].fold_of(some))
         every = family.on_folds(x.to(plan.runtime.device))
-        if chosen is None:
-            return recipe.unseen(out_of_fold(every, used, positions), every.members)
-        return recipe.unseen(of_folds(every, [chosen] * len(used)), every.members)
+        return recipe.unseen(out_of_fold(every, used, some), every.members)
 
-    parts = {name: unseen(name) for name in families}
+    parts = {name: unseen(name, positions, rows.x[positions]) for name in families}
     tested = rows.take(positions).scored_by(parts["networks"], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
     names, mix = worthwhile(parts, fit, tested)
@@ -161,10 +168,20 @@ def _blended(
     if not needs_every_network(mix, tested):
         final[0] = networks.of_first(len(divisions[0].held))
     kept = tuple(family.final(rows.info.time is not None) for family in final)
-    tested = tested._replace(distribution=mix([parts[name] for name in names]))
-    model = recipe.finish(Blended(names, kept, mix, tested), rows, plan)
-    if isinstance(likelihood, Categorical):
-        return model
-    return horizons.around(
-        model, lambda chosen: tested._replace(distribution=mix([unseen(n, chosen) for n in names]))
+    tested = tested._replace(
+        distribution=mix([parts[name] for name in names]),
+        again=lambda some, x: mix([unseen(name, positions[some], x) for name in names]),
     )
+    return _finished(Blended(names, kept, mix, tested), rows, plan, recipe)
+
+
+def _finished(blended: Blended, rows: TensorRows, plan: Plan, recipe: Recipe) -> Fitted:
+    model = recipe.finish(blended, rows, plan)
+    return model if isinstance(plan.likelihood, Categorical) else held_at_newest(model, rows)
+
+
+def without_fold_models(fitted: Fitted) -> Fitted:
+    """A model whose blends can no longer predict their held-out rows `again`, which frees those."""
+    blends = (each for each in walk(fitted, Blended) if each.unseen)
+    bare = {id(b): replace(b, unseen=b.unseen and b.unseen._replace(again=None)) for b in blends}
+    return with_replaced(fitted, bare)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dubito.arrays import doubles
+from dubito.calibration.counting import evidence
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.gaussian import NormalMixture
@@ -29,7 +30,6 @@ LEAST_SHARE = 0.2
 _CLASS_PRECISION, _GAUSSIAN_PRECISION = 4.0, 1.0
 _MOST_VALUES = 2**16
 ITERATIONS = 60
-_ROWS_A_GROUP = 3
 # Trees all agree on a near copy of a training row, and would put a spike there. So beside the
 # networks, no model's variance is below this share of the best model's squared error.
 LEAST_VARIANCE = 1 / 9
@@ -143,14 +143,6 @@ def fit_numbers(parts: Sequence[NormalMixture], tested: Scored, floor: float) ->
         return mix(free)(parts).log_prob(y).numpy()
 
     return mix(_best(log_prob, 3 * count + 2, _GAUSSIAN_PRECISION, weights))
-
-
-def evidence(tested: Scored) -> np.ndarray:
-    """How much each row counts against the prior. A group's rows repeat each other."""
-    rows = len(tested.y)
-    if tested.group is not None:
-        rows = min(rows, _ROWS_A_GROUP * len(np.unique(tested.group)))
-    return tested.weights * (rows / tested.weights.sum())
 
 
 def variance_floor(y: np.ndarray) -> float:

@@ -14,8 +14,10 @@ from dubito.nets.built_in import BuiltIn
 _LARGE_TABLE = 50_000
 
 
-def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: Recipe) -> Plan:
-    """A member for each fold of each division."""
+def plan_for_folds(
+    plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: Recipe, fewest_steps: int
+) -> Plan:
+    """A member for each fold of each division, with a network that suits these rows."""
     kept = stacked([each for division in divisions for each in division.kept])
     held = stacked([each for division in divisions for each in division.held])
     plan = replace(plan.spawn(len(kept) // len(plan.seeds)), samples=kept, folds=held)
@@ -31,7 +33,7 @@ def plan_for_folds(plan: Plan, rows: Rows, divisions: Sequence[Folds], recipe: R
     plan = plan.suggesting(optimizer="adamw", schedule=one_cycle)
     if plan.optimizer.name == "adamw":
         plan = plan.suggesting(lr=0.02, weight_decay=0.1)
-    return _timed(plan, kept.shape[1], recipe.fewest_steps)
+    return _timed(plan, kept.shape[1], fewest_steps)
 
 
 def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:

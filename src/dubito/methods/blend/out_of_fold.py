@@ -50,17 +50,13 @@ def divisions_of(data: Data, rows: TensorRows, count: int, seeds: Sequence[int])
 
 
 def out_of_fold(predicted: D, divisions: Sequence[Folds], positions: Tensor) -> D:
-    """For the rows at these positions, only the members that held them out."""
-    if divisions[0].are_one:
-        return predicted
-    return of_folds(predicted, [division.fold_of(positions) for division in divisions])
-
-
-def of_folds(predicted: D, folds: Sequence[Tensor]) -> D:
-    """Given a fold for each row in each division, only those members.
+    """For the rows at these positions, only the members that held them out.
 
     There is a member for each fold of each division in turn.
     """
+    if divisions[0].are_one:
+        return predicted
+    folds = [division.fold_of(positions) for division in divisions]
     size = predicted.members // len(folds)
     members = torch.stack([fold + size * division for division, fold in enumerate(folds)])
     few = predicted.map(lambda tensor: tensor[members, torch.arange(len(predicted))])
@@ -68,7 +64,7 @@ def of_folds(predicted: D, folds: Sequence[Tensor]) -> D:
 
 
 def by_own_fold(pool: Pool, x: Tensor, folds: Tensor) -> Distribution:
-    """As `of_folds` for one division, with each fold's model run on its own rows alone."""
+    """As `out_of_fold` for one division, with each fold's model run on its own rows alone."""
     parts = [pool.parts[fold](x[folds == fold]) for fold in folds.unique().tolist()]
     return join_rows(parts)[folds.argsort(stable=True).argsort()]
 

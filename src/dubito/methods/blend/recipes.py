@@ -23,7 +23,6 @@ from dubito.methods.blend.extrapolation import with_extrapolation_variance
 from dubito.methods.blend.forest import Forest
 from dubito.methods.blend.limited_mix import fit_limited
 from dubito.methods.blend.mix import Mix, fit_classes, fit_numbers, variance_floor
-from dubito.methods.blend.new_levels import with_new_level_variance
 from dubito.methods.blend.out_of_fold import widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_member import FittedSklearn
@@ -135,7 +134,6 @@ class _ForNumbers(Recipe):
         return fit_numbers(parts, tested, floor * likelihood.scale**2)
 
     def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
-        blended = with_new_level_variance(blended, rows, plan.runtime.device)
         return with_extrapolation_variance(blended, rows, cast(Gaussian, plan.likelihood))
 
 

@@ -77,6 +77,16 @@ class Summary:
         spec = replace(rows.spec, shape=(x.shape[1],), embedded=0)
         return cls(replace(rows, x=x, spec=spec), weight, -centre @ weight)
 
+    def seen(self, positions: Tensor, x: Tensor, before: Tensor) -> Tensor:
+        """The rows at these positions, if their features were `x` and not as `before`."""
+        if self.weight is None or self.bias is None:
+            return x
+        width = len(self.weight)
+        scores = (x[:, -width:].double() @ self.weight + self.bias).to(x.dtype)
+        unchanged = (x == before)[:, -width:].all(1, keepdim=True)
+        out_of_fold = self.rows.x[positions, x.shape[1] - width :]
+        return torch.cat([x[:, :-width], out_of_fold.where(unchanged, scores)], 1)
+
     def around(self, model: Fitted) -> Fitted:
         """A model that was fitted to `rows`, made to take rows with all their features."""
         if self.weight is None or self.bias is None:

@@ -78,7 +78,7 @@ class Bagged(WithDetails, kind="bagged"):
         parts = list(self.out_of_bag(plan, data, self.affordable_rows(plan)))
         if not parts:
             return None
-        predicted, *known, _ = zip(*parts, strict=True)
+        predicted, *known = zip(*(part[:4] for part in parts), strict=True)
         columns: Any = (None if each[0] is None else np.concatenate(each) for each in known)
         return Scored(join_rows(predicted), *columns)
 

@@ -1,0 +1,45 @@
+"""What a fitted method would have predicted, had it known only a part of its rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from dubito.calibration.temperature import best_temperature
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method
+from dubito.core.plan import Plan
+from dubito.core.splits import stacked
+from dubito.core.trial import Trial, as_folds
+from dubito.engine.loop import train
+from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.distribution import Distribution
+
+
+@torch.no_grad()
+def rehearsed(
+    method: Method, fitted: Fitted, plan: Plan, trials: Sequence[Trial]
+) -> list[Distribution]:
+    """For each trial's tested rows. Unless the method knows better, one network stands in for it,
+    and all of those train as one stack.
+    """
+    with torch.enable_grad():
+        if (own := method.rehearse(fitted, plan, trials)) is not None:
+            return own
+        rows, folds = as_folds(trials)
+        alike = plan.only(torch.zeros(len(trials), dtype=torch.int64))
+        alike = replace(alike, samples=stacked(folds.kept), folds=stacked(folds.held))
+        networks = train(alike, Data(rows))
+    found = []
+    for number, trial in enumerate(trials):
+        network = networks.member(number)
+        predicted = network.scored(trial.tested, plan).distribution
+        if plan.likelihood.task == Categorical.task:
+            stopping = network.scored(trial.rows.take(trial.stopping), plan)
+            found.append(predicted.tempered(best_temperature(stopping)))
+        else:
+            # The errors are the stand-in's, and the doubt is the model's own.
+            claimed = fitted.scored(trial.tested, plan).distribution
+            found.append(claimed.matched_to(predicted.answers()))
+    return found
