@@ -120,10 +120,10 @@ def test_a_weighted_threshold_is_the_one_of_tibshirani_et_al(reg):
     (sample,) = reg.dubito_model_.held_out_sample.targets
     weights = np.random.default_rng(0).exponential(size=len(sample.weights))
     temperature, conformal = sample.calibration(weights)
-    scores = sample.scores[:, sample.temperatures.index(temperature)].double().numpy()
+    scores = sample.scores[:, sample.temperatures.index(temperature), 0].double().abs().numpy()
     new_row = (weights**2).sum() / weights.sum()
     enough = [s for s in scores if weights[scores <= s].sum() >= 0.9 * (weights.sum() + new_row)]
-    assert conformal.threshold(0.9) == pytest.approx(min(enough), abs=2e-3)
+    assert conformal.pooled_bounds(np.array([0.9]))[1, 0] == pytest.approx(min(enough), abs=2e-3)
 
 
 @pytest.mark.parametrize("centre", [1, -1])

@@ -56,10 +56,18 @@ def test_a_variance_is_scaled_to_the_mean_squared_z_score():
     assert_allclose([two.mean, two.aleatoric, two.epistemic], [[1], [20], [4]])
 
 
-@pytest.mark.parametrize(("rows", "level", "rank"), [(19, 0.9, 18), (9, 0.9, 9), (99, 0.07, 7)])
+@pytest.mark.parametrize(("rows", "level", "rank"), [(19, 0.9, 18), (9, 0.9, 9), (24, 0.28, 7)])
 def test_the_conformal_threshold(rows, level, rank):
     p = Prediction.from_gaussians(np.zeros(rows), 1)
-    assert Conformal.of(scored(p, np.arange(rows, 0, -1))).threshold(level) == rank
+    found = Conformal.of(scored(p, np.arange(rows, 0, -1))).threshold(level)
+    assert found == pytest.approx((-rank, rank), abs=1e-3)
+
+
+@pytest.mark.parametrize(("level", "ranks"), [(0.9, (5, 95)), (0.5, (25, 75)), (0.98, (1, 99))])
+def test_with_more_rows_each_tail_has_its_own(level, ranks):
+    p = Prediction.from_gaussians(np.zeros(99), 1)
+    found = Conformal.of(scored(p, np.arange(99, 0, -1))).threshold(level)
+    assert found == pytest.approx(ranks, abs=1e-3)
 
 
 def test_too_few_rows_for_a_level(line):
@@ -98,7 +106,7 @@ def test_calibrating_twice_is_calibrating_once_even_without_a_class(blobs):
     expected = softmax(np.log(plain.predict_proba(X)) / model.details_["temperature"], 1)
     assert_allclose(model.predict_proba(X), expected)
     for each in (model, plain):
-        each.calibrate(X[y > 0], y[y > 0])
+        each.calibrate(X[y > 0] + 0.01, y[y > 0])
     assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
     with pytest.raises(DubitoError, match="y holds 7"):
         model.calibrate(X, y + 7)

@@ -96,7 +96,7 @@ def taken_for_granted(digits):
     """What the reference pages' fragments assume that the reader has."""
     X, y = np.random.default_rng(0).random((240, 4)), np.arange(240) % 3
     quick = {"method": "single", "epochs": 1}
-    table = {"X": X, "y": y, "X_new": X, "X_recent": X, "y_recent": y, "X_cal": X}
+    table = {"X": X, "y": y, "X_new": X, "X_recent": 1 - X, "y_recent": y, "X_cal": 1 - X}
     table |= {"reg": Regressor(**quick).fit(X, y), "clf": Classifier(**quick).fit(X, y)}
     table |= {"MyNet": Small, "trained": Small(), "model": Small(), "model_a": Small(2)}
     table |= {"model_b": Small(2), "ModelB": lambda: Small(2), "y_cal": ["cat", "dog"] * 120}

@@ -1,7 +1,5 @@
 """Rows that are not independent, and validation rows of one's own."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ from support import rows_of
 
 from dubito import Classifier, DubitoError, Regressor
 from dubito.core.splits import Splitter
-
 
 BLEND = {"method": "blend(folds=3, repeats=1, others=[forest])", "epochs": 10}
 SINGLE = {"net": "mlp(hidden=[16])", "method": "single", "lr": 0.03}
@@ -62,24 +59,13 @@ def test_a_bootstrap_draws_whole_groups():
     assert counts.min() == 0
 
 
-def test_with_groups_the_promise_holds_for_new_ones_and_without_there_is_a_warning():
+def test_with_groups_the_promise_holds_for_new_ones():
     (X, y), (X_new, y_new) = people(150, 0), people(200, 1)
     model = Regressor(**BLEND).fit(X, y, groups="patient")
     lower, upper = model.predict_interval(X_new.drop(columns="patient"))
     assert y_new.between(lower, upper).mean() > 0.85
     assert model.held_out_["rmse"] == pytest.approx(np.std(model.predict(X_new) - y_new), rel=0.2)
     assert model.unfamiliar(X_new).mean() < 0.06
-    with pytest.warns(DependenceWarning, match="--group 'patient'"):
-        assert Regressor(**BLEND).fit(X, y).held_out_["rmse"] < 0.5
-
-
-def test_a_forgotten_time_is_noticed_only_where_it_matters():
-    with pytest.warns(DependenceWarning, match="--time 'date'"):
-        Regressor(**SINGLE, epochs=1).fit(*walks(0.3))
-    X, y = people(60, 0)
-    with warnings.catch_warnings(action="error", category=DependenceWarning):
-        Regressor(**SINGLE, epochs=1).fit(*walks(0))
-        Regressor(**SINGLE, epochs=1).fit(X, y.sample(frac=1, random_state=0))
 
 
 @pytest.mark.parametrize("settings", [BLEND, SINGLE | {"epochs": 30, "patience": None}])

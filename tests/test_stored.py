@@ -6,7 +6,7 @@ Run this file to record the kinds and their fields in stored/schema.txt.
 import json
 import re
 import shutil
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
@@ -20,6 +20,7 @@ from support import Small, python, rewrite
 
 import dubito
 from dubito import DubitoError
+from dubito.calibration.conformal import Conformal
 from dubito.storage import archive, kinds, migrations
 from dubito.storage.identity import checkpoint_tag, describe
 from dubito.storage.records import Record, flatten, stored_as, stored_fields, unflatten
@@ -74,7 +75,15 @@ def test_an_interrupted_run_ends_as_it_would_have(name, tmp_path):
     found = stored_cases.observe(estimator, x)
     if name == "dictionary":
         del found["unfamiliar"]  # The release that wrote it had none for dictionaries.
-    assert_same(found, OBSERVED[f"checkpoints/{name}"], 1e-2)
+    expected = OBSERVED[f"checkpoints/{name}"]
+    if "quantile" in found:
+        # Those runs calibrated no quantiles, and gave a normal's two tails one threshold.
+        members = replace(estimator.dubito_model_, conformal=Conformal())
+        found["quantile"] = members.predict(x[:6]).quantile(0.2).tolist()
+        found, expected = (
+            {k: v for k, v in d.items() if k != "interval"} for d in (found, expected)
+        )
+    assert_same(found, expected, 1e-2)
 
 
 def test_a_checkpoint_keeps_its_curves(tmp_path):

@@ -27,8 +27,8 @@ def test_a_wild_target_is_named_and_changes_nothing_for_the_other_rows(line, row
     widths = [np.diff(each.predict_interval(X), axis=0).mean() for each in (model, clean)]
     assert widths[0] == pytest.approx(widths[1], rel=0.3)  # Their inputs still set the scale.
     with pytest.warns(UserWarning, match="left out of the calibration"):
-        found = model.calibrate(X, spoilt).predict_interval(X)
-    assert_allclose(found, model.calibrate(X[others], y[others]).predict_interval(X))
+        found = model.calibrate(X + 0.01, spoilt).predict_interval(X)
+    assert_allclose(found, model.calibrate(X[others] + 0.01, y[others]).predict_interval(X))
 
 
 def test_heavy_tails_lumps_and_second_groups_are_not_wild():
@@ -87,7 +87,7 @@ if hasattr(np.dtypes, "StringDType"):
 @pytest.mark.parametrize("labels", LABELS, ids=lambda labels: type(labels[0]).__name__)
 def test_labels_come_back_from_a_file_as_they_were(line, labels, tmp_path):
     X, y = line[0], labels[(line[1] > 0) * 1]
-    model = Classifier(**QUICK).fit(X, y).calibrate(X, y)
+    model = Classifier(**QUICK).fit(X + 0.01, y).calibrate(X, y)
     model.save(tmp_path / "m")
     loaded = dubito.load(tmp_path / "m", device="cpu")
     assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
@@ -103,7 +103,7 @@ def test_labels_that_cannot_be_saved_are_met_before_training(line, monkeypatch):
 
 def test_times_keep_the_unit_that_they_had_in_training(line, tmp_path):
     X, y = ((1000 * values).astype(int).astype("timedelta64[s]") for values in line)
-    Regressor(**QUICK).fit(X, y).save(tmp_path / "m")
+    Regressor(**QUICK).fit(X, y + 1).save(tmp_path / "m")
     model, finer = dubito.load(tmp_path / "m"), [each.astype("timedelta64[ms]") for each in (X, y)]
     scores = [dubito.evaluate(model, *rows).to_frame().rmse[0] for rows in (finer, (X, y))]
     assert scores[0] == scores[1]

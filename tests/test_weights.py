@@ -63,8 +63,8 @@ def test_laplace(name, structure):
 @pytest.mark.parametrize("name", TARGETS)
 def test_calibration_and_evaluation(name):
     y = TARGETS[name]
-    weighted = estimator(name).fit(X, y).calibrate(X, y, sample_weight=WEIGHTS)
-    repeated = estimator(name).fit(X, y).calibrate(X[REPEATED], y[REPEATED])
+    weighted = estimator(name).fit(X + 0.1, y).calibrate(X, y, sample_weight=WEIGHTS)
+    repeated = estimator(name).fit(X + 0.1, y).calibrate(X[REPEATED], y[REPEATED])
     assert_allclose(weighted.details_["temperature"], repeated.details_["temperature"], 1e-4)
     assert_allclose(region(weighted), region(repeated), 1e-4)
     assert_allclose(weighted.held_out_, repeated.held_out_, 1e-4)
@@ -119,7 +119,7 @@ def test_in_the_default_a_weight_of_zero_hides_a_row_and_others_shift_the_answer
 
 def test_a_column_of_weights_also_counts_in_held_out_rows():
     rows = pd.DataFrame({"x": X[:, 0], "w": WEIGHTS})
-    model = estimator("gaussian").fit(rows, NOISY, sample_weight="w", X_val=rows, y_val=NOISY)
+    model = estimator("gaussian").fit(rows, NOISY + 0.1, sample_weight="w", X_val=rows, y_val=NOISY)
     expected = np.average((model.predict(rows) - NOISY) ** 2, weights=WEIGHTS) ** 0.5
     assert model.held_out_["rmse"] == pytest.approx(expected)
     assert model.calibrate(rows, NOISY, sample_weight="w").held_out_["rmse"] == pytest.approx(

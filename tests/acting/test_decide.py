@@ -132,7 +132,7 @@ def test_groups_count_as_one_row_each(blobs):
     with pytest.raises(DubitoError, match="this model has 60, allowing for groups"):
         clf.decide(X, max_error=0.02)
     with pytest.raises(DubitoError, match="this model has 120, allowing for groups"):
-        clf.calibrate(X, y).decide(X, max_error=0.02)
+        clf.calibrate(X.assign(a=X["a"] + 0.1), y).decide(X, max_error=0.02)
 
 
 def test_an_adapted_model_makes_no_promise(lender, loans):

@@ -46,7 +46,8 @@ def test_an_overconfident_model_is_corrected_and_the_range_holds(classes):
         known = *draw(600), np.zeros(600, bool), np.ones(600)
         forecaster = Forecaster.of(Outcomes(*map(torch.from_numpy, known)), classes)
         said, errors = draw(300)
-        estimate, lower, upper = forecaster(Expected(said, np.zeros(300, bool))).scores.iloc[0]
+        rows = Expected(said, np.zeros(300, bool), np.zeros(300, int))
+        estimate, lower, upper = forecaster(rows).scores.iloc[0]
         actual = 1 - errors.mean() if classes else errors.mean() ** 0.5
         inside.append(lower <= actual <= upper)
         gaps.append(estimate - actual)
@@ -72,7 +73,7 @@ def test_it_needs_held_out_rows(blobs):
     clf = Classifier(method="single", epochs=1, validation=0).fit(*blobs)
     with pytest.raises(DubitoError, match="Calibrate it"):
         clf.estimate(blobs[0])
-    assert list(clf.calibrate(*blobs).estimate(blobs[0]).index) == ["accuracy"]
+    assert list(clf.calibrate(blobs[0] + 0.1, blobs[1]).estimate(blobs[0]).index) == ["accuracy"]
 
 
 def test_weights_that_favour_a_class_draw_a_warning(lender, loans):

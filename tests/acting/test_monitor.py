@@ -6,7 +6,7 @@ import pytest
 
 import dubito
 from dubito import DubitoError
-from dubito.drift.background import _CALENDAR, _letters
+from dubito.data.tables.choosing import is_calendar
 from dubito.estimation.periods import periods_of
 
 
@@ -144,4 +144,4 @@ def test_an_empty_period_is_an_error(seller, shops):
 def test_the_names_of_the_calendar():
     names = ["Month", "day_of_week", "Holiday Type", "is_weekend", "hr", "workingday", "weekday"]
     others = ["hours-per-week", "months_employed", "pdays", "year_built", "birthday", "type"]
-    assert [n for n in names + others if _CALENDAR.fullmatch(_letters(n))] == names
+    assert [n for n in names + others if is_calendar(n)] == names

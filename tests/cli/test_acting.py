@@ -138,3 +138,15 @@ def test_calibrate_takes_groups(dubito, dear, tmp_path):
     assert dubito("calibrate", *dear, "--group", "town", "-o", tmp_path / "model")[0] == 0
     notes = dubito("predict", tmp_path / "model", dear[1], "--max-error", 0.1)[2]
     assert "has 2, allowing for groups" in notes
+
+
+def test_quantiles_and_costs_for_a_number_are_pythons(dubito, home):
+    flags = "--quantile 0.9 --quantile 0.1 --cost under=4 --cost over=1".split()
+    status, out, notes = dubito("predict", home[0] / "model", home[0] / "new.csv", *flags)
+    found, X = pd.read_csv(io.StringIO(out)), pd.read_csv(home[0] / "new.csv")
+    model = library.load(home[0] / "model")
+    expected = model.decide(X, costs={"under": 4, "over": 1})
+    expected["quantile_0.9"] = model.predict_dist(X).quantile(0.9)
+    assert (status, "Deferred" in notes) == (0, False)
+    np.testing.assert_allclose(found[[*expected]], expected, atol=1e-4)
+    assert (found["quantile_0.1"] > found["lower"]).all()

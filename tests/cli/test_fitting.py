@@ -14,7 +14,8 @@ def test_it_says_what_it_read_and_ends_with_scores(home):
     assert status == 0
     for said in ("id    set aside: an identifier", "town  category, 3", "regression of 'price'"):
         assert said in err
-    model, baseline = (line.split() for line in out.splitlines()[2:])
+    model, later, baseline = (line.split() for line in out.splitlines()[2:])
+    assert (later[0], "give --time none" in err) == ("later", True)
     assert float(model[1]) < float(baseline[-3]) / 2
     assert sorted(path.name for path in folder.glob("model*")) == ["model"]
 
@@ -71,7 +72,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model(fit, home, tmp_path, monke
     status, _, err = fit(*job, "--resume", "--seed", 1)
     assert (status, "leave out --resume" in err) == (2, True)
     assert fit(*job, "--resume")[0] == 0
-    assert epochs.count(1) == 1
+    assert epochs.count(1) == 2  # The fit itself, and then its rehearsal of later dates.
     X = pd.read_csv(job[0])
     assert_array_equal(load(tmp_path / "m").predict(X), load(home[0] / "model").predict(X))
     assert [path.name for path in tmp_path.iterdir()] == ["m"]
@@ -96,7 +97,7 @@ def test_a_fit_without_resume_keeps_the_interrupted_one(fit, home, tmp_path, mon
     assert epochs_of("--method", "moe(localised=true)") == []
     assert epochs_of("--seed", 1, stop=3) == [1, 2, 3]
     assert epochs_of("--seed", 1, "--resume", stop=9)[0] == 4
-    assert epochs_of("--resume") == [8, 9, 10, 11, 12]
+    assert epochs_of("--resume") == [8, 9, 10, 11, 12, *range(1, 13)]
     X = pd.read_csv(home[0] / "train.csv")
     assert_array_equal(load(tmp_path / "m").predict(X), load(home[0] / "model").predict(X))
     assert [path.name for path in tmp_path.iterdir()] == ["m"]

@@ -38,6 +38,10 @@ def test_the_flags_do_what_the_arguments_do(dubito, fit, visits):
     squares = np.average((expected.predict(X) - y) ** 2, weights=table["cases"])
     assert scores["rmse"] == pytest.approx(squares**0.5)
 
+    assert "was trained on" in dubito("calibrate", model, path, "--update", "-o", model)[2]
+    table["day"] += pd.Timedelta(days=60)
+    table.to_csv(path, index=False, date_format="%d-%m-%Y")
+    X = X.assign(day=table["day"])
     assert dubito("calibrate", model, path, "--update", "-o", model)[0] == 0
     order = table["day"].argsort(kind="stable")
     expected.update(X.iloc[order], y.iloc[order])
@@ -82,3 +86,32 @@ def test_mistakes(fit, visits, flags, message):
     status, _, notes = fit(path, model, "--target", "cost", *flags.split())
     assert (status, model.exists()) == (2, False)
     assert message in notes
+
+
+def test_none_turns_the_search_off(fit, visits):
+    _, path, model = visits
+    flags = ["--target", "visits", "--ignore", "cost"]
+    assert "\nlater " in fit(path, model, *flags)[1]
+    status, out, _ = fit(path, model, *flags, "--time", "none", "--group", "none")
+    assert (status, "later" in out) == (0, False)
+
+
+def test_calibrate_reads_the_groups_and_scores_the_same_rows_twice(dubito, fit, visits):
+    table, path, model = visits
+    fit(path, model, "--target", "cost", "--group", "person", "--time", "none")
+    table = table.assign(age=table["age"] + 0.001, cost=table["cost"].mask(table.index < 3, 1e7))
+    table.to_csv(path, index=False, date_format="%d-%m-%Y")
+    out = dubito("calibrate", model, path, "-o", model)[1]
+    assert load(model).dubito_model_.conformal.groups == 20
+    before, after = (line.split() for line in out.splitlines()[2:])
+    assert (before[1], "297 calibration rows" in out) == (after[1], True)
+
+
+def test_a_constant_that_changes_raises_an_alarm(dubito, fit, visits):
+    table, path, model = visits
+    table.assign(unit="kg").to_csv(path, index=False)
+    fit(path, model, "--target", "visits", "--time", "none")
+    assert dubito("monitor", model, path)[0] == 0
+    table.assign(unit="lb").to_csv(path, index=False)
+    status, out, _ = dubito("monitor", model, path)
+    assert (status, "'unit' was always 'kg'" in out) == (3, True)

@@ -71,11 +71,17 @@ def test_labels_that_are_spelled_a_little_differently_or_are_new(dubito, fit, ho
     fit(tmp_path / "t", tmp_path / "m", "--target", "last")
     expected = dubito("evaluate", tmp_path / "m", tmp_path / "t")[1]
     rows = table.assign(town=table.town + ".").to_csv(index=False, header=False)
-    text = f"|a junk line\n{rows}1,2,Rome\n1,2,?\n"
+    text = f"|a junk line\n{rows}1,2,?\n"
     status, out, err = dubito("evaluate", tmp_path / "m", "-", stdin=text.encode())
     assert (status, out) == (0, expected)
-    for note in ("begins at line 2", "'Oslo.'", "wrong: 'Rome'", "1 row with no target"):
+    for note in ("begins at line 2", "'Oslo.'", "1 row with no target"):
         assert note in err
+    known = json.loads(dubito("evaluate", tmp_path / "m", tmp_path / "t", "--json")[1])
+    text = rows + "1,2,Rome\n" * 50
+    _, out, err = dubito("evaluate", tmp_path / "m", "-", "--json", stdin=text.encode())
+    assert "wrong: 'Rome'" in err
+    for name in ("accuracy", "coverage"):
+        assert json.loads(out)[name] == pytest.approx(known[name] * 200 / 250)
     assert "classes are" in dubito("evaluate", tmp_path / "m", "-", stdin=b"1,2,Rome\n")[2]
 
 

@@ -111,3 +111,26 @@ def test_the_example_serves_a_csv_without_dubito(tmp_path):
     expected = np.column_stack([p.probs, p.aleatoric, p.epistemic])
     found = served[["p_cheap", "p_dear", "aleatoric", "epistemic"]]
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::dubito.errors.ColumnWarning")
+@pytest.mark.parametrize("kind", ["gaussian", "positive", "classes"])
+def test_new_subjects_later_dates_and_blanks_get_their_doubt(agree, kind):
+    rng, who = np.random.default_rng(0), np.arange(300) % 20
+    X = pd.DataFrame({"patient": [f"p{each}" for each in who], "dose": rng.normal(size=300)})
+    X["date"] = pd.Timestamp("2020") + pd.to_timedelta(np.arange(300), "D")
+    y = rng.normal(size=20)[who] + X["dose"] + np.arange(300) / 100
+    quick = {"net": "mlp(hidden=[8])", "method": "single", "epochs": 5, "validation": 0.3}
+    if kind == "classes":
+        model = dubito.Classifier(**quick).fit(X, y > 1.5)
+    else:
+        model = dubito.Regressor(**quick, likelihood=kind).fit(X, np.exp(y / 4))
+    new = X[::10].assign(date=X["date"] + pd.Timedelta(days=150)).reset_index(drop=True)
+    new.loc[::3, "patient"], new.loc[::4, "dose"], new.loc[8, "date"] = "new", np.nan, pd.NaT
+    feeds = {
+        "numbers": new[["dose"]].to_numpy(),
+        "dates": ((new[["date"]] - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy(),
+        "text": new[["patient"]].to_numpy(object),
+    }
+    assert len(model.dubito_model_.distribution(new).row_kinds.unique()) > 3
+    agree(model, new, feeds)

@@ -14,7 +14,7 @@ TARGETS = {"positive": SIZE, "count": SIZE.round(), "bounded(0.5, 2)": SIZE.clip
 @pytest.mark.parametrize("likelihood", TARGETS)
 def test_each_likelihood(agree, likelihood, method, short_searches):
     model = Regressor(method=method, likelihood=likelihood, epochs=2).fit(X, TARGETS[likelihood])
-    agree(model.update(X[:40], TARGETS[likelihood][:40]), X)
+    agree(model.update(X[:40] + 0.1, TARGETS[likelihood][:40]), X)
 
 
 def test_several_targets(agree, short_searches):

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import integrate, stats
 
 import dubito
 from dubito import DubitoError, cli, metrics
+from dubito.calibration.conformal import Conformal
 from dubito.testing import check_contract
 
 PAGE = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
@@ -37,7 +39,8 @@ def model(Logistic, line):
 
 
 def test_its_predictions_are_scipys_mixture(model, line):
-    p, y = model.predict_dist(line[0][:3]), line[1][:3]
+    uncalibrated = replace(model.dubito_model_, conformal=Conformal())
+    p, y = uncalibrated.predict(line[0][:3]), line[1][:3]
     members = stats.logistic(p.member_means, np.sqrt(3 * p.member_variances) / np.pi)
     assert_allclose(p.log_prob(y), np.log(members.pdf(y).mean(0)))
     assert_allclose(members.cdf(p.quantile(0.1)).mean(0), 0.1)

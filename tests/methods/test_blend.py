@@ -113,6 +113,7 @@ def test_a_class_of_one_row_and_a_constant_target(blobs):
 def test_repeated_rows_of_whole_numbers_get_no_spike():
     rng = np.random.default_rng(0)
     X, y = np.tile(rng.normal(size=(30, 3)), (6, 1)), np.tile(10.0 * rng.integers(5, size=30), 6)
+    X += 1e-4 * rng.normal(size=X.shape)  # Exact copies would share a fold.
     p = Regressor(method="blend(folds=3, repeats=1)", **QUICK).fit(X, y).predict_dist(X)
     assert 0.05 < np.exp(p.log_prob(y)).max() <= 0.1
     assert mixing.variance_floor(np.append(y, 10.01)) > 15

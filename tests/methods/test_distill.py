@@ -68,7 +68,7 @@ def test_the_file_holds_one_network_and_calibration_keeps_the_share(tmp_path):
         clf.save(tmp_path / method)
         sizes[method] = (tmp_path / method).stat().st_size
     assert sizes["distill"] < sizes["ensemble"] / 3
-    before, after = clf.predict_dist(X), dubito.load(tmp_path / "distill").calibrate(X, y)
+    before, after = clf.predict_dist(X), dubito.load(tmp_path / "distill").calibrate(-X, ~y)
     after = after.predict_dist(X)
     assert abs(after.total - before.total).max() > 0.01
     np.testing.assert_allclose(after.epistemic / after.total, before.epistemic / before.total, 1e-3)

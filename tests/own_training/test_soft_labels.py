@@ -22,7 +22,7 @@ def linear():
 def test_calibration_leaves_the_model_as_unsure_as_its_labels():
     clf = Classifier(linear, "temperature", **QUICK).fit(X, SOFT)
     assert abs(clf.predict_proba(X) - SOFT).mean() < 0.03
-    assert abs(clf.calibrate(X, SOFT).predict_proba(X) - SOFT).mean() < 0.02
+    assert abs(clf.calibrate(-X, softmax(-X, 1)).predict_proba(X) - SOFT).mean() < 0.02
     assert (clf.predict_set(X, 0.8) * SOFT).sum(1).mean() == pytest.approx(0.8, abs=0.03)
 
 

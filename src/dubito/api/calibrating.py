@@ -35,6 +35,7 @@ from dubito.newness.signs import FIRST_GAP, HORIZON, SUBJECT
 
 # A kind with fewer rows keeps the calibration that it has, unless no kind has more.
 _FEWEST_OF_A_KIND, _FEWEST_FOR_A_LEVEL = 20, 9
+_WILD_DEVIATIONS = 10
 # So many of the last rows are tried again with each kind of gap.
 _MOST_BLANKED = 500
 
@@ -109,8 +110,9 @@ def wild_targets(model: Model, scored: Scored) -> np.ndarray:
     for view, own in zip(_views(model), scored.each_target(), strict=True):
         if (far := view.likelihood.wild(own.y)).any():
             y = own.y.astype(float)
-            # The prediction makes up at least half of the way to an explained target.
-            explained = own.errors() < ((y - np.median(y)) / 2) ** 2
+            # The prediction comes half of the way to an explained target, or allows for it.
+            allowed = _WILD_DEVIATIONS**2 * own.expected_errors()
+            explained = own.errors() < np.maximum(((y - np.median(y)) / 2) ** 2, allowed)
             wild |= stray_values(y, far) & ~explained
     return wild
 
@@ -185,7 +187,7 @@ class _Labelled:
                 raise DubitoError(
                     f"The model was trained on {part}, so its errors on them are smaller than on "
                     "new ones, and its sets and intervals would be too. Give only labelled rows "
-                    "that it did not train on. A fit needs no calibration of its own."
+                    "that it did not train on. If there are none, leave it as fit calibrated it."
                 )
 
     def order_in_time(self) -> np.ndarray:

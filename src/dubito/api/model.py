@@ -104,7 +104,8 @@ class Model(Record, kind="model"):
 
     def judged(self, x: InputBatch, signs: Tensor | None) -> Distribution:
         """The final answer for encoded rows that have these signs. Export traces this."""
-        predicted = self.fitted(x)
+        subjects = self.signs.subjects if self.signs else None
+        predicted = self.fitted(subjects.in_range(x) if subjects else x)
         if self.newness and signs is not None:
             pairs = zip(self.newness, predicted.marginals or [predicted], strict=True)
             predicted = predicted.with_marginals([newness(own, signs) for newness, own in pairs])

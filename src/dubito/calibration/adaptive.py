@@ -31,6 +31,9 @@ _LEVELS = np.array([*np.arange(1, 16) / 20, *np.arange(80, 100) / 100, 0.995, 0.
 _GAMMA = 0.002
 # What the scores weigh together at most, and how many are stored.
 _MEMORY, _MOST_ROWS = 200, 2000
+# A jump away from the fit's rows comes once. So at first those fade faster, and misses are not made
+# up for: that would leave the regions too wide for a thousand rows.
+_SETTLING, _FIRST_MEMORY = 100, 110
 # Rows that arrive together are judged by the regions that they were given, up to this many.
 _BLOCK = 100
 # The paper's regions are infinite above a level of 1. These grow by so many times the scores' range
@@ -101,16 +104,15 @@ class Adaptive(Calibration, kind="adaptive"):
         scores = recent.completed(scores, self.seen)
         if recent.rows:
             covered = recent.admits(self._bounds(self._moved()), scores).mean(0)
+            counted = np.clip(self.seen + len(scores) - _SETTLING, 0, len(scores))
             # A long run of hits is no reason to promise much less.
             offsets = np.maximum(
-                offsets + _GAMMA * len(scores) * (_LEVELS - covered), 2 * (_LEVELS - 1)
+                offsets + _GAMMA * counted * (_LEVELS - covered), 2 * (_LEVELS - 1)
             )
             usual = np.abs(np.nan_to_num(recent.bounds(np.array([0.95])), neginf=0)).max()
             scores = scores.clip(-_WILDEST * max(usual, 1), _WILDEST * max(usual, 1))
-        counts = recent.counts
-        counts = (
-            counts * min(_MEMORY - len(scores), recent.rows, counts.sum()) / (counts.sum() or 1)
-        )
+        counts, memory = recent.counts, np.clip(self.seen + len(scores), _FIRST_MEMORY, _MEMORY)
+        counts = counts * min(memory - len(scores), recent.rows, counts.sum()) / (counts.sum() or 1)
         # Equal weights are dropped at random, and not from one end of the scores.
         order = np.random.default_rng(0).permutation(recent.rows)
         kept = order[(-counts[order]).argsort(kind="stable")[:_MOST_ROWS]]

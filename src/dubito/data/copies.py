@@ -108,7 +108,7 @@ def find_copies(
     if unlikely.mean() > 0.5 and np.gcd.reduce(cells.size()) > 1:
         twins, copied = cells, unlikely  # Chance does not repeat every row equally often.
     turn = twins.cumcount() // np.gcd.reduce(twins.size())
-    codes = twins.ngroup().groupby([twins.ngroup(), turn.mask(copied, 0)]).ngroup().to_numpy()
+    codes = rows.groupby([twins.ngroup(), turn.mask(copied, 0)], sort=False).ngroup().to_numpy()
     return torch.tensor(codes) if codes.max() + 1 < len(codes) else None
 
 

@@ -41,9 +41,9 @@ def costs_of_a_miss(costs: Any) -> tuple[float, float]:
     costs = {} if costs is None else costs
     if not isinstance(costs, Mapping) or not costs.keys() <= {"under", "over"}:
         raise DubitoError(
-            "For a number, the costs are those of each unit by which a decision is under the "
-            "truth, and over it. Give them as {'under': 4, 'over': 1}, or on the command line as "
-            "--cost under=4 --cost over=1."
+            "This model predicts a number, so the costs are those of each unit by which a decision "
+            "is under the truth, and over it. Give them as {'under': 4, 'over': 1}, or on the "
+            "command line as --cost under=4 --cost over=1."
         )
     for name, cost in costs.items():
         check_number(f"The cost for {name!r}", cost, ends="()")

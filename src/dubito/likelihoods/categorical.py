@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -329,6 +329,8 @@ class ClassPrediction(Prediction):
 
     member_log_probs: np.ndarray
     classes: np.ndarray
+    _optional: dict[str, Any] = field(default_factory=dict)
+    """The fields of its distribution that have no public name."""
 
     @cached_property
     def probs(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -200,6 +200,9 @@ class GaussianPrediction(RegressionPrediction):
     member_means, member_variances : ndarray
         (members, rows): each member's mean and variance.
     """
+
+    _optional: dict[str, Any] = field(default_factory=dict)
+    """The fields of its distribution that have no public name."""
 
     def _distribution(self) -> NormalMixture:
         arrays = (self.weights, self.member_means, self.member_variances)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -44,8 +44,6 @@ class Prediction(ABC):
     """
 
     weights: np.ndarray
-    _optional: dict[str, Any] = field(default_factory=dict, kw_only=True)
-    """The fields of its distribution that have no public name."""
 
     @staticmethod
     def from_probs(probs: Any, *, weights: Any = None, classes: Any = None) -> ClassPrediction:

@@ -41,5 +41,7 @@ def rehearsed(
         else:
             # The errors are the stand-in's, and the doubt is the model's own.
             claimed = fitted.scored(trial.tested, plan).distribution
-            found.append(claimed.matched_to(predicted.answers()))
+            pairs = zip(*(p.marginals or [p] for p in (claimed, predicted)), strict=True)
+            each = [own.matched_to(theirs.answers()) for own, theirs in pairs]
+            found.append(claimed.with_marginals(each))
     return found

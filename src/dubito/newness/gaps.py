@@ -115,7 +115,7 @@ class GapTrial:
         for gap in filter(self._is_learned, range(len(harm))):
             if blank := self._poorly_covered(self.gaps.each[gap]):
                 newness = self._with_own_kind(newness, gap, blank, Change.NOTHING)
-        for sign in (SOME_GAPS, ALL_BLANK):
+        for sign in (SOME_GAPS, ALL_BLANK) if len(harm) > 1 else (ALL_BLANK,):
             newness = self._with_shared_kind(newness, sign, rows)
         return newness
 

@@ -61,7 +61,9 @@ class Search:
             return None
         known, column = self.values[:, place].unique(), self._columns[place]
         pooled = column.unseen if isinstance(column, Category) else np.inf
-        return Subjects(self._names[place], place, known[known < pooled])
+        feature = int(self._features(place).nonzero()[0])
+        low, high = map(float, self.rows.x[:, feature].aminmax())
+        return Subjects(self._names[place], place, known[known < pooled], feature, low, high)
 
     def clock(self, name: str | None = None) -> Clock | None:
         """The column of that name. Or else any dates, or a number that is named like a time and
@@ -93,6 +95,10 @@ class Search:
     @property
     def _names(self) -> list[str]:
         return owners(self.inputs, self.inputs.shape[0])[0]
+
+    def _features(self, place: int) -> Tensor:
+        """Flags those of the column at that place."""
+        return owners(self.inputs, self.inputs.shape[0])[1] == place
 
     def _distinct(self, place: int) -> int:
         return pd.Series(self.values[:, place].numpy()).nunique()
@@ -128,9 +134,8 @@ class Search:
 
     def _on_new_subjects(self, place: int) -> float:
         group = torch.from_numpy(pd.factorize(self.values[:, place].numpy())[0])
-        own = owners(self.inputs, self.inputs.shape[0])[1] == place
         # A new level has no features. What that alone costs is measured for every category.
-        hidden = own & isinstance(self._columns[place], Category)
+        hidden = self._features(place) & isinstance(self._columns[place], Category)
         always = hidden & (not _NAMES_A_SUBJECT.search(self._names[place]))
         return self._flattery(RowInfo(group=group), hidden.numpy(), always.numpy())
 

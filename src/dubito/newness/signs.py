@@ -22,6 +22,15 @@ class Subjects(Record, kind="subjects"):
     column: int
     known: Tensor
     """Its values in training."""
+    feature: int
+    low: float
+    high: float
+    """The range of its first feature in training."""
+
+    def in_range(self, x: Tensor) -> Tensor:
+        """Encoded rows in which a subject with a higher number is no more extreme than another."""
+        own = torch.arange(int(x.shape[1]), device=x.device) == self.feature
+        return x.clamp(self.low, self.high).where(own, x)
 
     def are_new(self, values: Tensor) -> Tensor:
         own = values[:, self.column]
