@@ -112,8 +112,8 @@ def estimates(folder: Path) -> None:
         found = dubito.monitor(model, split.X_test, split.y_test, time=column, period="month")
         months = found.to_frame()
         held = months["actual"].between(months["lower"], months["upper"])
-        ratio = (months["upper"] / months["lower"]).median()
-        show(name, {"months": len(held), "held": held.sum(), "upper / lower": ratio})
+        ratio = (months["upper"] / months["estimate"]).median()
+        show(name, {"months": len(held), "held": held.sum(), "upper / estimate": ratio})
 
 
 def main() -> None:

@@ -163,6 +163,7 @@ class _Planner:
             rehearses = settings.epochs != 0 and settings.validation and not found.given
             sampling = self.sampling if rehearses else Sampling(groups=False, time=False)
             measuring = Measuring.of(inputs, rows, values, levels, likelihood, sampling, self.seed)
+            rows = measuring.with_time_feature(rows) if measuring else rows
         if found.given:
             source, targets, info = found.given
             held = training.encode(source, inputs, likelihood, targets, info)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from dubito.data.inputs import Inputs
 from dubito.data.sampling import Sampling
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.levels import Levels
-from dubito.drift.background import owners
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.scored import Scored
 from dubito.methods.rehearsal import rehearsed
@@ -107,8 +106,13 @@ class Measuring:
 
     def periods_of(self, held_out: Scored) -> np.ndarray | None:
         """Each row's period, going by the feature that rises with the time."""
-        if not (self.reader.clock and isinstance(rows := held_out.rows, TensorRows)):
+        feature, rows = self.rehearsal.time_feature, held_out.rows
+        if feature is None or not isinstance(rows, TensorRows):
             return None
-        places = owners(self.rehearsal.inputs, rows.x.shape[1])[1]
-        feature = int((places == self.reader.clock.column).nonzero()[0])
         return periods_within([rows.x[:, feature].double().numpy()])
+
+    def with_time_feature(self, rows: TensorRows) -> TensorRows:
+        """The training rows, with word of any feature in which later rows are allowed for."""
+        if (feature := self.rehearsal.time_feature) is None or rows.info.time is not None:
+            return rows
+        return replace(rows, spec=replace(rows.spec, time_feature=feature))

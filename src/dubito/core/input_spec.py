@@ -42,7 +42,7 @@ class InputSpec:
     embedded: int = 0
     """How many of a table's last features come from backbones."""
     time_feature: int | None = field(default=None, compare=False)
-    """The one that rises with the time by which the rows are ordered, if they have it."""
+    """The one that rises with the time, in which later rows are expected to differ."""
 
     @classmethod
     def of(cls, sample: InputBatch) -> InputSpec:

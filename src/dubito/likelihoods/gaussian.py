@@ -182,9 +182,9 @@ class NormalMixture(RegressionMixture):
         )
 
     def to_prediction(self) -> GaussianPrediction:
-        arrays = (tensor.numpy() for tensor in (self.weights, self.means, self.variances))
+        weights, means, variances = (t.numpy() for t in (self.weights, self.means, self.variances))
         names = ("epistemic_variances", "kinds", "calibration")
-        return GaussianPrediction(*arrays, _optional={name: getattr(self, name) for name in names})
+        return GaussianPrediction(weights, means, variances, {n: getattr(self, n) for n in names})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -33,23 +34,50 @@ class Answer(NamedTuple):
     values: Tensor
     """(rows, classes) log probabilities, or (rows, 1) means."""
     variance: Tensor
-    """A number's. Classes leave it as it is."""
+    """A number's. Classes leave it as it is, and the next too."""
+    epistemic: Tensor
+    """The part of that which is the members' own doubt, and which no discount has counted yet."""
 
     @classmethod
     def of(cls, predicted: Distribution) -> Answer:
-        return cls(predicted.answers(), predicted.total_uncertainty())
+        aleatoric, epistemic = predicted.uncertainty()
+        return cls(predicted.answers(), aleatoric + epistemic, epistemic)
 
 
-class Change(Enum):
-    """What a discount may do besides adding doubt."""
+class Cause(Enum):
+    """What a discount is for, which settles what it may do besides adding doubt."""
 
-    NOTHING = auto()
-    SHRINK = auto()
-    """Move the answer towards the base rates."""
-    CORRECT = auto()
-    """Undo whatever bias the answer has."""
-    GROW = auto()
-    """Add more doubt the further the horizon."""
+    KNOWN_GAP = auto()
+    GAP = auto()
+    """It undoes whatever bias the answer has."""
+    SUBJECT = auto()
+    """It moves the answer towards the base rates."""
+    HORIZON = auto()
+    """It grows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Record, kind="discount-size"):
+    """How much doubt goes with an amount: one number, or three for a horizon.
+
+    A step out of the period costs a constant, a random walk's variance grows with the horizon, and
+    a trend's with its square.
+    """
+
+    terms: tuple[float, ...]
+    measured_to: float = 1.0
+    """Beyond this horizon, nothing shows that the doubt stops growing."""
+
+    def share(self, amount: Tensor) -> Tensor:
+        """From 0 to 1: how far the discount applies."""
+        return amount if len(self.terms) == 1 else (amount > 0).double()
+
+    def __call__(self, amount: Tensor) -> Tensor:
+        if len(self.terms) == 1:
+            return self.terms[0] * amount
+        step, walk, trend = self.terms
+        steps = self.share(amount).maximum(amount / self.measured_to)
+        return step * steps + walk * amount + trend * amount**2
 
 
 class Discount(Record, ABC):
@@ -68,7 +96,7 @@ class ToBaseRates(Discount, kind="to-base-rates"):
 
     @classmethod
     def of(cls, baseline: Distribution) -> ToBaseRates:
-        values, variance = Answer.of(baseline)
+        values, variance, _ = Answer.of(baseline)
         return cls(values[0], float(variance[0]) if values.shape[1] == 1 else None)
 
     def __call__(self, answer: Answer, amount: Tensor) -> Answer:
@@ -77,7 +105,7 @@ class ToBaseRates(Discount, kind="to-base-rates"):
         # The other columns still place the mean well, until little of them is left.
         means = answer.values + (amount**2)[:, None] * (self.values - answer.values)
         lacking = (self.variance - answer.variance).clamp(min=0)
-        return Answer(means, answer.variance + amount * lacking)
+        return Answer(means, answer.variance + amount * lacking, answer.epistemic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,43 +117,50 @@ class NumberDiscount(Discount, kind="number-discount"):
     low: float
     high: float
     """The line moves no mean out of this range, which keeps it within a likelihood's limits."""
-    sizes: tuple[float, ...]
+    size: Size
     constant: float
     relative: float
+    counts_doubt: bool
+    """Whether the members' own doubt counts towards the gain. A rehearsal's members may have had
+    more of it than the model's do, or less, so theirs is not relied on.
+    """
 
     @classmethod
     def measured(
-        cls, scored: Scored, amount: Tensor, change: Change, base: ToBaseRates
+        cls, answer: Answer, scored: Scored, amount: Tensor, cause: Cause, base: ToBaseRates
     ) -> NumberDiscount:
         """By the normal likelihood of the errors."""
-        answer, y, weights = Answer.of(scored.distribution), scored.targets, evidence(scored)
-        means, centre = answer.values[:, 0].numpy(), float(base.values)
-        slope, intercept = _line(means, y.numpy(), weights, centre, change)
-        low, high = min(means.min(), centre), max(means.max(), centre)
-        line = cls(slope, intercept, float(low), float(high), (0.0,), 0.0, 0.0)
-        means, own = line(answer, amount).values[:, 0].numpy(), answer.variance.numpy()
-        squares, powers = (y.numpy() - means) ** 2, _powers(amount, change is Change.GROW).numpy()
-        unit, typical = squares.mean() or own.mean(), float(np.mean(means**2)) or 1.0
+        y, weights, centre = scored.targets, evidence(scored), float(base.values)
+        means, rehearsed = answer.values[:, 0].numpy(), cause in (Cause.SUBJECT, Cause.HORIZON)
+        slope, intercept = _line(means, y.numpy(), weights, centre, cause)
+        low, high = float(min(means.min(), centre)), float(max(means.max(), centre))
+        line = cls(slope, intercept, low, high, Size((0.0,)), 0.0, 0.0, rehearsed)
+        moved = line(answer, amount.clamp(max=1)).values[:, 0]
+        squares, own = (y - moved) ** 2, answer.variance - rehearsed * answer.epistemic
+        unit, typical = float(squares.mean() or own.mean()), float((moved**2).mean()) or 1.0
 
-        def discount(free: np.ndarray) -> NumberDiscount:
-            share = float(scipy.special.expit(free[0]))
-            sizes = tuple((unit * np.exp(free[1:])).tolist())
-            return replace(line, sizes=sizes, constant=1 - share, relative=share / typical)
+        def discount(shape: float, size: Size) -> NumberDiscount:
+            share = float(scipy.special.expit(shape))
+            constant, relative = unit * (1 - share), unit * share / typical
+            return replace(line, size=size, constant=constant, relative=relative)
 
-        def losses(free: np.ndarray) -> np.ndarray:
-            found = discount(free)
-            added = (powers @ found.sizes) * (found.constant + found.relative * means**2)
-            return np.log((own + added) / unit) + squares / (own + added)
+        def losses(shape: float, size: Size) -> Tensor:
+            variances = own + discount(shape, size).gain(moved, amount)
+            return (variances / unit).log() + squares / variances
 
-        return discount(_likeliest(losses, weights, powers.shape[1]))
+        return discount(*_likeliest(losses, weights, amount, cause))
+
+    def gain(self, means: Tensor, amount: Tensor) -> Tensor:
+        return self.size(amount) * (self.constant + self.relative * means**2)
 
     def __call__(self, answer: Answer, amount: Tensor) -> Answer:
-        means, powers = answer.values[:, 0], _powers(amount, len(self.sizes) > 1)
+        means = answer.values[:, 0]
         moved = self.slope * means + self.intercept
         moved = moved.maximum(means.clamp(max=self.low)).minimum(means.clamp(min=self.high))
-        means = means + powers[:, 0] * (moved - means)
-        added = _size(powers, self.sizes) * (self.constant + self.relative * means**2)
-        return Answer(means[:, None], answer.variance + added)
+        means = means + self.size.share(amount) * (moved - means)
+        gain = self.gain(means, amount)
+        counted = gain.minimum(answer.epistemic) * float(self.counts_doubt)
+        return Answer(means[:, None], answer.variance + gain - counted, answer.epistemic - counted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,57 +169,43 @@ class ClassDiscount(Discount, kind="class-discount"):
 
     offsets: Tensor
     base_rates: Tensor
-    sizes: tuple[float, ...]
+    size: Size
     pull: float
     """The base rates' share rises by this much for each unit of size, at first."""
 
     @classmethod
     def measured(
-        cls, scored: Scored, amount: Tensor, change: Change, base: ToBaseRates
+        cls, answer: Answer, scored: Scored, amount: Tensor, cause: Cause, base: ToBaseRates
     ) -> ClassDiscount:
         """By the likelihood of the true classes."""
-        answer, y, weights = Answer.of(scored.distribution), scored.targets, evidence(scored)
-        offsets, count = torch.zeros_like(base.values), 3 if change is Change.GROW else 1
-        if change is Change.CORRECT:
+        y, weights, offsets = scored.targets, evidence(scored), torch.zeros_like(base.values)
+        if cause is Cause.GAP:
             # One more row of each class keeps a rare one from being ruled in or out.
             counts = torch.from_numpy(weights)
             expected = counts @ answer.values.exp() + 1
             offsets = ((y.bincount(counts, len(offsets)) + 1) / expected).log()
 
-        def discount(free: np.ndarray) -> ClassDiscount:
-            pull, *sizes = np.exp(free).tolist()
-            return cls(offsets, base.values, tuple(sizes), pull)
+        def discount(shape: float, size: Size) -> ClassDiscount:
+            return cls(offsets, base.values, size, math.exp(shape))
 
-        def losses(free: np.ndarray) -> np.ndarray:
-            return -discount(free)(answer, amount).values.gather(1, y[:, None])[:, 0].numpy()
+        def losses(shape: float, size: Size) -> Tensor:
+            return -discount(shape, size)(answer, amount).values.gather(1, y[:, None])[:, 0]
 
-        return discount(_likeliest(losses, weights, count))
+        return discount(*_likeliest(losses, weights, amount, cause))
 
     def __call__(self, answer: Answer, amount: Tensor) -> Answer:
-        powers = _powers(amount, len(self.sizes) > 1)
-        size = _size(powers, self.sizes)
-        logits = (answer.values + powers[:, :1] * self.offsets) / (1 + size).sqrt()[:, None]
+        size, offsets = self.size(amount), self.size.share(amount)[:, None] * self.offsets
+        logits = (answer.values + offsets) / (1 + size).sqrt()[:, None]
         share = (1 - _LEAST_KEPT) * (1 - (-self.pull * size).exp())
         return answer._replace(values=_mixed(logits.log_softmax(1), self.base_rates, share))
 
 
-def measured(scored: Scored, amount: Tensor, change: Change, base: ToBaseRates) -> Discount:
-    """The discount that suits these held-out rows best."""
+def measured(
+    answer: Answer, scored: Scored, amount: Tensor, cause: Cause, base: ToBaseRates
+) -> Discount:
+    """The discount that best suits the `answer` for these held-out rows."""
     kind = ClassDiscount if base.variance is None else NumberDiscount
-    return kind.measured(scored, amount, change, base)
-
-
-def _powers(amount: Tensor, grows: bool) -> Tensor:
-    """(rows, sizes). A step out of the period costs a constant, a random walk's variance grows
-    with the horizon, and a trend's with its square.
-    """
-    if not grows:
-        return amount[:, None]
-    return torch.stack([(amount > 0).double(), amount, amount**2], 1)
-
-
-def _size(powers: Tensor, sizes: tuple[float, ...]) -> Tensor:
-    return (powers * torch.tensor(sizes, dtype=torch.float64)).sum(1)
+    return kind.measured(answer, scored, amount, cause, base)
 
 
 def _mixed(logs: Tensor, base_rates: Tensor, share: Tensor) -> Tensor:
@@ -193,27 +214,33 @@ def _mixed(logs: Tensor, base_rates: Tensor, share: Tensor) -> Tensor:
 
 
 def _line(
-    means: np.ndarray, y: np.ndarray, weights: np.ndarray, centre: float, change: Change
+    means: np.ndarray, y: np.ndarray, weights: np.ndarray, centre: float, cause: Cause
 ) -> tuple[float, float]:
     """The slope and intercept of the targets on the means, by ridge regression."""
-    if change not in (Change.SHRINK, Change.CORRECT):
+    if cause not in (Cause.SUBJECT, Cause.GAP):
         return 1.0, 0.0
     from_x = from_y = centre
-    if change is Change.CORRECT:
+    if cause is Cause.GAP:
         from_x, from_y = (float(np.average(each, weights=weights)) for each in (means, y))
     x, prior = means - from_x, _SLOPE_PRECISION * np.average((y - means) ** 2, weights=weights)
     slope = (weights @ (x * (y - from_y)) + prior) / (weights @ x**2 + prior or 1)
-    slope = float(np.clip(slope, _LEAST_KEPT, _STEEPEST if change is Change.CORRECT else 1))
+    slope = float(np.clip(slope, _LEAST_KEPT, _STEEPEST if cause is Cause.GAP else 1))
     return slope, from_y - slope * from_x
 
 
 def _likeliest(
-    losses: Callable[[np.ndarray], np.ndarray], weights: np.ndarray, sizes: int
-) -> np.ndarray:
-    """One free number for the shape of a discount, and then the logarithms of its sizes."""
-    return scipy.optimize.minimize(
-        lambda free: np.average(losses(free), weights=weights),
-        [-1.0] * (1 + sizes),
-        bounds=[(-6, 6), *[_LOG_SIZES] * sizes],
+    losses: Callable[[float, Size], Tensor], weights: np.ndarray, amount: Tensor, cause: Cause
+) -> tuple[float, Size]:
+    """One free number for the shape of a discount, and its size."""
+    terms = 3 if cause is Cause.HORIZON else 1
+
+    def unpacked(free: np.ndarray) -> tuple[float, Size]:
+        return float(free[0]), Size(tuple(np.exp(free[1:]).tolist()), float(amount.max()))
+
+    found = scipy.optimize.minimize(
+        lambda free: np.average(losses(*unpacked(free)).numpy(), weights=weights),
+        [-1.0] * (1 + terms),
+        bounds=[(-6, 6), *[_LOG_SIZES] * terms],
         options={"maxiter": 40, "ftol": 1e-5, "eps": 1e-5},
-    ).x
+    )
+    return unpacked(found.x)

@@ -21,7 +21,7 @@ from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
 from dubito.likelihoods.distribution import Distribution, join_rows
 from dubito.likelihoods.scored import Scored
-from dubito.newness.discounts import Change, measured
+from dubito.newness.discounts import Answer, Cause, measured
 from dubito.newness.kinds import ALL_BLANK, SOME_GAPS, GapLosses, Kind, Newness, calibrated_kind
 from dubito.newness.signs import FIRST_GAP, Gaps, SignReader, Subjects
 
@@ -109,12 +109,12 @@ class GapTrial:
         rows = min(_MEASURING_ROWS // (len(worst) + 1), _MOST_FOR_A_KIND)
         for gap in worst:
             # A few blanks may have meant something in training, which a correction would undo.
-            change = Change.NOTHING if self.gaps.each[gap].seen else Change.CORRECT
+            cause = Cause.KNOWN_GAP if self.gaps.each[gap].seen else Cause.GAP
             scored = self._with(self.gaps.flags_for(FIRST_GAP + gap, rows))
-            newness = self._with_own_kind(newness, gap, scored, change)
+            newness = self._with_own_kind(newness, gap, scored, cause)
         for gap in filter(self._is_learned, range(len(harm))):
             if blank := self._poorly_covered(self.gaps.each[gap]):
-                newness = self._with_own_kind(newness, gap, blank, Change.NOTHING)
+                newness = self._with_own_kind(newness, gap, blank, Cause.KNOWN_GAP)
         for sign in (SOME_GAPS, ALL_BLANK) if len(harm) > 1 else (ALL_BLANK,):
             newness = self._with_shared_kind(newness, sign, rows)
         return newness
@@ -193,11 +193,11 @@ class GapTrial:
         held = int(scored.distribution.coverage(threshold, scored.targets)["coverage"].sum())
         return scored if scipy.stats.binom.cdf(held, rows.sum(), 0.9) < _CHANCE else None
 
-    def _with_own_kind(self, newness: Newness, gap: int, scored: Scored, change: Change) -> Newness:
+    def _with_own_kind(self, newness: Newness, gap: int, scored: Scored, cause: Cause) -> Newness:
         signs = self.reader.blank(len(scored.y))
         signs[:, FIRST_GAP + gap] = 1
-        discount = measured(scored, signs[:, FIRST_GAP + gap], change, newness.base_rates)
-        kind = Kind(FIRST_GAP + gap, discount)
+        answer, amount = Answer.of(scored.distribution), signs[:, FIRST_GAP + gap]
+        kind = Kind(FIRST_GAP + gap, measured(answer, scored, amount, cause, newness.base_rates))
         judged = newness.with_kind(kind)(scored.distribution, signs)
         return newness.with_kind(calibrated_kind(kind, scored._replace(distribution=judged)))
 

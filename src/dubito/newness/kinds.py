@@ -76,16 +76,19 @@ class Newness(Record, kind="newness"):
     def __call__(self, predicted: Distribution, signs: Tensor) -> Distribution:
         if not (self.kinds and (is_exporting() or signs.any())):
             return predicted
-        amounts, answer = self._amounts(signs), Answer.of(predicted)
-        for kind, amount in zip(self.kinds, amounts, strict=True):
-            if is_exporting() or amount.any():
-                answer = kind.discount(answer, amount)
-        numbers = self._numbers(amounts)
-        predicted = predicted.doubted(*answer)
+        answer, numbers = self.discounted(predicted, signs), self._numbers(self._amounts(signs))
+        predicted = predicted.doubted(answer.values, answer.variance)
         if any(kind.temperature != 1 for kind in self.kinds):
             temperatures = doubles([1, *(kind.temperature for kind in self.kinds)])
             predicted = predicted.tempered(temperatures.index_select(0, numbers))
         return predicted.of_kinds(numbers)
+
+    def discounted(self, predicted: Distribution, signs: Tensor) -> Answer:
+        answer = Answer.of(predicted)
+        for kind, amount in zip(self.kinds, self._amounts(signs), strict=True):
+            if is_exporting() or amount.any():
+                answer = kind.discount(answer, amount)
+        return answer
 
     def calibration(self, ordinary: Calibration) -> Calibration:
         return ByKind((ordinary, *(kind.conformal for kind in self.kinds)))

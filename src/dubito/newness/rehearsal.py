@@ -25,8 +25,9 @@ from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.distribution import join_rows
 from dubito.likelihoods.scored import Scored
-from dubito.newness.discounts import Change, measured
+from dubito.newness.discounts import Cause, measured
 from dubito.newness.kinds import Kind, Newness, calibrated_kind
+from dubito.newness.search import features_of
 from dubito.newness.signs import HORIZON, SUBJECT, SignReader
 
 # Each trial costs about a seventh of a blend, so seven keep a fit within twice its time.
@@ -67,7 +68,7 @@ class Rehearsal:
 
     def added_to(self, newness: Newness, each: Sequence[Scored]) -> Newness:
         """With a kind for new subjects and one for later rows, from each trial's predictions."""
-        for sign, change in ((SUBJECT, Change.SHRINK), (HORIZON, Change.GROW)):
+        for sign, cause in ((SUBJECT, Cause.SUBJECT), (HORIZON, Cause.HORIZON)):
             if not (own := [n for n, part in enumerate(self._parts) if part.sign == sign]):
                 continue
             parts = [self._parts[number] for number in own]
@@ -81,12 +82,19 @@ class Rehearsal:
                 None if group is None else group[held].numpy(),
             )
             # A later row may be a new subject's too, and that must not count twice.
-            before = plain._replace(distribution=newness(plain.distribution, signs))
-            kind = Kind(sign, measured(before, signs[:, sign], change, newness.base_rates))
+            answer = newness.discounted(plain.distribution, signs)
+            kind = Kind(sign, measured(answer, plain, signs[:, sign], cause, newness.base_rates))
             judged = plain._replace(distribution=newness.with_kind(kind)(plain.distribution, signs))
             periods = self._periods(parts) if sign == HORIZON else None
             newness = newness.with_kind(calibrated_kind(kind, judged, periods))
         return newness
+
+    @property
+    def time_feature(self) -> int | None:
+        """The one that rises with the time, if later rows are rehearsed."""
+        if not (self.reader.clock and any(part.sign == HORIZON for part in self._parts)):
+            return None
+        return int(features_of(self.inputs, self.reader.clock.column).nonzero()[0])
 
     @cached_property
     def _subjects(self) -> Tensor:
@@ -104,10 +112,21 @@ class Rehearsal:
     def _parts(self) -> list[_Part]:
         most = min(max(_MOST_VALUES // self.rows.x.shape[1], 1000), _MOST_ROWS)
         return [
-            _Part(sign, kept[:most], held[:_MOST_TESTED])
+            _Part(sign, kept[:most], self._with_known_levels(held, kept[:most])[:_MOST_TESTED])
             for sign, kept, held in self._divisions()
             if len(kept) >= _FEWEST_ROWS
         ]
+
+    def _with_known_levels(self, held: Tensor, kept: Tensor) -> Tensor:
+        """A new level of a category is a gap, whose cost is measured apart. So rows that have one
+        are left out, unless they are most of the rows.
+        """
+        gaps, known = self.reader.gaps, torch.ones(len(held), dtype=torch.bool)
+        for column in gaps.columns[~gaps.levels.isnan()].tolist():
+            levels = self.values[held, column]
+            seen = torch.isin(levels, self.values[kept, column]) | levels.isnan()
+            known &= seen if (known & seen).double().mean() > 0.5 else True
+        return held[known]
 
     def _divisions(self) -> Iterator[_Part]:
         """The positions are in random order."""

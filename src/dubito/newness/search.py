@@ -61,7 +61,7 @@ class Search:
             return None
         known, column = self.values[:, place].unique(), self._columns[place]
         pooled = column.unseen if isinstance(column, Category) else np.inf
-        feature = int(self._features(place).nonzero()[0])
+        feature = int(features_of(self.inputs, place).nonzero()[0])
         low, high = map(float, self.rows.x[:, feature].aminmax())
         return Subjects(self._names[place], place, known[known < pooled], feature, low, high)
 
@@ -96,10 +96,6 @@ class Search:
     def _names(self) -> list[str]:
         return owners(self.inputs, self.inputs.shape[0])[0]
 
-    def _features(self, place: int) -> Tensor:
-        """Flags those of the column at that place."""
-        return owners(self.inputs, self.inputs.shape[0])[1] == place
-
     def _distinct(self, place: int) -> int:
         return pd.Series(self.values[:, place].numpy()).nunique()
 
@@ -119,7 +115,11 @@ class Search:
         some = some.set_axis(places, axis=1).replace([np.inf, -np.inf], np.nan)
         unnamed, counts = [], some.nunique()
         for place in places:
-            if isinstance(columns[place], Date) or (some[place] % 1).any():
+            if (
+                isinstance(columns[place], Date)
+                or (some[place] % 1).any()
+                or _is_lopsided(some[place])
+            ):
                 continue
             if _NAMES_A_SUBJECT.search(names[place]):
                 if _FEWEST_NAMED <= counts[place] <= 0.9 * len(some):
@@ -135,7 +135,7 @@ class Search:
     def _on_new_subjects(self, place: int) -> float:
         group = torch.from_numpy(pd.factorize(self.values[:, place].numpy())[0])
         # A new level has no features. What that alone costs is measured for every category.
-        hidden = self._features(place) & isinstance(self._columns[place], Category)
+        hidden = features_of(self.inputs, place) & isinstance(self._columns[place], Category)
         always = hidden & (not _NAMES_A_SUBJECT.search(self._names[place]))
         return self._flattery(RowInfo(group=group), hidden.numpy(), always.numpy())
 
@@ -161,8 +161,18 @@ class Search:
         return 0.0
 
 
+def features_of(inputs: Inputs, column: int) -> Tensor:
+    """Flags the encoded features of the column at that place."""
+    return owners(inputs, inputs.shape[0])[1] == column
+
+
 def _worst(ratios: dict[int, float]) -> int | None:
     return max((p for p in ratios if ratios[p] > _RATIO), key=ratios.__getitem__, default=None)
+
+
+def _is_lopsided(column: pd.Series) -> bool:
+    """Whether one value has most of the rows, as a code for "none" may and no subject would."""
+    return bool(column.value_counts().max() > len(column) / 2)
 
 
 def _explained_by(table: pd.DataFrame, place: int) -> pd.Series:

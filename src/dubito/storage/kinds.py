@@ -34,6 +34,7 @@ KINDS = {
     "date-column": "dubito.data.tables.columns",
     "diagonal-curvature": "dubito.methods.laplace.curvature",
     "directions": "dubito.drift.neighbours",
+    "discount-size": "dubito.newness.discounts",
     "draws": "dubito.methods.weights.draws",
     "dropped": "dubito.methods.dropout.masks",
     "dropped-inputs": "dubito.methods.dropout.masks",

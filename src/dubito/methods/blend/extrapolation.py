@@ -48,4 +48,6 @@ def with_extrapolation_variance(
     # A column that never varied has no scale to measure by.
     slopes = (variance / max(plain, 1) / spreads).where((low < high) & (spreads > 0), 0)
     slopes[plain:] = 0
+    if rows.spec.time_feature is not None:  # The doubt about later rows is measured instead.
+        slopes[rows.spec.time_feature] = 0
     return ExtrapolationVariance(model, low.double(), high.double(), slopes)

@@ -100,10 +100,10 @@ class Blend(Method):
         return super().refit(first, plan, data) if data.reserved else first
 
     def rehearse(self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]) -> list[Distribution]:
-        blended, recipe, found = next(walk(fitted, Blended)), recipe_for(plan.likelihood), []
-        each = families_for(trials, blended.names, blended, plan, recipe)
+        blended, found = next(walk(fitted, Blended)), []
+        each = families_for(trials, blended.names, blended, plan, recipe_for(plan.likelihood))
         for trial, parts in zip(trials, each, strict=True):
-            model = _finished(replace(blended, parts=parts), trial.rows, plan, recipe)
+            model = held_at_newest(replace(blended, parts=parts), trial.rows)
             found.append(model.scored(trial.tested, plan).distribution)
         return found
 
@@ -172,12 +172,7 @@ def _blended(
         distribution=mix([parts[name] for name in names]),
         again=lambda some, x: mix([unseen(name, positions[some], x) for name in names]),
     )
-    return _finished(Blended(names, kept, mix, tested), rows, plan, recipe)
-
-
-def _finished(blended: Blended, rows: TensorRows, plan: Plan, recipe: Recipe) -> Fitted:
-    model = recipe.finish(blended, rows, plan)
-    return model if isinstance(plan.likelihood, Categorical) else held_at_newest(model, rows)
+    return held_at_newest(recipe.finish(Blended(names, kept, mix, tested), rows, plan), rows)
 
 
 def without_fold_models(fitted: Fitted) -> Fitted:
