@@ -93,4 +93,5 @@ def made_up(seed: int) -> dict[str, Split]:
         "many subjects": _subjects(rng, 300, 5, 0.2, 1),
         "like subjects": _subjects(rng, 50, 20, 0, 0),
         "subjects, 3 classes": _as_classes(_subjects(rng, 50, 20, 0.1, 2)),
+        "unlike walks": _series(rng, 12, lambda *given: walks(*given) * np.geomspace(0.2, 5, 12)),
     }

@@ -110,7 +110,10 @@ class ToBaseRates(Discount, kind="to-base-rates"):
 
 @dataclass(frozen=True, eq=False)
 class NumberDiscount(Discount, kind="number-discount"):
-    """The mean goes through a line, and the variance gains size × (constant + relative × mean²)."""
+    """The mean goes through a line, and the variance grows.
+
+    It gains size × (constant + relative × mean² + noisy × the variance that the row had).
+    """
 
     slope: float
     intercept: float
@@ -120,6 +123,7 @@ class NumberDiscount(Discount, kind="number-discount"):
     size: Size
     constant: float
     relative: float
+    noisy: float
     counts_doubt: bool
     """Whether the members' own doubt counts towards the gain. A rehearsal's members may have had
     more of it than the model's do, or less, so theirs is not relied on.
@@ -134,31 +138,32 @@ class NumberDiscount(Discount, kind="number-discount"):
         means, rehearsed = answer.values[:, 0].numpy(), cause in (Cause.SUBJECT, Cause.HORIZON)
         slope, intercept = _line(means, y.numpy(), weights, centre, cause)
         low, high = float(min(means.min(), centre)), float(max(means.max(), centre))
-        line = cls(slope, intercept, low, high, Size((0.0,)), 0.0, 0.0, rehearsed)
+        line = cls(slope, intercept, low, high, Size((0.0,)), 0.0, 0.0, 0.0, rehearsed)
         moved = line(answer, amount.clamp(max=1)).values[:, 0]
         squares, own = (y - moved) ** 2, answer.variance - rehearsed * answer.epistemic
-        unit, typical = float(squares.mean() or own.mean()), float((moved**2).mean()) or 1.0
+        unit = float(squares.mean() or own.mean())
+        scales = unit / np.array([1, float((moved**2).mean()) or 1, float(own.mean())])
 
-        def discount(shape: float, size: Size) -> NumberDiscount:
-            share = float(scipy.special.expit(shape))
-            constant, relative = unit * (1 - share), unit * share / typical
-            return replace(line, size=size, constant=constant, relative=relative)
+        def discount(shape: np.ndarray, size: Size) -> NumberDiscount:
+            constant, relative, noisy = (scipy.special.softmax([0, *shape]) * scales).tolist()
+            return replace(line, size=size, constant=constant, relative=relative, noisy=noisy)
 
-        def losses(shape: float, size: Size) -> Tensor:
-            variances = own + discount(shape, size).gain(moved, amount)
+        def losses(shape: np.ndarray, size: Size) -> Tensor:
+            variances = own + discount(shape, size).gain(moved, own, amount)
             return (variances / unit).log() + squares / variances
 
-        return discount(*_likeliest(losses, weights, amount, cause))
+        return discount(*_likeliest(losses, 2, weights, amount, cause))
 
-    def gain(self, means: Tensor, amount: Tensor) -> Tensor:
-        return self.size(amount) * (self.constant + self.relative * means**2)
+    def gain(self, means: Tensor, own: Tensor, amount: Tensor) -> Tensor:
+        return self.size(amount) * (self.constant + self.relative * means**2 + self.noisy * own)
 
     def __call__(self, answer: Answer, amount: Tensor) -> Answer:
         means = answer.values[:, 0]
         moved = self.slope * means + self.intercept
         moved = moved.maximum(means.clamp(max=self.low)).minimum(means.clamp(min=self.high))
         means = means + self.size.share(amount) * (moved - means)
-        gain = self.gain(means, amount)
+        own = answer.variance - float(self.counts_doubt) * answer.epistemic
+        gain = self.gain(means, own, amount)
         counted = gain.minimum(answer.epistemic) * float(self.counts_doubt)
         return Answer(means[:, None], answer.variance + gain - counted, answer.epistemic - counted)
 
@@ -185,13 +190,13 @@ class ClassDiscount(Discount, kind="class-discount"):
             expected = counts @ answer.values.exp() + 1
             offsets = ((y.bincount(counts, len(offsets)) + 1) / expected).log()
 
-        def discount(shape: float, size: Size) -> ClassDiscount:
-            return cls(offsets, base.values, size, math.exp(shape))
+        def discount(shape: np.ndarray, size: Size) -> ClassDiscount:
+            return cls(offsets, base.values, size, math.exp(shape[0]))
 
-        def losses(shape: float, size: Size) -> Tensor:
+        def losses(shape: np.ndarray, size: Size) -> Tensor:
             return -discount(shape, size)(answer, amount).values.gather(1, y[:, None])[:, 0]
 
-        return discount(*_likeliest(losses, weights, amount, cause))
+        return discount(*_likeliest(losses, 1, weights, amount, cause))
 
     def __call__(self, answer: Answer, amount: Tensor) -> Answer:
         size, offsets = self.size(amount), self.size.share(amount)[:, None] * self.offsets
@@ -229,18 +234,22 @@ def _line(
 
 
 def _likeliest(
-    losses: Callable[[float, Size], Tensor], weights: np.ndarray, amount: Tensor, cause: Cause
-) -> tuple[float, Size]:
-    """One free number for the shape of a discount, and its size."""
+    losses: Callable[[np.ndarray, Size], Tensor],
+    count: int,
+    weights: np.ndarray,
+    amount: Tensor,
+    cause: Cause,
+) -> tuple[np.ndarray, Size]:
+    """So many free numbers for the shape of a discount, and its size."""
     terms = 3 if cause is Cause.HORIZON else 1
 
-    def unpacked(free: np.ndarray) -> tuple[float, Size]:
-        return float(free[0]), Size(tuple(np.exp(free[1:]).tolist()), float(amount.max()))
+    def unpacked(free: np.ndarray) -> tuple[np.ndarray, Size]:
+        return free[:count], Size(tuple(np.exp(free[count:]).tolist()), float(amount.max()))
 
     found = scipy.optimize.minimize(
         lambda free: np.average(losses(*unpacked(free)).numpy(), weights=weights),
-        [-1.0] * (1 + terms),
-        bounds=[(-6, 6), *[_LOG_SIZES] * terms],
+        [-1.0] * (count + terms),
+        bounds=[(-6, 6)] * count + [_LOG_SIZES] * terms,
         options={"maxiter": 40, "ftol": 1e-5, "eps": 1e-5},
     )
     return unpacked(found.x)
