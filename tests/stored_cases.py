@@ -96,6 +96,7 @@ FRAME = pd.DataFrame(
         "flag": TABLE[:, 3] > 1,
     }
 )
+NEXT = FRAME.assign(plain=FRAME["plain"] + 0.125)
 # The first label to appear is not the first in order, and the numbers are far from 0.
 LABELS = np.array(["top", "low", "mid"])[np.digitize(TABLE[:, 0], [0.7, 1.6])]
 NUMBERS = 1000 + 8 * TABLE[:, 0] + 16 * (TABLE[:, 1] > 1) + TABLE[:, 3]
@@ -105,6 +106,25 @@ SHOPS = pd.DataFrame({"shop": [f"s{i % 32}" for i in range(128)], "size": np.til
 DATED = pd.DataFrame({"day": pd.to_datetime(np.arange(128), unit="D"), "size": SHOPS["size"]})
 DRIFTS = np.arange(128) ** 2 / 1000 + SHOPS["size"]
 TAKINGS = np.arange(128) * 5 % 16 + SHOPS["size"]
+
+_WHO = np.arange(192) % 24
+VISITS = pd.DataFrame(
+    {
+        "patient": _WHO,
+        "day": pd.to_datetime(np.arange(192) // 4, unit="D"),
+        "dose": np.tile(TABLE[:, 0], 3),
+        "ward": [*"uvwuv"] * 38 + [*"uv"],
+        "unit": "mg",
+    }
+)
+VISIT_SCORES = 1000 + _WHO * 7 % 5 + VISITS["dose"] + np.arange(192) / 128
+# A known row, a new subject, a later day, a blank, a new level, and several blanks.
+NEW_VISITS = VISITS[:6].assign(
+    patient=[0, 99, 2, 3, 4, 5],
+    day=pd.to_datetime([0, 0, 70, 0, 0, None], unit="D"),
+    dose=[1, 1, 1, None, 1, None],
+    ward=[*"uvwux", None],
+)
 
 TEXTS = [
     " ".join(np.array("rain goal soup we saw".split())[(row * 2).astype(int) % 5]) for row in TABLE
@@ -130,6 +150,11 @@ def fitted(*arguments, **settings):
 def regressed(likelihood, method, x, y, **known):
     settings = {"likelihood": likelihood, "epochs": 4, "lr": 0.05, "device": "cpu"}
     return Regressor(TINY, method, **settings).fit(x, y, **known)
+
+
+def rehearsed(kind, y):
+    method = "blend(folds=2, repeats=1, others=[linear])"
+    return kind(TINY, method, epochs=4, lr=0.05, device="cpu").fit(VISITS, y)
 
 
 def in_cells():
@@ -247,7 +272,9 @@ MODELS = {
         Convolved,
     ),
     "specialists": (lambda: fitted("specialists(members=2)", IMAGES), IMAGES / 2 + 1, None),
-    "acting": (lambda: fitted("single", FRAME, validation=0.5).update(FRAME, LABELS), FRAME, None),
+    "acting": (lambda: fitted("single", FRAME, validation=0.5).update(NEXT, LABELS), FRAME, None),
+    "new-rows": (lambda: rehearsed(Regressor, VISIT_SCORES), NEW_VISITS, None),
+    "new-rows-classes": (lambda: rehearsed(Classifier, VISIT_SCORES > 1003), NEW_VISITS, None),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
 BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
@@ -281,6 +308,8 @@ CHECKPOINTS = {
     "blend-ramps": lambda: case(
         "blend(folds=2, repeats=1, others=[])", TABLE[:, :1], NUMBERS, "auto"
     ),
+    "copies": lambda: case("single", np.tile(TABLE, (2, 1)), np.tile(LABELS, 2)),
+    "dated": lambda: case("blend(folds=2, repeats=1, others=[])", VISITS, VISIT_SCORES > 1003),
     "concrete-dropout": lambda: case("concrete-dropout(passes=2)"),
     "dictionary": lambda: case("swa", DICTIONARY, net=Reader, lr="auto"),
     "distill": lambda: case("distill(ensemble(members=2))"),

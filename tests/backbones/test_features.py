@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as tf
 from numpy.testing import assert_allclose
+from safetensors.torch import load_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 from tiny_backbones import pictures, sentences
 from torch.nn import functional as F
@@ -86,7 +87,8 @@ def test_a_file_holds_no_weights_of_the_backbone_and_refuses_others(backbones, t
     word = tf.AutoModel.from_pretrained(folder).embeddings.word_embeddings.weight[7].detach()
     assert word.numpy().tobytes() in (folder / "model.safetensors").read_bytes()
     assert word.numpy().tobytes() not in (tmp_path / "m").read_bytes()
-    assert (tmp_path / "m").stat().st_size < (folder / "model.safetensors").stat().st_size
+    stored, weights = (load_file(file) for file in (tmp_path / "m", folder / "model.safetensors"))
+    assert not any(a.equal(b) for a in stored.values() for b in weights.values() if b.ndim > 1)
     expected = model.predict_proba(X)
 
     folder.rename(moved := tmp_path / "second")

@@ -38,7 +38,6 @@ def reg():
         ({"height": None}, 0),
         ({"town": None}, 2 / 3),
         ({"town": "Lima"}, 2 / 3),
-        ({"weight": None, "town": None}, 5 / 3),
         ({"age": None, "weight": None, "height": None, "town": None}, 32 / 3),
     ],
 )
@@ -47,6 +46,13 @@ def test_the_variance_gains_what_is_no_longer_known(reg, misses, changes, lost):
     X = X.assign(**changes)
     assert reg.predict_dist(X).total.mean() == pytest.approx(0.09 + lost, rel=0.3)
     assert misses(reg, X, y) == pytest.approx((0.05, 0.05), abs=0.03)
+
+
+def test_what_several_blanks_cost_adds_up(reg, covered):
+    X, y = table(2000, 1)
+    X = X.assign(weight=None, town=None)
+    assert reg.predict_dist(X).total.mean() == pytest.approx(0.09 + 1 + 2 / 3, rel=0.3)
+    assert covered(reg, X, y) == pytest.approx(0.9, abs=0.05)
 
 
 def test_a_row_of_blanks_gets_the_base_rates(reg):

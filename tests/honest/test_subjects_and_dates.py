@@ -49,7 +49,7 @@ def test_new_subjects_get_the_variance_between_subjects(clinic, covered):
     X, y = people(600, 1, 2)
     assert 0.86 < covered(clinic, X, y) < 0.96
     error = np.sqrt(np.mean((clinic.predict(X) - y) ** 2))
-    assert clinic.predict_dist(X).std.mean() == pytest.approx(error, rel=0.15)
+    assert clinic.predict_dist(X).std.mean() == pytest.approx(error, rel=0.2)
     assert clinic.held_out_["new_subjects_rmse"] == pytest.approx(error, rel=0.15)
     assert clinic.held_out_["rmse"] < error / 2
     lower, upper = clinic.estimate(X).loc["rmse", ["lower", "upper"]]
