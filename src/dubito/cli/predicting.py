@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+import torch
 
 from dubito.api.deciding import Policy
 from dubito.api.explaining import Explainer
@@ -41,7 +42,8 @@ def run(
 ) -> None:
     model, level, header = open_model(model_path, device, asked.by_class), asked.level, True
     threshold = model.calibration.threshold(level)
-    if asked.quantiles and len(model.likelihood.labels):
+    is_number = not len(model.likelihood.labels)
+    if asked.quantiles and not is_number:
         raise DubitoError(
             "--quantile is for a number, and this model predicts classes. Leave it out: each "
             "class has a column of probabilities."
@@ -59,12 +61,12 @@ def run(
             for predicted, flags in model.flagged(x, monitor):
                 rows = slice(done, done + len(predicted))
                 done = rows.stop
-                columns = predicted.columns(threshold) | _quantiles(
-                    model, predicted, asked.quantiles
-                )
+                columns = predicted.columns(threshold)
+                columns |= _quantiles(model, predicted, asked.quantiles)
                 columns["unfamiliar"] = flags if monitor else ""
                 for name, column in policy.columns(predicted, flags).items() if policy else ():
-                    columns[name] = column.round(8) if column.dtype.kind == "f" else column
+                    is_amount = is_number or name.endswith("_cost")
+                    columns[name] = rounded(torch.tensor(column)) if is_amount else column
                     deferred += column.sum() if name.endswith("deferred") else 0
                 columns |= {name: column[rows] for name, column in words.items()}
                 kept = {
@@ -74,7 +76,7 @@ def run(
                 file.write(to_csv(pd.DataFrame(kept | columns), header).encode(errors="replace"))
                 file.flush()
                 header = False
-    if policy and len(model.likelihood.labels):
+    if policy and not is_number:
         say(_on_deferral(int(deferred), len(policy.rules), asked.deciding))
     for caution in () if model.conformal.shortfall(level) else model.cautions(level):
         say(f"Warning: {caution}")

@@ -156,8 +156,8 @@ def _start_worker(start: Callable[[int], None] | None, worker: int) -> None:
 def _check_sharded(first: Any, second: np.ndarray) -> None:
     if np.array_equal(first, second):
         warnings.warn(
-            "The DataLoader's workers give the same rows, so held-out rows are trained on too and "
-            "the model will seem surer than it is. Shard the dataset, or use num_workers=0.",
+            "The DataLoader's workers give the same rows, so each row is read several times. "
+            "Shard the dataset, or use num_workers=0.",
             stacklevel=2,
         )
 

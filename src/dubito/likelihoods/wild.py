@@ -68,7 +68,7 @@ def warn_of_wild(
             f"Wild target in {where}: "
             f"{listed(pd.unique(y[wild]))}, where all others lie between {y[~wild].min()} and "
             f"{y[~wild].max()}. The inputs do not explain that, and it would widen every "
-            f"interval, so it is left out of {left_out_of}. Correct it or, if it is real, name a "
-            "likelihood for amounts: 'positive' or 'count'.",
+            f"interval, so it is left out of {left_out_of}. Correct it or, if it is real, fit with "
+            "a likelihood for amounts, 'positive' or 'count', and include such rows.",
             stacklevel=4,
         )

@@ -148,7 +148,8 @@ class Assessment:
         if not (chosen := self.deferral and self.deferral.chosen):
             return ""
         share = f", with {chosen['deferred']:.1%} of them deferred" if "deferred" in chosen else ""
-        return f"At the given costs, the model's decisions cost {chosen['cost']:,.4g} a row{share}."
+        cost = show_score("cost", chosen["cost"])
+        return f"At the given costs, the model's decisions cost {cost} a row{share}."
 
     def _some(
         self, title: str, rows: dict[str, Scores], key: Callable[[Scores], float], most: int
@@ -194,7 +195,7 @@ def show_score(name: str, value: float | None) -> str:
         return ""
     if name in ("accuracy", "coverage", "unfamiliar", "precision", "recall"):
         return f"{value:.1%}"
-    if name in ("rows", "rmse", "crps", "width"):
+    if name in ("rows", "rmse", "crps", "width", "cost"):
         return f"{value:,.0f}" if name == "rows" or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:.2f}" if name == "set_size" else f"{value:.3f}"
 

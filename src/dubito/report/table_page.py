@@ -145,6 +145,8 @@ def _scatter(predicted: np.ndarray, actual: np.ndarray) -> str:
         )
         plot.plain_numbers(axes.xaxis)
         plot.plain_numbers(axes.yaxis)
+        if np.abs(predicted).max() >= 1e4:  # Side by side, such long numbers would overlap.
+            axes.tick_params("x", labelrotation=30)
         return plot.url(axes)
 
 
