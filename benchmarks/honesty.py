@@ -1,6 +1,9 @@
 """Whether 90% means 90% with no flag.
 
-Usage: python benchmarks/honesty.py DATA_DIR [made_up] [new] [random] [blanks] [copies] [estimates]
+Usage: python benchmarks/honesty.py DATA_DIR [PART ...]
+
+The parts are made_up, new, unseen, random, blanks, copies and estimates. Unseen needs statsmodels
+and plotly.
 
 To compare with another checkout, run it again with that one's src in PYTHONPATH.
 """
@@ -14,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from panels import made_up as simulations
-from panels import shared
+from panels import packaged, shared
 from sklearn.model_selection import train_test_split
 from table_cases import Split, splits
 
@@ -74,6 +77,11 @@ def new(folder: Path) -> None:
         show(name, tried(name, split))
 
 
+def unseen(folder: Path) -> None:
+    for name, split in packaged().items():
+        show(name, tried(name, split))
+
+
 def random(folder: Path) -> None:
     cases = {name: at_random(split) for name, split in shared(folder).items()}
     plain = "diamonds insurance doctor_visits ramen concrete energy power wine heart".split()
@@ -120,7 +128,7 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     warnings.simplefilter("ignore", UserWarning)  # Columns that are set aside or blank.
-    for part in (made_up, new, random, blanks, copies, estimates):
+    for part in (made_up, new, unseen, random, blanks, copies, estimates):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             print(f"\n{part.__name__}")
             part(Path(sys.argv[1]))

@@ -36,6 +36,37 @@ def shared(folder: Path) -> dict[str, Split]:
     }
 
 
+def packaged() -> dict[str, Split]:
+    """Panels that come with statsmodels and plotly. No choice was made on these."""
+    from plotly import data
+    from statsmodels import datasets
+
+    firms, gas, sea, births = (
+        getattr(datasets, name).load_pandas().data
+        for name in ("grunfeld", "co2", "elnino", "fertility")
+    )
+    gas = gas.dropna().rename_axis("date").reset_index()
+    sea = sea.melt("YEAR", var_name="month", value_name="temperature")
+    births = births.drop(columns=["Country Code", "Indicator Name", "Indicator Code"])
+    births = births.melt("Country Name", var_name="year").dropna().astype({"year": int})
+    births = births[births["year"] % 2 == 0]
+    lives = data.gapminder()[["country", "continent", "year", "lifeExp", "pop", "gdpPercap"]]
+    chosen = np.random.default_rng(0).choice(lives["country"].unique(), 42, replace=False)
+    abroad = lives["country"].isin(chosen)
+    bands = lives.assign(lifeExp=np.digitize(lives["lifeExp"], [50, 68]))
+    prices = data.stocks(datetimes=True).melt("date", var_name="symbol", value_name="price")
+    return {
+        "gapminder, new countries": _cut(lives, "lifeExp", abroad),
+        "gapminder, 3 classes": _cut(bands, "lifeExp", abroad),
+        "gapminder, later": _cut(lives, "lifeExp", lives["year"] > 1995),
+        "fertility": _cut(births, "value", births["year"] > 1999),
+        "grunfeld": _cut(firms, "invest", firms["year"] > 1949),
+        "co2": _cut(gas, "co2", gas["date"] >= "1992"),
+        "elnino": _cut(sea, "temperature", sea["YEAR"] > 1995),
+        "tech stocks": _cut(prices, "price", prices["date"] >= "2019-07"),
+    }
+
+
 def _series(rng: np.random.Generator, count: int, values: Callable[..., np.ndarray]) -> Split:
     """Three years of weeks to learn from, and a fourth to forecast."""
     weeks = pd.date_range("2018-01-01", periods=208, freq="W")
