@@ -88,7 +88,7 @@ def test_the_backbone_sees_each_row_once(method, photos, passes):
         assert sum(passes) == len(paths)
     for use in (model.calibrate, lambda X, y: dubito.evaluate(model, X, y)):
         passes.clear()
-        use(paths, np.roll(y, len(y) // 2))  # With their own labels, they would be refused.
+        use(paths, np.roll(y, 1))  # With their own labels, they would be refused.
         assert sum(passes) == len(paths)
 
 
