@@ -5,8 +5,9 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _lock = threading.RLock()
 
@@ -28,8 +29,16 @@ def one_blas_thread() -> Iterator[None]:
     """For NumPy's small products among torch's work. Each one's idle threads spin on the other's
     cores, which can triple the time.
     """
-    with taking_turns(), threadpool_limits(1, "blas"):
+    with taking_turns(), _libraries().limit(limits=1, user_api="blas"):
         yield
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Found once, since that takes longer than most of the work that it is for."""
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own.
+
+    return ThreadpoolController()
 
 
 def _start_afresh() -> None:

@@ -43,6 +43,8 @@ class InputSpec:
     """How many of a table's last features come from backbones."""
     time_feature: int | None = field(default=None, compare=False)
     """The one that rises with the time, in which later rows are expected to differ."""
+    widths: tuple[int, ...] = field(default=(), compare=False)
+    """How many features each of a table's columns gives, where some give several."""
 
     @classmethod
     def of(cls, sample: InputBatch) -> InputSpec:

@@ -101,6 +101,8 @@ class Optimizer:
     clip: float | None = None
     make: Callable[[nn.Module], Any] | None = None
     """Gives a member's own torch optimisers. `lr` is then a factor on their rates."""
+    soap: bool = False
+    """Whether to use `engine/soap.py`, which takes one member, `lr` alone, and no checkpoint."""
 
     def __post_init__(self) -> None:
         if self.make and self.weight_decay:

@@ -70,6 +70,10 @@ class Networks(OfNetworks, kind="networks"):
 
     @property
     def members(self) -> int:
+        return len(self.seeds) * self.likelihood.components
+
+    @property
+    def passes(self) -> int:
         return len(self.seeds)
 
     @property

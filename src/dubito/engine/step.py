@@ -15,6 +15,7 @@ from dubito.engine.member import Member
 from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.own_optimizer import OwnOptimizers
 from dubito.engine.runner import Runner
+from dubito.engine.soap import Soap
 
 
 class RowExtras(NamedTuple):
@@ -52,11 +53,7 @@ class TrainStep:
         self.plan, self.runner, self.everyone = plan, runner, everyone
         self.members, self.shuffle_seeds = members, shuffle_seeds
         self.device = plan.runtime.device
-        self.optimizer = (
-            OwnOptimizers(plan.optimizer.clip, runner.leaves, members)
-            if plan.optimizer.make
-            else FusedOptimizer(plan.optimizer, runner.leaves, members)
-        )
+        self.optimizer = _optimizer(plan, runner, members)
         weights = plan.row_weights
         self.row_weights = None if weights is None else weights.float().to(self.device)
         self.batch_rngs = [torch.Generator(self.device) for _ in shuffle_seeds]
@@ -169,6 +166,16 @@ class Eager:
         count = len(self.sizes)
         steps = self.step.plan.epochs * count
         return [Clock(epoch * count + number, steps, epoch) for number in range(count)]
+
+
+def _optimizer(
+    plan: Plan, runner: Runner, members: Sequence[Member]
+) -> OwnOptimizers | Soap | FusedOptimizer:
+    if plan.optimizer.make:
+        return OwnOptimizers(plan.optimizer.clip, runner.leaves, members)
+    if plan.optimizer.soap:
+        return Soap([leaf.tensor for leaf in runner.leaves])
+    return FusedOptimizer(plan.optimizer, runner.leaves, members)
 
 
 def _each(

@@ -64,6 +64,11 @@ class Likelihood(Head, Record):
         """How many outputs a built-in network needs."""
 
     @property
+    def components(self) -> int:
+        """How many members of a distribution one network gives."""
+        return 1
+
+    @property
     def labels(self) -> np.ndarray:
         """The classes. A number has none."""
         return np.empty(0)

@@ -320,7 +320,7 @@ def join_rows(parts: Iterable[D], rows: int | None = None) -> D:
 
 def join_members(parts: Sequence[D], shares: Sequence[float] = ()) -> D:
     """The mixture of distributions for the same rows, in these shares or else in equal ones."""
-    return type(parts[0]).joined(parts, shares or [1 / len(parts)] * len(parts))
+    return type(parts[0]).joined(parts, shares if len(shares) else [1 / len(parts)] * len(parts))
 
 
 def equal_weights(like: Tensor) -> Tensor:

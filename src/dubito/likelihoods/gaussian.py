@@ -151,13 +151,10 @@ class NormalMixture(RegressionMixture):
             score = score - 0.5 * weight * self.mix(spread)
         return score
 
-    def uncertainty(self) -> tuple[Tensor, Tensor]:
-        if (doubts := self.epistemic_variances) is None:
-            return super().uncertainty()
-        aleatoric, spread = NormalMixture(
-            self.weights, self.means, self.variances - doubts
-        ).uncertainty()
-        return aleatoric, spread + self.mix(doubts)
+    def member_variance_parts(self) -> tuple[Tensor, Tensor | float, Tensor]:
+        variances, none, apart = super().member_variance_parts()
+        doubts = none if self.epistemic_variances is None else self.epistemic_variances
+        return variances - doubts, doubts, apart
 
     def with_epistemic(self, variances: Tensor) -> Self:
         """With more doubt about every member's mean, (rows,) or (members, rows)."""
@@ -183,7 +180,7 @@ class NormalMixture(RegressionMixture):
 
     def to_prediction(self) -> GaussianPrediction:
         weights, means, variances = (t.numpy() for t in (self.weights, self.means, self.variances))
-        names = ("epistemic_variances", "kinds", "calibration")
+        names = ("epistemic_variances", "epistemic_shares", "kinds", "calibration")
         return GaussianPrediction(weights, means, variances, {n: getattr(self, n) for n in names})
 
 

@@ -28,7 +28,7 @@ from dubito.likelihoods.regression import RegressionLikelihood, finite_numbers, 
 
 LEAST_DISPERSION = 1e-6
 # On the link's scale, how far a mean may lie from the training rows' own.
-_REACH = 20
+REACH = 20
 # A model that knows nothing of the limits may give a mean beyond one. This share of the training
 # rows' distance from the limit is the nearest that it gets.
 _NEAREST = 0.01
@@ -151,16 +151,19 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
         return self._members(self._inside(means), variances, self.shares).with_variances(variances)
 
     def means_of(self, first_outputs: Tensor) -> Tensor:
-        """The reverse of `outputs_for`."""
-        return self.mixture.inverse_link(
-            self.offset + (self.gain * first_outputs).clamp(-_REACH, _REACH)
-        )
+        return self.mixture.inverse_link(self.links_of(first_outputs))
+
+    def links_of(self, first_outputs: Tensor) -> Tensor:
+        return self.offset + (self.gain * first_outputs).clamp(-REACH, REACH)
 
     def dispersions_of(self, outputs: Tensor) -> Tensor:
         """(members, rows)."""
         if int(outputs.shape[2]) == 1:
             return torch.zeros_like(outputs[:, :, 0]) + self.noise
-        return self.noise / _LOG_2 * F.softplus(outputs[:, :, 1]) + LEAST_DISPERSION
+        return self.dispersions_from(outputs[:, :, 1])
+
+    def dispersions_from(self, second_outputs: Tensor) -> Tensor:
+        return self.noise / _LOG_2 * F.softplus(second_outputs) + LEAST_DISPERSION
 
     def sample(self, outputs: Tensor, generator: torch.Generator) -> Tensor:
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
@@ -227,7 +230,7 @@ class LimitedLikelihood(RegressionLikelihood, CurvedLikelihood):
         for share in self.shares:
             given = share > 0 and place < int(outputs.shape[2])
             # The limit keeps every share away from certainty, and so every loss finite.
-            logits = outputs[:, :, place].clamp(-_REACH, _REACH) if given else None
+            logits = outputs[:, :, place].clamp(-REACH, REACH) if given else None
             shares.append(
                 share if logits is None else (logits + math.log(share / (1 - share))).sigmoid()
             )

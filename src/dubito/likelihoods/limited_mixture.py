@@ -167,13 +167,11 @@ class LimitedMixture(RegressionMixture):
     def member_moments(self) -> tuple[Tensor, Tensor]:
         return self.decoded(self.means), self.encoded_variances() * self._width**2
 
-    def uncertainty(self) -> tuple[Tensor, Tensor]:
+    def member_variance_parts(self) -> tuple[Tensor, Tensor | float, Tensor]:
         plain, squared = self._undoubted, self._width**2
+        noise = self._between() + plain.rest * plain.variance
         doubts = plain.rest * (self.body.variance - plain.variance)
-        epistemic = doubts + (self.means - self.mix(self.means)) ** 2
-        return self.mix(self._between() + plain.rest * plain.variance) * squared, self.mix(
-            epistemic
-        ) * squared
+        return noise * squared, doubts * squared, (self.means - self.mix(self.means)) ** 2 * squared
 
     # Changes that keep to the limits
 

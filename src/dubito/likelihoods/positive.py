@@ -13,10 +13,11 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from dubito.arrays import moments
 from dubito.likelihoods.distribution import safe_log
-from dubito.likelihoods.limited import LEAST_DISPERSION, LimitedLikelihood, share_of
+from dubito.likelihoods.limited import LEAST_DISPERSION, REACH, LimitedLikelihood, share_of
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.storage.identity import checkpoint_tag
 
@@ -79,6 +80,23 @@ class Positive(LimitedLikelihood, kind="positive"):
     """Outputs are the log mean, the dispersion, the share of zeros if any, and the log-normal's."""
 
     mixture = AmountMixture
+
+    def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if self.shares[0] or int(outputs.shape[-1]) < self.width or outputs.is_mps:
+            return super().nll(outputs, y)
+        # The usual case in a third of the calls, which are most of a small network's step.
+        first, raw, logit = outputs.double().unbind(-1)
+        logs = y.double().log()
+        ratio = logs - self.links_of(first)
+        dispersion = self.dispersions_from(raw).clamp(max=_MOST_DISPERSION)
+        log_shape = -dispersion.expm1().log()
+        shape = log_shape.exp()
+        gamma = shape * (log_shape + ratio - ratio.exp()) - shape.lgamma()
+        centred = torch.add(ratio, dispersion, alpha=0.5)
+        lognormal = (centred * centred / dispersion + dispersion.log() + math.log(math.tau)) / -2
+        logit = logit.clamp(-REACH, REACH)  # The two start with equal shares.
+        both = gamma.logaddexp(lognormal + logit) - F.softplus(logit)
+        return (logs - both).where(y > 0, math.inf).to(outputs.dtype)
 
     def _in_units_of(self, y: np.ndarray, weight: np.ndarray | None) -> Self:
         return replace(self, scale=abs(moments(y, weight)[0]) or 1.0)

@@ -82,6 +82,10 @@ class RegressionLikelihood(Likelihood):
         """The first output, as a network would give it for these means of encoded targets."""
         return means
 
+    def means_of(self, first_outputs: Tensor) -> Tensor:
+        """The reverse of `outputs_for`."""
+        return first_outputs
+
     def __str__(self) -> str:
         """As `likelihood=` takes it."""
         return self.kind
@@ -116,6 +120,11 @@ class RegressionLikelihood(Likelihood):
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionMixture(Distribution):
     """A mixture of distributions over one number, in the target's units."""
+
+    epistemic_shares: Tensor | None = field(default=None, kw_only=True)
+    """Above 0 for the components of one network, whose spread is not disagreement: the epistemic
+    part of each one's noise, and of its distance from the mixture's mean.
+    """
 
     task = RegressionLikelihood.task
     main_scores = ("rmse", "nll", "crps")
@@ -217,8 +226,20 @@ class RegressionMixture(Distribution):
         return self.mean[:, None]
 
     def uncertainty(self) -> tuple[Tensor, Tensor]:
+        noise, doubts, apart = self.member_variance_parts()
+        if (shares := self.epistemic_shares) is not None:
+            whole = noise + apart * (shares > 0)
+            noise, apart = whole * (1 - shares), whole * shares + apart * (shares == 0)
+        return self.mix(noise), self.mix(doubts + apart)
+
+    def total_uncertainty(self) -> Tensor:
         means, variances = self.member_moments()
-        return self.mix(variances), self.mix((means - self.mean) ** 2)
+        return self.mix(variances + (means - self.mean) ** 2)
+
+    def member_variance_parts(self) -> tuple[Tensor, Tensor | float, Tensor]:
+        """Each member's noise, its doubt about its own mean, and its squared distance from all."""
+        means, variances = self.member_moments()
+        return variances, 0.0, (means - self.mean) ** 2
 
     @property
     def takes_doubt(self) -> bool:

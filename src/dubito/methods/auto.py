@@ -23,6 +23,7 @@ from dubito.storage.records import walk, with_replaced
 _FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
 _MOST_CLASSES = {"forest": 100, "boosting": 10, "linear": 100, PROCESS: 10}
+_SMALL = 2000
 _STREAMED_BYTES = 256 * 2**20
 
 
@@ -100,9 +101,11 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
     streamed = not isinstance(data.train, TensorRows)
     if rows < _FEWEST_ROWS or (streamed and rows * data.train.head(1).nbytes > _STREAMED_BYTES):
         return None
-    return Blend(
-        folds=folds,
-        # The more rows, the less members differ, and the less another division of the rows pays.
-        repeats=4 if rows <= 2_000 else 2 if rows <= 20_000 else 1,
-        others=tuple(name for name in OTHERS if plan.likelihood.width <= _MOST_CLASSES[name]),
-    )
+    others = tuple(name for name in OTHERS if plan.likelihood.width <= _MOST_CLASSES[name])
+    # A large table has finer detail to learn, and more of it shows in the scores.
+    effort = min(max(round(rows / 25_000, 1), 0.4), 1.0)
+    if folds == Blend.folds and 2 * _FEWEST_ROWS <= rows <= _SMALL:
+        folds *= 2  # Each network then misses fewer of the rows, and there are more to average.
+    if data.inputs.embedded:  # With no student to teach, a process would be stored with its rows.
+        return Blend(folds, 1, tuple(name for name in others if name != PROCESS), effort)
+    return Blend(folds, 1, others, effort, student=True)

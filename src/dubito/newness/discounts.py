@@ -17,6 +17,7 @@ from torch import Tensor
 from dubito.calibration.counting import evidence
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.scored import Scored
+from dubito.process import one_blas_thread
 from dubito.storage.records import Record
 
 # Some of a prediction always stays, so that rows keep their order and sets do not all tie.
@@ -233,6 +234,7 @@ def _line(
     return slope, from_y - slope * from_x
 
 
+@one_blas_thread()
 def _likeliest(
     losses: Callable[[np.ndarray, Size], Tensor],
     count: int,

@@ -67,7 +67,8 @@ class Frame(Inputs, kind="frame"):
 
     @property
     def spec(self) -> InputSpec:
-        return replace(super().spec, time_feature=self._time_feature)
+        widths = tuple(column.width for column in self.every_column)
+        return replace(super().spec, time_feature=self._time_feature, widths=widths)
 
     @cached_property
     def _time_feature(self) -> int | None:

@@ -5,34 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import cast
-
-from torch import Tensor
 
 from dubito.core.callbacks import stage
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Pool
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows, shuffles
-from dubito.core.seeds import derive
+from dubito.core.seeds import derive, generator
 from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
 from dubito.engine.networks import Networks
 from dubito.likelihoods.categorical import Categorical
-from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess
+from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess, targets_for
 from dubito.methods.blend.kernel import Kernel
 from dubito.methods.blend.learners import LEARNERS, Learner
 from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.recipes import Recipe
+from dubito.methods.blend.selection import Screen
 from dubito.methods.blend.summaries import Summary
 from dubito.methods.heads import fit_heads
 from dubito.nets.built_in import BuiltIn
+from dubito.process import one_blas_thread
 
 PROCESS, ON_FEATURES = "gaussian-process", "forest on features"
 OTHERS = (*LEARNERS, PROCESS)
-# With a squared error clearly over this many times a network's, a process is not worth its time.
-_WORTHWHILE, _TRIAL_ROWS = 1.15, 2000
-_ROWS_A_LENGTH = 60
+_ROWS_A_LENGTH, _MOST_FOLDS = 60, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +67,33 @@ def fit_families(
     recipe: Recipe,
 ) -> dict[str, Family]:
     """The networks, for every division, and then the others, for the first."""
-    summary, plan = with_summary(rows, divisions[0], plan, splitter)
+    summary, plan = with_summary(rows, others_folds(divisions), plan, splitter)
     whole = summary if summary.weight is None else Summary(rows)
-    families = {"networks": _networks(summary, divisions, plan, recipe)}
-    learners = {name: (name, summary) for name in others if name in LEARNERS}
+    networks = _networks(summary, divisions, plan, recipe)
+    families: dict[str, Family | None] = {"networks": networks}
+    folds = others_folds(divisions)
+    screen = Screen.of(networks.on_folds, summary.rows, divisions[0], plan)
+    if PROCESS in others and not isinstance(plan.likelihood, Categorical):
+        with stage(plan.runtime.callbacks, f"fitting {PROCESS}"), one_blas_thread():
+            families[PROCESS] = _process(summary, folds, plan, screen)
+    # The likeliest to help come first, since each must add to those before it.
+    learners = {name: (name, summary) for name in ("boosting", "forest", "linear") if name in others}
     if summary is not whole and "forest" in others:
         learners[ON_FEATURES] = "forest", whole
     for name, (kind, seen) in learners.items():
         with stage(plan.runtime.callbacks, f"fitting {name}"):
-            learner = Learner(kind, seen.rows, plan, recipe)
-            families[name] = _learned(learner, seen, divisions[0])
-    if PROCESS in others and not isinstance(plan.likelihood, Categorical):
-        with stage(plan.runtime.callbacks, f"fitting {PROCESS}"):
-            families |= _process(families["networks"], divisions[0], plan)
+            families[name] = _learned(Learner(kind, seen.rows, plan, recipe), seen, folds, screen)
     if summary is not whole:
         with stage(plan.runtime.callbacks, "fitting heads"):
-            heads, on_all_rows = fit_heads(rows, divisions[:1], plan)
+            heads, on_all_rows = fit_heads(rows, [folds], plan)
             families["heads"] = Family(heads, whole, on_all_rows)
-    return families
+    order = ("networks", *others, ON_FEATURES, "heads")
+    return {name: family for name in order if (family := families.get(name))}
+
+
+def others_folds(divisions: list[Folds]) -> Folds:
+    """Networks train together, so more folds cost them little. The other families pay for each."""
+    return divisions[0].at_most(_MOST_FOLDS)
 
 
 def with_summary(
@@ -119,38 +127,41 @@ def _networks(seen: Summary, divisions: list[Folds], plan: Plan, recipe: Recipe)
     return Family(networks, seen, on_all_rows)
 
 
-def _learned(learner: Learner, seen: Summary, folds: Folds) -> Family:
-    alone = learner.name != "linear"
+def _learned(learner: Learner, seen: Summary, folds: Folds, screen: Screen) -> Family | None:
+    each, alone = learner.on_folds(folds), learner.name != "linear"
+    first, first_rounds = next(each)
+    if alone and not screen.passes(first, seen.rows):
+        return None
     if alone and folds.are_one:  # Those may be the user's own validation rows, which stay unseen.
-        first, _ = learner.on_folds(replace(folds, held=folds.held[:1], kept=folds.kept[:1]))
         return Family(first, seen, lambda: first)
-    fitted, rounds = learner.on_folds(folds)
-    return Family(fitted, seen, partial(learner.on_all_rows, rounds), alone)
+    models, rounds = zip((first, first_rounds), *each, strict=True)
+    on_all_rows = partial(learner.on_all_rows, max(round(fmean(rounds)), 1))
+    return Family(Pool(models), seen, on_all_rows, alone)
 
 
-def _process(networks: Family, folds: Folds, plan: Plan) -> dict[str, Family]:
-    """Nothing, if the table is too large or the process does badly on the first fold."""
-    rows, seed = networks.sees.rows, derive(plan.seeds[0], PROCESS)
-    if len(rows) > 3 * MOST_ROWS or rows.x.shape[1] > MOST_FEATURES:
-        return {}
-
-    def fit(positions: Tensor, *kernels: Kernel) -> GaussianProcess:
-        return GaussianProcess.of(rows.take(positions[:MOST_ROWS]), plan.likelihood, seed, kernels)
-
-    first, held = fit(folds.kept[0]), rows.take(folds.held[0][:_TRIAL_ROWS])
-    ours, theirs = (model.scored(held, plan) for model in (first, networks.on_folds))
-    theirs = theirs._replace(distribution=theirs.distribution.member(0))
-    excess = (ours.errors() - _WORTHWHILE * theirs.errors()) * ours.weights
-    if excess.mean() > 2 * excess.std() / len(excess) ** 0.5:
-        return {}
+def _process(seen: Summary, folds: Folds, plan: Plan, screen: Screen) -> Family | None:
+    rows, seed, likelihood = seen.rows, derive(plan.seeds[0], PROCESS), plan.likelihood
+    if len(rows) > MOST_ROWS or rows.x.shape[1] > MOST_FEATURES:
+        return None
+    known = [rows.take(kept) for kept in folds.kept]
+    rng, targets = generator(seed), [targets_for(own, likelihood) for own in known]
+    rough = Kernel.found_for(targets[0], rng)
+    kernel = rough.refined_on(targets[0], rng)
+    first = GaussianProcess.of(known[0], likelihood, kernel)
+    if not screen.passes(first, rows):
+        return None
     if folds.are_one:
-        return {PROCESS: Family(first, networks.sees, first.in_cells, alone=True)}
+        return Family(first, seen, lambda: first, alone=True)
+    kernels = [kernel] * len(folds)
     # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
-    shared = [first.kernel] if len(rows) > _ROWS_A_LENGTH * first.kernel.lengths.numel() else []
-    each = (first, *(fit(kept, *shared) for kept in folds.kept[1:]))
-    kernels = shared or [process.kernel for process in each]
+    if len(rows) <= _ROWS_A_LENGTH * kernel.lengths.numel():
+        kernels[1:] = [rough.refined_on(own, rng) for own in targets[1:]]
+    pairs = zip(known[1:], kernels[1:], strict=True)
+    each = (first, *(GaussianProcess.of(own, likelihood, k) for own, k in pairs))
 
+    @one_blas_thread()
     def on_all_rows() -> Fitted:
-        return fit(shuffles([seed], len(rows))[0], *kernels).in_cells()
+        shuffled = rows.take(shuffles([seed], len(rows))[0])
+        return GaussianProcess.of(shuffled, likelihood, Kernel.mean_of(kernels))
 
-    return {PROCESS: Family(Pool(each), networks.sees, on_all_rows, alone=True)}
+    return Family(Pool(each), seen, on_all_rows, alone=True)

@@ -1,13 +1,12 @@
 """A Gaussian process as one member (Rasmussen and Williams 2006).
 
-The exact mean takes every training row for each new one. So a large table is cut into cells, and in
-each the mean is interpolated from its exact values at the rows that matter most there.
+The exact mean takes time in the cube of the training rows. So a large table is cut into cells, each
+with a process of its own on the rows that matter most there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,22 +16,17 @@ from torch import Tensor
 from dubito.core.fitted import Fitted
 from dubito.core.recording import chunks_of, is_recorded
 from dubito.core.rows import TensorRows
-from dubito.core.seeds import generator
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.positive import Positive
 from dubito.methods.blend.kernel import CHUNK_VALUES, Kernel, Targets, correlations
-from dubito.process import one_blas_thread
 from dubito.storage.records import Record
 
-# The solve takes memory in the square of the rows: 400 MB for so many.
-MOST_ROWS, MOST_FEATURES = 7000, 64
-# The likelihood has one peak where the rough part is long, and one where it is short.
-_STARTS = (0.5, -2.5)
-_MOST_EXACT_ROWS = 2000
-_ROWS_A_CELL, _NEAR = 32, 256
-_ROUNDS = 5
+MOST_ROWS, MOST_FEATURES = 21_000, 64
+_MOST_EXACT_ROWS = 1200
+_ROWS_A_CELL, _NEAR = 96, 320
+_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,28 +75,14 @@ class GaussianProcess(Fitted, kind="gaussian-process"):
     cells: Cells | None = None
 
     @classmethod
-    def of(
-        cls, rows: TensorRows, likelihood: Any, seed: int, kernels: Sequence[Kernel] = ()
-    ) -> GaussianProcess:
-        """From rows in random order, with the best of these `kernels` or of new ones."""
-        of_logs = isinstance(likelihood, Positive) and not likelihood.shares[0]
-        targets, rng = Targets.of(rows, of_logs), generator(seed, "kernel")
-        kernel, *others = kernels or [Kernel.fitted_to(targets, rough, rng) for rough in _STARTS]
-        if others:
-            kernel = min([kernel, *others], key=lambda each: each.error(targets))
-        return cls(kernel, rows.x, kernel.solve(*targets[:3]), *targets[3:], of_logs, likelihood)
-
-    def in_cells(self) -> GaussianProcess:
-        """Nearly the same process, at a cost that does not grow with the training rows."""
-        if len(self.x) <= _MOST_EXACT_ROWS:
-            return self
-        x, kernel = self.x.double(), self.kernel
-        cells, means = Cells.of(x, kernel), self._moments(x)[0]
-        # The blur keeps equal rows from being told apart, so the matrix needs a little noise.
-        weight = x.new_full([cells.rows.shape[1]], 100)
-        with one_blas_thread():
-            each = [kernel.solve(x[rows], means[rows], weight) for rows in cells.rows]
-        return replace(self, cells=cells, coefficients=torch.stack(each))
+    def of(cls, rows: TensorRows, likelihood: Any, kernel: Kernel) -> GaussianProcess:
+        """From rows in random order."""
+        x, y, weight, centre, scale = targets_for(rows, likelihood)
+        cells = Cells.of(x, kernel) if len(x) > _MOST_EXACT_ROWS else None
+        parts = [slice(None)] if cells is None else cells.rows
+        each = torch.stack([kernel.solve(x[part], y[part], weight[part]) for part in parts])
+        coefficients, of_logs = each[0] if cells is None else each, _takes_logs(likelihood)
+        return cls(kernel, rows.x, coefficients, centre, scale, of_logs, likelihood, cells)
 
     @property
     def members(self) -> int:
@@ -144,6 +124,14 @@ class GaussianProcess(Fitted, kind="gaussian-process"):
         """For each cell, or for all the rows."""
         right = self.kernel.right(self.x.double())
         return [right] if self.cells is None else [right[:, :, rows] for rows in self.cells.rows]
+
+
+def targets_for(rows: TensorRows, likelihood: Any) -> Targets:
+    return Targets.of(rows, _takes_logs(likelihood))
+
+
+def _takes_logs(likelihood: Any) -> bool:
+    return isinstance(likelihood, Positive) and not likelihood.shares[0]
 
 
 def _sums(left: Tensor, right: Tensor, coefficients: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ fitted by marginal likelihood on batches of neighbouring rows (Chen et al. 2020)
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import scipy
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from dubito.arrays import moments
 from dubito.core.recording import is_recorded
@@ -25,11 +25,12 @@ from dubito.storage.records import Record
 CHUNK_VALUES = 2**16
 """So many correlations at a time stay in the cache."""
 
-_STEPS, _BATCH, _RATE = 50, 256, 0.3
-_adam = partial(
-    adam, beta1=0.8, beta2=0.99, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False
-)
-_JUDGING_ROWS = 1024
+# Steps, rows in a batch, and rate. Small batches find the way cheaply, but get the lengths wrong.
+_SEARCH, _REFINEMENT = (30, 128, 0.4), (12, 400, 0.25)
+_BETAS = 0.8, 0.99
+# The likelihood has one peak where the rough part is long, and one where it is short.
+_ROUGH_STARTS = (0.5, -2.5)
+_JUDGING_ROWS = 600
 _LEAST_NOISE = 1e-5
 # Added to each squared distance, since the root's slope at 0 would magnify rounding.
 _BLUR = 1e-4
@@ -62,36 +63,75 @@ class Kernel(Record, kind="kernel"):
     """Their variances, and that of the noise."""
 
     @classmethod
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def fitted_to(cls, targets: Targets, rough: float, rng: torch.Generator) -> Kernel:
-        """From a start where the log lengths of the rough part are `rough`."""
-        x, y, weight = (each.clone() for each in targets[:3])
+    def found_for(cls, targets: Targets, rng: torch.Generator) -> Kernel:
+        """The better of two rough ones."""
+        columns = targets.x.shape[1]
         # Longer where there are more columns, so that rows start out correlated.
-        start = x.new_tensor([[0.5], [rough]]) + math.log(x.shape[1]) / 2
-        lengths = start.repeat(1, x.shape[1]).requires_grad_()
-        sizes = x.new_tensor([0, -3, -3], requires_grad=True)
-        # torch's class for Adam takes longer to import than this takes to run.
-        free = [lengths, sizes]
-        means, squares = ([torch.zeros_like(each) for each in free] for _ in range(2))
-        counts = [torch.zeros(()) for _ in free]
-        for step in range(_STEPS):
+        lengths = (np.repeat([0.5, rough], columns) + math.log(columns) / 2 for rough in _ROUGH_STARTS)
+        starts = (cls._from_logs(np.append(each, [0, -3, -3])) for each in lengths)
+        found = [start.fitted_to(targets, rng, *_SEARCH) for start in starts]
+        return min(found, key=lambda kernel: kernel.error(targets))
+
+    def refined_on(self, targets: Targets, rng: torch.Generator) -> Kernel:
+        return self.fitted_to(targets, rng, *_REFINEMENT)
+
+    def fitted_to(
+        self, targets: Targets, rng: torch.Generator, steps: int, batch: int, rate: float
+    ) -> Kernel:
+        """By Adam, from this one."""
+        (x, y, weight), kernel, logs = targets[:3], self, self._logs
+        mean, square = np.zeros((2, len(logs)))
+        for step in range(steps):
             # Rows near each other tell the most about the rough part.
-            some = torch.randperm(len(x), generator=rng)[: 4 * _BATCH]
-            some = some[((x[some] - x[some[0]]) / lengths[1].exp()).norm(dim=1).argsort()[:_BATCH]]
-            covariance = cls(lengths.exp(), sizes.exp()).covariance(x[some], weight[some])
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance.detach()))
-            solved = inverse @ y[some]
-            slopes = torch.autograd.grad(covariance, free, inverse.addr_(solved, solved, alpha=-1))
-            rate = _RATE * min(2 * (1 - step / _STEPS), 1)
-            with torch.no_grad():
-                _adam(free, [*slopes], means, squares, [], counts, lr=rate)
-        return cls(lengths.detach().exp(), sizes.detach().exp())
+            some = torch.randperm(len(x), generator=rng)[: 4 * batch]
+            some = some[((x[some] - x[some[0]]) / kernel.lengths[1]).norm(dim=1).argsort()[:batch]]
+            slopes = kernel.slopes(x[some], y[some], weight[some])
+            mean += (slopes - mean) * (1 - _BETAS[0]) / (1 - _BETAS[0] ** (step + 1))
+            square += (slopes**2 - square) * (1 - _BETAS[1]) / (1 - _BETAS[1] ** (step + 1))
+            logs = logs - rate * min(2 * (1 - step / steps), 1) * mean / (np.sqrt(square) + 1e-8)
+            kernel = self._from_logs(logs)
+        return kernel
+
+    @classmethod
+    def mean_of(cls, kernels: Sequence[Kernel]) -> Kernel:
+        """The geometric mean of some that were refined from one."""
+        return cls._from_logs(np.mean([each._logs for each in kernels], 0))  # noqa: SLF001
+
+    @property
+    def _logs(self) -> np.ndarray:
+        return np.log(np.append(self.lengths, self.sizes))
+
+    @classmethod
+    def _from_logs(cls, logs: np.ndarray) -> Kernel:
+        values = torch.from_numpy(np.exp(logs))
+        return cls(values[:-3].view(2, -1), values[-3:])
+
+    def slopes(self, x: Tensor, y: Tensor, weight: Tensor) -> np.ndarray:
+        """Of twice the rows' negative log likelihood, by the logarithms of the lengths and sizes.
+
+        In closed form, which takes a third of the time that autograd does.
+        """
+        squares = (self.left(x) @ self.right(x)).clamp_(min=_BLUR / 2)
+        reciprocals = squares.rsqrt()
+        distances = squares.mul_(reciprocals)
+        parts = (distances * -math.log2(math.e)).exp2_().mul_(self.sizes[:2, None, None])
+        covariance = parts.sum(0).addcmul_(parts[0], distances[0])
+        covariance.diagonal().add_(self.noise(weight))
+        inverse = _inverse(covariance)
+        solved = inverse @ y
+        pulls = inverse.addr_(solved, solved, alpha=-1)
+        parts *= pulls
+        of_sizes = [*parts.sum((1, 2)), self.sizes[2] * (pulls.diagonal() / weight).sum()]
+        of_sizes[0] = of_sizes[0] + parts[0].flatten() @ distances[0].flatten()
+        parts[1] *= reciprocals[1]
+        scaled = x / self.lengths[:, None]
+        of_lengths = 2 * (scaled * (parts.sum(2, keepdim=True) * scaled - parts @ scaled)).sum(1)
+        return np.append(of_lengths, of_sizes)
 
     def error(self, targets: Targets) -> float:
         """The squared error of the first rows, each predicted from the others."""
         x, y, weight = (each[:_JUDGING_ROWS] for each in targets[:3])
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(self.covariance(x, weight)))
+        inverse = _inverse(self.covariance(x, weight))
         return float((inverse @ y / inverse.diagonal()) ** 2 @ weight)
 
     def left(self, x: Tensor) -> Tensor:
@@ -130,6 +170,12 @@ class Kernel(Record, kind="kernel"):
         matrix.diagonal().add_(self.noise(weight))
         factor = scipy.linalg.cho_factor(matrix.numpy().T, overwrite_a=True, check_finite=False)
         return torch.from_numpy(scipy.linalg.cho_solve(factor, y.numpy(), check_finite=False))
+
+
+def _inverse(covariance: Tensor) -> Tensor:
+    factor = scipy.linalg.cholesky(covariance.numpy().T, lower=True, check_finite=False)
+    half = torch.from_numpy(scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0])
+    return half + half.tril(-1).T
 
 
 def correlations(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:

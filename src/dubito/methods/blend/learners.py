@@ -1,6 +1,6 @@
 """The models that a blend sets beside its networks, each sized to the table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.fitted import Fitted, Pool
+from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows, shuffles
 from dubito.core.seeds import derive
@@ -19,6 +19,7 @@ from dubito.methods.blend.recipes import Recipe
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.tabular import flattened
 from dubito.nets.trees import Trees
+from dubito.privacy import FEWEST_ROWS
 from dubito.process import ignoring_warnings, one_blas_thread, taking_turns
 
 # Beyond this many columns fewer rows are taken, so that the time stays the same.
@@ -58,7 +59,7 @@ class _Fold:
 
 def _forest(fold: _Fold, recipe: Recipe) -> Any:
     x, y, weight = fold.training(10_000)
-    forest = recipe.forest(min_samples_leaf=max(len(y) // 4000, 1), random_state=fold.seed)
+    forest = recipe.forest(min_samples_leaf=FEWEST_ROWS, random_state=fold.seed)
     threads = torch.get_num_threads() if x.size > _FEWEST_THREADED else None
     return forest.set_params(n_jobs=threads).fit(x, y, weight).set_params(n_jobs=None)
 
@@ -67,18 +68,18 @@ def _boosting(fold: _Fold, recipe: Recipe) -> Any:
     # Each round grows a tree for every class, so many classes take fewer and longer steps.
     step_scale = max(len(fold.likelihood.labels) / 3, 1)
     x, y, weight = fold.training(round(100_000 / step_scale))
-    small = len(y) < 1600
+    small, step_scale = len(y) < 1600, step_scale / recipe.effort
     held = zip(("X_val", "y_val", "sample_weight_val"), fold.at(fold.held[:10_000]), strict=True)
     return recipe.boosting(
         y,
         learning_rate=min(0.1 * step_scale, 0.3),
-        max_iter=fold.rounds or round((100 if small else 200) / step_scale),
+        max_iter=fold.rounds or max(round((100 if small else 200) / step_scale), 20),
         max_leaf_nodes=min(max(len(y) // _ROWS_A_LEAF, 8), 31),
-        min_samples_leaf=5 if small else 20,
+        min_samples_leaf=FEWEST_ROWS if small else 20,
         max_features=0.5,
         l2_regularization=1.0,
         early_stopping=not fold.rounds,
-        n_iter_no_change=15,
+        n_iter_no_change=max(round(15 * recipe.effort), 5),
         random_state=fold.seed,
     ).fit(x, y, weight, **({} if fold.rounds else dict(held)))
 
@@ -106,12 +107,11 @@ class Learner:
     plan: Plan
     recipe: Recipe
 
-    def on_folds(self, folds: Folds) -> tuple[Fitted, int]:
-        """A model for each fold, and for boosting, the rounds that were best on average."""
-        pairs = enumerate(zip(folds.kept, folds.held, strict=True))
-        models = [self._fit(number, kept, held) for number, (kept, held) in pairs]
-        best = [np.argmax(getattr(model, "validation_score_", 0)) for model in models]
-        return Pool(tuple(map(self._member, models))), max(round(np.mean(best)), 1)
+    def on_folds(self, folds: Folds) -> Iterator[tuple[Fitted, int]]:
+        """A model for each fold in turn, and for boosting, the rounds that were best."""
+        for number, (kept, held) in enumerate(zip(folds.kept, folds.held, strict=True)):
+            model = self._fit(number, kept, held)
+            yield self._member(model), int(np.argmax(getattr(model, "validation_score_", 0)))
 
     def on_all_rows(self, rounds: int) -> Fitted:
         order = shuffles([derive(self.plan.seeds[0], "all rows")], len(self.rows))[0]

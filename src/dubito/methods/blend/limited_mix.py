@@ -9,17 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.calibration.counting import evidence
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.limited_mixture import LimitedMixture
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.mix import ITERATIONS, LEAST_SHARE, LEAST_VARIANCE, Mix
-from dubito.methods.minimising import minimise
-from dubito.process import one_blas_thread
+from dubito.methods.blend.mix import LEAST_VARIANCE, Mix, likeliest, shares_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,39 +60,26 @@ class LimitedMix(Mix, kind="limited-mix"):
         return most * (dispersions / most).tanh()
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
 def fit_limited(
     parts: Sequence[LimitedMixture], tested: Scored, floor: float, ceiling: float
 ) -> Mix:
-    """The best mix of these predictions for the `tested` rows, under a standard normal prior."""
-    count, y, weights = len(parts), tested.targets.clone(), torch.from_numpy(evidence(tested))
-    parts = [part.map(torch.clone) for part in parts]
-    claimed = torch.stack([part.dispersions.mean() for part in parts])
-    others = (torch.arange(count) > 0).double()
+    """The best mix of these predictions for the `tested` rows."""
+    count, dispersions = len(parts), [float(part.dispersions.mean()) for part in parts]
 
-    def mix(free: Tensor, plain: bool = False) -> Mix:
+    def mix(free: Tensor) -> Mix:
         shares, factors, offsets = free[:-3].view(3, count)
-        fields = [
-            (1 - LEAST_SHARE) * shares.softmax(0) + LEAST_SHARE * (1 - others),
+        claimed, others = free.new_tensor(dispersions), (torch.arange(count) > 0).double()
+        fields: Any = (
+            shares_from(shares),
             claimed[0] / claimed * (factors - 1.5 * others).exp(),
             claimed[0] * (1 - others) * (offsets - 2).exp()
             + others * (LEAST_VARIANCE + (offsets - 0.3).exp()),
-            free.new_tensor(floor),
-            free.new_tensor(ceiling),
+            floor,
+            ceiling,
             (free[-3] - 3).sigmoid(),
             1 + (free[-2] + 1).exp(),
             free[-1],
-        ]
-        values: list[Any] = [each.tolist() if plain else each for each in fields]
-        values[:3] = map(tuple, values[:3])
-        return LimitedMix(*values)
+        )
+        return LimitedMix(*fields)
 
-    def loss(free: Tensor) -> Tensor:
-        return (free @ free / 2 - (mix(free)(parts).log_prob(y) - start) @ weights) / weights.sum()
-
-    size = 3 * count + 3
-    start = mix(torch.zeros(size, dtype=torch.float64))(parts).log_prob(y)
-    with one_blas_thread():
-        found = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=ITERATIONS, ftol=1e-6)
-    return mix(torch.from_numpy(found), plain=True)
+    return likeliest(mix, 3 * count + 3, parts, tested)

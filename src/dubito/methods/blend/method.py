@@ -15,21 +15,22 @@ from typing import Any
 
 from torch import Tensor
 
+from dubito.core.callbacks import stage
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, Pool
+from dubito.core.fitted import Fitted, FittedWrapper, Pool, Run
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
 from dubito.core.trial import Trial
-from dubito.errors import DubitoError, check_choice, check_count
+from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.families import OTHERS, Family, fit_families
+from dubito.methods.blend.families import OTHERS, Family, fit_families, others_folds
 from dubito.methods.blend.horizon import as_seen, held_at_newest
 from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.out_of_fold import (
@@ -41,6 +42,7 @@ from dubito.methods.blend.out_of_fold import (
 from dubito.methods.blend.recipes import Recipe, recipe_for
 from dubito.methods.blend.rehearsal import families_for
 from dubito.methods.blend.selection import needs_every_network, worthwhile
+from dubito.methods.blend.student import student_of
 from dubito.storage.records import UNSTORED, walk, with_replaced
 
 
@@ -59,7 +61,12 @@ class Blend(Method):
         How many times the rows are divided. Each fold of each division has a network.
     others : list of str
         The models beside the networks, from "forest", "boosting", "linear" and, for regression,
-        "gaussian-process". Each is fitted for every fold of the first division.
+        "gaussian-process". Each is fitted for every fold of the first division, whose folds are
+        joined into five if there are more.
+    effort : float
+        The share of the usual steps that the networks take. Fewer steps have larger batches.
+    student : bool
+        Whether one small network learns from the blend, and is kept in its place.
 
     Examples
     --------
@@ -70,6 +77,8 @@ class Blend(Method):
     folds: int = 5
     repeats: int = 4
     others: tuple[str, ...] = OTHERS
+    effort: float = 1.0
+    student: bool = False
 
     name = "blend"
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
@@ -79,6 +88,8 @@ class Blend(Method):
     def __post_init__(self) -> None:
         check_count("folds", self.folds, 2)
         check_count("repeats", self.repeats)
+        check_number("effort", self.effort, 0.01, 100, "[]")
+        check_flag("student", self.student)
         others = self.others if isinstance(self.others, tuple | list) else (self.others,)
         for name in others:
             check_choice("model in others", name, OTHERS)
@@ -86,7 +97,7 @@ class Blend(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan, data)
-        rows, recipe = every_row(data), recipe_for(plan.likelihood)
+        rows, recipe = every_row(data), recipe_for(plan.likelihood, self.effort)
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
@@ -94,14 +105,24 @@ class Blend(Method):
             )
         divisions = divisions_of(data, rows, self.folds, plan.spawn(self.repeats).seeds)
         families = fit_families(self.others, rows, divisions, plan, data.splitter, recipe)
-        return _blended(families, rows, divisions, plan, recipe)
+        blended = _blended(families, rows, divisions, plan, recipe)
+        fitted: Fitted = blended
+        if self.student:
+            # The user's own validation rows must stay new to the student too.
+            known = rows.take(divisions[0].kept[0]) if divisions[0].are_one else rows
+            with stage(plan.runtime.callbacks, "teaching the student"):
+                fitted = Taught.by(blended, known, plan)
+        return held_at_newest(recipe.finish(fitted, rows, plan), rows)
 
     def refit(self, first: Fitted, plan: Plan, data: Data) -> Fitted:
         return super().refit(first, plan, data) if data.reserved else first
 
     def rehearse(self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]) -> list[Distribution]:
-        blended, found = next(walk(fitted, Blended)), []
-        each = families_for(trials, blended.names, blended, plan, recipe_for(plan.likelihood))
+        found = []
+        taught = next(walk(fitted, Taught), None)
+        blended = (taught and taught.teacher) or next(walk(fitted, Blended))
+        recipe = recipe_for(plan.likelihood, self.effort)
+        each = families_for(trials, blended.names, blended, plan, recipe)
         for trial, parts in zip(trials, each, strict=True):
             model = held_at_newest(replace(blended, parts=parts), trial.rows)
             found.append(model.scored(trial.tested, plan).distribution)
@@ -113,6 +134,11 @@ class Blend(Method):
             raise DubitoError(
                 "blend, which is auto for a table, gives each member rows of its own, so a method "
                 "that resamples, reweights or couples them cannot go around it. Wrap 'ensemble'."
+            )
+        if self.student and data.inputs.embedded:
+            raise DubitoError(
+                "A blend's student learns from made-up rows, and no texts or images can be made up. "
+                "Leave student out."
             )
 
 
@@ -140,30 +166,54 @@ class Blended(Fitted, kind="blended"):
         return {"shares": dict(zip(self.names, self.mix.shares, strict=True))}
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Taught(FittedWrapper, kind="taught"):
+    """A blend's student, with what a user may read of the blend."""
+
+    notes: dict[str, Any]
+    teacher_runs: tuple[Run, ...]
+    teacher: Blended | None = field(default=None, metadata=UNSTORED)
+    """Until the fit is over."""
+
+    @classmethod
+    def by(cls, teacher: Blended, rows: TensorRows, plan: Plan) -> "Taught":
+        assert teacher.unseen is not None
+        student = student_of(teacher, rows, teacher.unseen, plan)
+        return cls(student, teacher.details(), tuple(teacher.runs()), teacher)
+
+    def held_out(self, plan: Plan, data: Data) -> Scored | None:
+        """The teacher's, since the student has learned something of every row."""
+        return self.teacher.unseen if self.teacher else None
+
+    def details(self) -> dict[str, Any]:
+        return self.notes
+
+
 def _blended(
     families: dict[str, Family],
     rows: TensorRows,
     divisions: list[Folds],
     plan: Plan,
     recipe: Recipe,
-) -> Fitted:
+) -> Blended:
     """The best mix, by the out-of-fold predictions for a sample of the rows."""
     likelihood, networks = plan.likelihood, families["networks"]
     positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
+    joined = others_folds(divisions)
 
     def unseen(name: str, some: Tensor, x: Tensor) -> Distribution:
         """For the rows at these positions with the features `x`, by models that held them out."""
-        family, used = families[name], divisions if name == "networks" else divisions[:1]
-        x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, divisions[0], some)
+        family, used = families[name], divisions if name == "networks" else [joined]
+        x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, used[0], some)
         if isinstance(family.on_folds, Pool) and not divisions[0].are_one:
-            return by_own_fold(family.on_folds, x, divisions[0].fold_of(some))
+            return by_own_fold(family.on_folds, x, joined.fold_of(some))
         every = family.on_folds(x.to(plan.runtime.device))
-        return recipe.unseen(out_of_fold(every, used, some), every.members)
+        return recipe.unseen(out_of_fold(every, used, some), every, used[0].fold_of(some))
 
     parts = {name: unseen(name, positions, rows.x[positions]) for name in families}
     tested = rows.take(positions).scored_by(parts["networks"], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
-    names, mix = worthwhile(parts, fit, tested)
+    names, mix = worthwhile(parts, fit)
     final = [families[name] for name in names]
     if not needs_every_network(mix, tested):
         final[0] = networks.of_first(len(divisions[0].held))
@@ -172,11 +222,12 @@ def _blended(
         distribution=mix([parts[name] for name in names]),
         again=lambda some, x: mix([unseen(name, positions[some], x) for name in names]),
     )
-    return held_at_newest(recipe.finish(Blended(names, kept, mix, tested), rows, plan), rows)
+    return Blended(names, kept, mix, tested)
 
 
 def without_fold_models(fitted: Fitted) -> Fitted:
-    """A model whose blends can no longer predict their held-out rows `again`, which frees those."""
+    """The model without its teachers, or a way to predict held-out rows `again`, which frees those."""
     blends = (each for each in walk(fitted, Blended) if each.unseen)
     bare = {id(b): replace(b, unseen=b.unseen and b.unseen._replace(again=None)) for b in blends}
-    return with_replaced(fitted, bare)
+    alone = {id(each): replace(each, teacher=None) for each in walk(fitted, Taught)}
+    return with_replaced(fitted, bare | alone)

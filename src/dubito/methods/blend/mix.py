@@ -6,10 +6,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -19,17 +18,19 @@ from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.likelihoods.gaussian import NormalMixture
 from dubito.likelihoods.scored import Scored
+from dubito.methods.minimising import minimise
 from dubito.process import one_blas_thread
 from dubito.storage.records import Record
+
+M = TypeVar("M", bound="Mix")
 
 LEAST_SHARE = 0.2
 """Of the first model, the networks: the others stay as sure as ever far from the training rows."""
 
 # A normal prior on each free number, centred on equal shares and no correction. With a few
 # dozen rows it decides the mix, and with thousands it hardly counts.
-_CLASS_PRECISION, _GAUSSIAN_PRECISION = 4.0, 1.0
-_MOST_VALUES = 2**16
-ITERATIONS = 60
+_CLASS_PRECISION = 4.0
+_MOST_ROWS, _MOST_VALUES, _ITERATIONS = 3000, 2**16, 40
 # Trees all agree on a near copy of a training row, and would put a spike there. So beside the
 # networks, no model's variance is below this share of the best model's squared error.
 LEAST_VARIANCE = 1 / 9
@@ -64,7 +65,8 @@ class ClassMix(Mix, kind="class-mix"):
     def log_probs(self, logs: Tensor) -> Tensor:
         """The mixture's, (rows, classes), from each model's, (models, classes, rows)."""
         temperatures, shares = (
-            doubles(each)[:, None, None] for each in (self.temperatures, self.shares)
+            torch.as_tensor(each, dtype=torch.float64)[:, None, None]
+            for each in (self.temperatures, self.shares)
         )
         mixed = ((logs / temperatures).log_softmax(1) + shares.log()).logsumexp(0)
         probs = (mixed / self.temperature).softmax(0)
@@ -104,45 +106,41 @@ def fit_classes(parts: Sequence[ClassMixture], tested: Scored, rows: int) -> Mix
 
     A table of so many `rows` cannot show that mistakes are rarer than one in that many.
     """
-    count, logs = len(parts), _logs(parts)
-    floor = 1 / (rows + 2) / logs.shape[1]
-    most = max(_MOST_VALUES // logs.shape[1], 200)
-    logs, labels = logs[..., :most].contiguous(), tested.targets[:most]
+    count, classes = len(parts), len(parts[0].classes)
 
-    def mix(free: np.ndarray) -> ClassMix:
-        *each, whole = np.exp(free[count:]).tolist()
-        return ClassMix(_shares(free[:count]), tuple(each), whole, floor)
+    def mix(free: Tensor) -> ClassMix:
+        fields: Any = shares_from(free[:count]), free[count:-1].exp(), free[-1].exp()
+        return ClassMix(*fields, floor=1 / (rows + 2) / classes)
 
-    def log_prob(free: np.ndarray) -> np.ndarray:
-        return mix(free).log_probs(logs).gather(1, labels[:, None])[:, 0].numpy()
+    def log_prob(mix: ClassMix, parts: Sequence[ClassMixture], y: Tensor) -> Tensor:
+        return mix.log_probs(_logs(parts)).gather(1, y[:, None])[:, 0]
 
-    return mix(_best(log_prob, 2 * count + 1, _CLASS_PRECISION, evidence(tested)[:most]))
+    most = max(_MOST_VALUES // classes, 200)
+    return likeliest(mix, 2 * count + 1, parts, tested, _CLASS_PRECISION, log_prob, most)
 
 
 def fit_numbers(parts: Sequence[NormalMixture], tested: Scored, floor: float) -> Mix:
     """The best mix of these predictions for the `tested` rows, with no variance below `floor`."""
-    count, y, weights = len(parts), tested.targets, evidence(tested)
+    count, y = len(parts), tested.targets
     error = max(
         min(float(np.average(part.errors(y), weights=tested.weight)) for part in parts), floor
     )
-    claimed = np.array([float(part.variances.mean()) for part in parts])
-    least = LEAST_VARIANCE * (np.arange(count) > 0)
+    claimed = [float(part.variances.mean()) for part in parts]
 
-    def mix(free: np.ndarray) -> Mix:
-        shares, factors, offsets = free[:-2].reshape(3, count)
-        return GaussianMix(
-            _shares(shares),
-            tuple((error / claimed * np.exp(factors)).tolist()),
-            tuple((error * (least + np.exp(offsets - 2))).tolist()),
+    def mix(free: Tensor) -> Mix:
+        shares, factors, offsets = free[:-2].view(3, count)
+        least = LEAST_VARIANCE * (torch.arange(count) > 0).double()
+        fields: Any = (
+            shares_from(shares),
+            error / doubles(claimed) * factors.exp(),
+            error * (least + (offsets - 2).exp()),
             floor,
-            float(scipy.special.expit(free[-2] - 3)),
-            1 + math.exp(free[-1] + 1.5),
+            (free[-2] - 3).sigmoid(),
+            1 + (free[-1] + 1.5).exp(),
         )
+        return GaussianMix(*fields)
 
-    def log_prob(free: np.ndarray) -> np.ndarray:
-        return mix(free)(parts).log_prob(y).numpy()
-
-    return mix(_best(log_prob, 3 * count + 2, _GAUSSIAN_PRECISION, weights))
+    return likeliest(mix, 3 * count + 2, parts, tested)
 
 
 def variance_floor(y: np.ndarray) -> float:
@@ -158,10 +156,9 @@ def variance_floor(y: np.ndarray) -> float:
     return float(np.median(np.minimum(gaps[:-1], gaps[1:])[places])) ** 2 / math.tau
 
 
-def _shares(free: np.ndarray) -> tuple[float, ...]:
-    shares = (1 - LEAST_SHARE) * scipy.special.softmax(free)
-    shares[0] += LEAST_SHARE
-    return tuple(shares.tolist())
+def shares_from(free: Tensor) -> Tensor:
+    """They sum to one, and the first is at least `LEAST_SHARE`."""
+    return (1 - LEAST_SHARE) * free.softmax(0) + LEAST_SHARE * (torch.arange(len(free)) == 0).double()
 
 
 def _logs(parts: Sequence[ClassMixture]) -> Tensor:
@@ -169,20 +166,32 @@ def _logs(parts: Sequence[ClassMixture]) -> Tensor:
     return torch.stack([part.log_probs.T for part in parts])
 
 
-def _best(
-    log_prob: Callable[[np.ndarray], np.ndarray], size: int, precision: float, weights: np.ndarray
-) -> np.ndarray:
-    """The likeliest `size` free numbers, under the prior."""
+@torch.inference_mode(False)
+def likeliest(
+    mix: Callable[[Tensor], M],
+    size: int,
+    parts: Sequence[Any],
+    tested: Scored,
+    precision: float = 1.0,
+    log_prob: Callable[[M, Any, Tensor], Tensor] = lambda mix, parts, y: mix(parts).log_prob(y),
+    most: int = _MOST_ROWS,
+) -> M:
+    """The `mix` of so many free numbers that suits the first rows best, under a normal prior.
+
+    While it is being fitted, a mix holds tensors in place of its numbers.
+    """
+    rows = slice(min(most, _MOST_ROWS))
+    parts, y = [part[rows].map(torch.clone) for part in parts], tested.targets[rows].clone()
+    weights = torch.tensor(evidence(tested)[rows])
     # Measured from the start, the loss and so the tolerance do not depend on the target's units.
-    start = log_prob(np.zeros(size))
+    start = log_prob(mix(torch.zeros(size, dtype=torch.float64)), parts, y)
 
-    def loss(free: np.ndarray) -> float:
-        return (
-            precision / 2 * free @ free - ((log_prob(free) - start) * weights).sum()
-        ) / weights.sum()
+    def loss(free: Tensor) -> Tensor:
+        gain = (log_prob(mix(free), parts, y) - start) @ weights
+        return (precision / 2 * free @ free - gain) / weights.sum()
 
-    options = {"maxiter": ITERATIONS, "ftol": 1e-6, "eps": 1e-6}
     with one_blas_thread():
-        return scipy.optimize.minimize(
-            loss, np.zeros(size), bounds=[(-12, 12)] * size, options=options
-        ).x
+        free = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=_ITERATIONS, ftol=1e-5)
+    found = mix(torch.from_numpy(free))
+    values = {name: each for name, each in vars(found).items() if isinstance(each, Tensor)}
+    return replace(found, **{n: tuple(v.tolist()) if v.ndim else float(v) for n, v in values.items()})

@@ -11,7 +11,7 @@ from dubito.core.splits import Folds, stacked
 from dubito.methods.blend.recipes import Recipe
 from dubito.nets.built_in import BuiltIn
 
-_LARGE_TABLE = 50_000
+_LARGE_TABLE, _FEWEST_BATCHES = 50_000, 20
 
 
 def plan_for_folds(
@@ -33,13 +33,17 @@ def plan_for_folds(
     plan = plan.suggesting(optimizer="adamw", schedule=one_cycle)
     if plan.optimizer.name == "adamw":
         plan = plan.suggesting(lr=0.02, weight_decay=0.1)
-    return _timed(plan, kept.shape[1], fewest_steps)
+    return _timed(plan, kept.shape[1], fewest_steps, recipe.effort)
 
 
-def _timed(plan: Plan, rows: int, fewest_steps: int) -> Plan:
+def _timed(plan: Plan, rows: int, fewest_steps: int, effort: float) -> Plan:
     # Batches of one size, because a last one of a few rows would jolt the weights every epoch.
-    batches = math.ceil(rows / min(max(0.75 * math.sqrt(rows), 32), 512))
+    batches = math.ceil(rows / min(max(0.75 * math.sqrt(rows), 32) / math.sqrt(effort), 512))
     plan = plan.suggesting(batch_size=math.ceil(rows / batches))
-    steps = max(10 * math.sqrt(rows), fewest_steps)
+    if effort < 1 and "epochs" in plan.unset and plan.samples is not None:
+        # Scoring a fold costs several steps, so a small table's epoch goes over its rows again.
+        passes = math.ceil(_FEWEST_BATCHES / len(plan.batch_sizes(rows)))
+        plan = replace(plan, samples=plan.samples.repeat(1, passes))
+    steps = effort * max(10 * math.sqrt(rows), fewest_steps)
     plan = plan.suggesting(epochs=min(math.ceil(steps / len(plan.batch_sizes(rows))), 500))
     return plan.suggesting(patience=max(round(0.3 * plan.epochs), 5))

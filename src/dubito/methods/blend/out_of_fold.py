@@ -69,13 +69,20 @@ def by_own_fold(pool: Pool, x: Tensor, folds: Tensor) -> Distribution:
     return join_rows(parts)[folds.argsort(stable=True).argsort()]
 
 
-def widened(few: Any, members: int) -> Distribution:
-    """A few out-of-fold members, made to stand for that many.
+def widened(few: Any, every: Any, folds: Tensor) -> Distribution:
+    """A few out-of-fold members, made to stand for `every` one. `folds` has each row's.
 
     A few spread less than all do, and their mean errs more. Their spread is widened to make up for
     both; otherwise the noise would be blamed, and intervals would come out too wide.
     """
+    members = every.members
+    spread, error = 1 - 1 / members, 1 / few.members - 1 / members
+    if few.members == 1 and members > 2:
+        # One has no spread, so it borrows that of the others, which tells nothing of its own error.
+        others = (folds + torch.arange(1, members)[:, None]) % members
+        copies = few.map(lambda tensor: tensor.expand(members - 1, -1))
+        copies = replace(copies, weights=equal_weights(copies.weights))
+        few = replace(copies, means=every.means.gather(0, others)).matched_to(few.answers())
     if few.members in (1, members):
         return few
-    spread, error = 1 - 1 / members, 1 / few.members - 1 / members
     return few.with_spread(math.sqrt((spread + error) / (1 - 1 / few.members)))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -39,8 +40,12 @@ _RIDGE = 2.0
 _WIDEST = 3.0
 
 
+@dataclass(frozen=True)
 class Recipe(ABC):
     """The choices that a blend makes differently for classes and for numbers."""
+
+    effort: float
+    """The share of the usual steps that the networks take."""
 
     fewest_steps: ClassVar[int]
 
@@ -68,8 +73,8 @@ class Recipe(ABC):
     def member(self, name: str, function: Function, likelihood: Likelihood) -> Fitted:
         """A fitted learner as a member."""
 
-    def unseen(self, few: Distribution, members: int) -> Distribution:
-        """Out-of-fold predictions, made to stand for those of so many members."""
+    def unseen(self, few: Distribution, every: Distribution, folds: Tensor) -> Distribution:
+        """Out-of-fold predictions for rows of these folds, made to stand for `every` member's."""
         return few
 
     @abstractmethod
@@ -85,9 +90,7 @@ class _ForClasses(Recipe):
     fewest_steps = 1000
 
     def forest(self, **settings: Any) -> Any:
-        return sklearn.ensemble.ExtraTreesClassifier(
-            30, max_features=0.4, min_samples_split=4, **settings
-        )
+        return sklearn.ensemble.ExtraTreesClassifier(30, max_features=0.4, **settings)
 
     def boosting(self, y: np.ndarray, **settings: Any) -> Any:
         return sklearn.ensemble.HistGradientBoostingClassifier(**settings)
@@ -126,8 +129,8 @@ class _ForNumbers(Recipe):
             return Forest(function, likelihood)
         return FittedSklearn(function, likelihood)
 
-    def unseen(self, few: Distribution, members: int) -> Distribution:
-        return widened(few, members)
+    def unseen(self, few: Distribution, every: Distribution, folds: Tensor) -> Distribution:
+        return widened(few, every, folds)
 
     def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
         floor = max(variance_floor(rows.y.double().numpy()), VARIANCE_FLOOR)
@@ -150,11 +153,11 @@ class _ForBounded(_ForNumbers):
         return fit_limited(parts, tested, 0 if likelihood.mixture.step else floor, ceiling)
 
 
+@dataclass(frozen=True)
 class _ForAmounts(_ForBounded):
     """Its trees and linear model fit the logarithm of the mean, and not the mean logarithm."""
 
-    def __init__(self, deviance: str) -> None:
-        self.deviance = deviance
+    deviance: str
 
     def loss(self) -> Callable[[Step], Tensor]:
         return _evened_by_size
@@ -172,17 +175,16 @@ class _ForAmounts(_ForBounded):
         return sklearn.linear_model.PoissonRegressor(alpha=_RIDGE * float(y.mean()) / len(y))
 
 
-def recipe_for(likelihood: Likelihood) -> Recipe:
+def recipe_for(likelihood: Likelihood, effort: float) -> Recipe:
     """For one that `Blend` supports."""
     if isinstance(likelihood, Categorical):
-        return _ForClasses()
+        return _ForClasses(effort)
     if isinstance(likelihood, Bounded):
-        return _ForBounded()
+        return _ForBounded(effort)
     if isinstance(likelihood, LimitedLikelihood):
-        return _ForAmounts(
-            "poisson" if likelihood.mixture.step or likelihood.shares[0] else "gamma"
-        )
-    return _ForNumbers()
+        has_zeros = likelihood.mixture.step or likelihood.shares[0]
+        return _ForAmounts(effort, "poisson" if has_zeros else "gamma")
+    return _ForNumbers(effort)
 
 
 @checkpoint_tag("_evened_loss")

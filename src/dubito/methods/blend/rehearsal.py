@@ -8,24 +8,27 @@ from torch.nn import functional as F
 
 from dubito.core.callbacks import stage
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, Pool
+from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
+from dubito.core.seeds import generator
 from dubito.core.splits import Splitter
 from dubito.core.trial import Trial, as_folds
 from dubito.engine.loop import train
 from dubito.methods.blend.families import ON_FEATURES, PROCESS, with_summary
-from dubito.methods.blend.gaussian_process import GaussianProcess
+from dubito.methods.blend.gaussian_process import GaussianProcess, targets_for
+from dubito.methods.blend.kernel import Kernel
 from dubito.methods.blend.learners import LEARNERS, Learner
 from dubito.methods.blend.networks import plan_for_folds
 from dubito.methods.blend.recipes import Recipe
 from dubito.methods.blend.summaries import Summarised, Summary
 from dubito.methods.heads import heads_for
 from dubito.nets.built_in import BuiltIn
+from dubito.process import one_blas_thread
 from dubito.storage.records import walk
 
 # Fewer than in the blend itself. A model's error on new subjects and periods hardly changes.
-_STEPS, _PROCESS_ROWS = 600, 1500
+_STEPS, _PROCESS_ROWS = 600, 1200
 
 
 def families_for(
@@ -58,9 +61,15 @@ def _family(
     if name == PROCESS:
         # A summary's scores differ from trial to trial, so the blend's kernel may not suit them.
         summarised = any(walk(blended, Summarised))
-        kernels = [] if summarised else [next(walk(blended, GaussianProcess)).kernel]
-        some = (trial.rows.take(torch.arange(len(trial.rows))[:_PROCESS_ROWS]) for trial in trials)
-        return [GaussianProcess.of(rows, plan.likelihood, plan.seeds[0], kernels) for rows in some]
+        kernel, found = next(walk(blended, GaussianProcess)).kernel, list[Fitted]()
+        with one_blas_thread():
+            for trial in trials:
+                rows = trial.rows.take(torch.arange(len(trial.rows))[:_PROCESS_ROWS])
+                if summarised:
+                    targets = targets_for(rows, plan.likelihood)
+                    kernel = Kernel.found_for(targets, generator(plan.seeds[0], PROCESS))
+                found.append(GaussianProcess.of(rows, plan.likelihood, kernel))
+        return found
     rows, folds = as_folds(trials)
     largest = max((trial.rows for trial in trials), key=len)
     networks = train(plan_for_folds(plan, largest, [folds], recipe, _STEPS), Data(rows))
@@ -70,9 +79,7 @@ def _family(
 def _learned(name: str, trials: Sequence[Trial], plan: Plan, recipe: Recipe) -> list[Fitted]:
     rows, folds = as_folds(trials)
     with stage(plan.runtime.callbacks, f"rehearsing {name}"):
-        pool, _ = Learner(name, rows, plan, recipe).on_folds(folds)
-    assert isinstance(pool, Pool)
-    return list(pool.parts)
+        return [model for model, _ in Learner(name, rows, plan, recipe).on_folds(folds)]
 
 
 def _summaries(trials: Sequence[Trial], plan: Plan) -> list[Summary]:

@@ -74,7 +74,7 @@ class Summary:
         useful = correlation * math.sqrt(len(rows)) > _LEAST_EVIDENCE
         weight = (torch.stack(maps[0]).mean(0) / spread)[:, useful]
         x = torch.cat([plain, (scores / spread)[:, useful].to(plain.dtype)], 1)
-        spec = replace(rows.spec, shape=(x.shape[1],), embedded=0)
+        spec = replace(rows.spec, shape=(x.shape[1],), embedded=0, widths=())
         return cls(replace(rows, x=x, spec=spec), weight, -centre @ weight)
 
     def seen(self, positions: Tensor, x: Tensor, before: Tensor) -> Tensor:

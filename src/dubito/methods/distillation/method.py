@@ -16,6 +16,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -29,9 +30,17 @@ from dubito.core.schedules import one_cycle
 from dubito.core.seeds import derive
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number, counted
+from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
-from dubito.methods.distillation.student import StudentClasses, StudentGaussian, WithUncertaintyHead
+from dubito.likelihoods.regression import RegressionLikelihood
+from dubito.methods.distillation.mixture import StudentMixture, lessons_for_numbers
+from dubito.methods.distillation.student import (
+    StudentClasses,
+    StudentGaussian,
+    WithUncertaintyHead,
+    epistemic_share,
+)
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.shift.proxy_shifts import PartialBatchAugment, check_stand_ins
 from dubito.methods.single import Single
@@ -82,8 +91,7 @@ class Distill(Method):
 
     name = "distill"
     traits = Trait.CHOOSES
-    supported_likelihoods = (Categorical, Gaussian)
-    task_advice = "For a number use likelihood='gaussian', or use method='ensemble'."
+    supported_likelihoods = (Categorical, RegressionLikelihood)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -171,14 +179,17 @@ def _started_from(teacher: Fitted, net: Architecture) -> Architecture:
     return net
 
 
-def _student_likelihood(
-    teacher: Fitted, plan: Plan, data: Data
-) -> tuple[StudentClasses | StudentGaussian, int]:
+def _student_likelihood(teacher: Fitted, plan: Plan, data: Data) -> tuple[Likelihood, int]:
     """And how many outputs the head must add for it."""
     given, sample = plan.likelihood, data.train.head(256)
     if isinstance(given, Categorical):
         return StudentClasses(given.classes), 1
-    assert isinstance(given, Gaussian)
+    if not isinstance(given, Gaussian):
+        assert isinstance(given, RegressionLikelihood)
+        wanted = teacher(sample.to(plan.runtime.device))
+        lessons = lessons_for_numbers(given, wanted, np.random.default_rng(0))
+        mixture = StudentMixture.like(given, lessons)
+        return mixture, mixture.width - given.width
     student = StudentGaussian(given.centre, given.scale, unit=given.unit)
     with trial_module(plan.architecture, sample) as module:
         if given.read(module(sample[[0, -1]])).shape[1] == 2:
@@ -198,12 +209,17 @@ class _DistillationLoss:
     label_weight: float
 
     def __call__(self, step: Step) -> Tensor:
-        assert isinstance(step.likelihood, StudentClasses | StudentGaussian)
         with torch.no_grad():
             wanted = self.teacher(step.x[0].detach())
-            aleatoric, epistemic = wanted.uncertainty()
-        (outputs,) = step.outputs
-        share = (epistemic / (aleatoric + epistemic).clamp(min=1e-300)).clamp(0, 1).to(outputs)
+        (outputs,), student = step.outputs, step.likelihood
+        if isinstance(student, StudentMixture):
+            rng = np.random.default_rng(int(step.clock.step))
+            lessons = lessons_for_numbers(student.base, wanted, rng)
+            imitation = student.imitation_loss(outputs, lessons.to(outputs))
+        else:
+            assert isinstance(student, StudentClasses | StudentGaussian)
+            imitation = student.cross_entropy(outputs, wanted)
+        share = epistemic_share(wanted).to(outputs)
         of_share = F.binary_cross_entropy_with_logits(outputs[:, -1], share, reduction="none")
-        losses = (step.likelihood.cross_entropy(outputs, wanted) + of_share)[None]
+        losses = (imitation + of_share)[None]
         return losses + self.label_weight * likelihood_loss(step) if self.label_weight else losses

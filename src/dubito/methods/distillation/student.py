@@ -20,7 +20,7 @@ from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, NormalMixture
 from dubito.nets.anatomy import final_layers
 from dubito.storage.identity import checkpoint_tag
 
-_EXTRA = "epistemic_share"
+EXTRA = "epistemic_share"
 # A temperature, without which the student would learn nothing of the unlikely classes.
 _SOFTENING = 4
 
@@ -68,7 +68,13 @@ class _Student(nn.Module):
         features = seen[-1]
         if features.ndim > 2:
             features = (features.movedim(-1, 1) if self.is_linear else features).flatten(2).mean(2)
-        return {"logits": logits_of(returned), _EXTRA: self.head(features)}
+        return {"logits": logits_of(returned), EXTRA: self.head(features)}
+
+
+def epistemic_share(teacher: Distribution) -> Tensor:
+    """(rows,): of its total uncertainty."""
+    aleatoric, epistemic = teacher.uncertainty()
+    return (epistemic / (aleatoric + epistemic).clamp(min=1e-300)).clamp(0, 1)
 
 
 @checkpoint_tag("StudentClasses")
@@ -77,7 +83,7 @@ class StudentClasses(Categorical, kind="student-classes"):
     """Outputs are the logits, and then the logit of the epistemic share of the entropy."""
 
     def read(self, returned: Any) -> Tensor:
-        return torch.cat([super().read(returned), returned[_EXTRA]], 1)
+        return torch.cat([super().read(returned), returned[EXTRA]], 1)
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         return super().nll(outputs[..., :-1], y)
@@ -104,7 +110,7 @@ class StudentGaussian(Gaussian, kind="student-gaussian"):
     """
 
     def read(self, returned: Any) -> Tensor:
-        return torch.cat([super().read(returned), returned[_EXTRA]], 1)
+        return torch.cat([super().read(returned), returned[EXTRA]], 1)
 
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw, _ = outputs.unbind(outputs.ndim - 1)

@@ -1,0 +1,199 @@
+"""One small network that stands in for a whole blend.
+
+It answers many times faster, and it is weights alone, whatever its teachers hold of their rows. It
+learns the blend's distribution and epistemic share on made-up rows, and never sees a target.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.core.architecture import Architecture
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
+from dubito.core.input_spec import InputSpec
+from dubito.core.plan import Optimizer, Plan, Runtime, Step
+from dubito.core.recording import chunks_of
+from dubito.core.rows import TensorRows
+from dubito.core.seeds import derive, generator
+from dubito.engine.loop import train
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.distribution import Distribution
+from dubito.likelihoods.regression import RegressionLikelihood
+from dubito.likelihoods.scored import Scored
+from dubito.methods.blend.made_up_rows import made_up_rows
+from dubito.methods.blend.student_inputs import StudentInputs
+from dubito.methods.distillation.mixture import StudentMixture, lessons_for_numbers
+from dubito.methods.distillation.student import EXTRA, StudentClasses, epistemic_share
+from dubito.nets.precision import float32_layers
+
+_WIDTH, _DEPTH, _VECTOR = 64, 3, 8
+_BATCH, _EPOCHS, _RATE = 256, 6, 0.02
+# The more a teacher knows beyond the base rates, in nats, the more steps it takes to learn that.
+_FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
+# With more rows than this a teacher has finer detail, and the student grows with their root.
+_USUAL_ROWS, _MOST_GROWTH = 8000, 6
+_MOST_VALUES, _ROWS_AT_ONCE = 2**26, 2048
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Student(Fitted, kind="table-student"):
+    """A perceptron with SiLU layers, which predicts in float64."""
+
+    inputs: StudentInputs
+    vectors: Tensor
+    """For the repeated values."""
+    weights: tuple[Tensor, ...]
+    biases: tuple[Tensor, ...]
+    likelihood: StudentClasses | StudentMixture
+
+    @property
+    def members(self) -> int:
+        return self.likelihood.components
+
+    @property
+    def passes(self) -> int:
+        return 1
+
+    def forward(self, x: Tensor) -> Distribution:
+        parts = [
+            _outputs(*self.inputs(part), *self._in_float64)
+            for part in chunks_of(x.cpu().double(), _ROWS_AT_ONCE)
+        ]
+        return self.likelihood.distribution((parts[0] if len(parts) == 1 else torch.cat(parts))[None])
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _in_float64(self) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        weights, biases = ([t.double() for t in each] for each in (self.weights, self.biases))
+        return self.vectors.double(), weights, biases
+
+
+def student_of(teacher: Fitted, rows: TensorRows, tested: Scored, plan: Plan) -> Student:
+    """`rows` are those that the teacher trained on, and `tested` is how it did on others."""
+    seed, given = derive(plan.seeds[0], "student"), plan.likelihood
+    growth = min(max(math.sqrt(len(rows) / _USUAL_ROWS), 1), _MOST_GROWTH)
+    steps = (_FEWEST_STEPS + _STEPS_A_NAT * _knowledge(tested, given)) * growth
+    count = min(math.ceil(steps / _EPOCHS), max(_MOST_VALUES // _BATCH // rows.x.shape[1], 8))
+    x = made_up_rows(rows, count * _BATCH, generator(seed, "rows"))
+    lessons, inputs = _lessons(teacher, x, plan, seed), StudentInputs.of(rows.x[: len(x)], x)
+    likelihood: StudentClasses | StudentMixture
+    if isinstance(given, RegressionLikelihood):
+        likelihood = StudentMixture.like(given, lessons[:_BATCH, :-1])
+        outputs = likelihood.width
+    else:
+        likelihood, outputs = StudentClasses(given.labels), given.width + 1
+    parts = (inputs(part.double()) for part in x.split(_ROWS_AT_ONCE))
+    x = torch.cat([torch.cat([each.float() for each in p if each is not None], 1) for p in parts])
+    width = max(_WIDTH * round(math.sqrt(growth)), min(2 * given.width, 256))
+    net = _Perceptron(x.shape[1], len(inputs.repeating), inputs.vectors, width, given.width, outputs)
+    own = Plan(net, likelihood, (seed,), round(steps / count), _BATCH, loss=_imitation_loss)
+    own = replace(own, optimizer=Optimizer(lr=_RATE, soap=True), schedule=_trapezoid)
+    # So small a network gains nothing from another device, or from a checkpoint.
+    own = replace(own, runtime=Runtime("loop"))
+    (found,) = train(own, Data(TensorRows(x, lessons, InputSpec.of(x)), refitting=True)).weights
+    weights, biases = (
+        tuple(found[f"layers.{layer}.{name}"] for layer in range(_DEPTH + 1))
+        for name in ("weight", "bias")
+    )
+    return Student(inputs, found["vectors"], weights, biases, likelihood)
+
+
+def _knowledge(tested: Scored, likelihood: Likelihood) -> float:
+    """By how many nats these predictions beat the base rates."""
+    baseline = likelihood.baseline(likelihood.summary(tested.y, tested.weight), len(tested.y))
+    gains = tested.log_prob() - tested._replace(distribution=baseline).log_prob()
+    return float(np.clip(np.nan_to_num(np.average(gains, weights=tested.weight)), 0, _MOST_NATS))
+
+
+@torch.no_grad()
+def _lessons(teacher: Fitted, x: Tensor, plan: Plan, seed: int) -> Tensor:
+    """For each row, what the student's distribution learns from, and last the epistemic share."""
+    found, rng, likelihood = [], np.random.default_rng(seed), plan.likelihood
+    for part in x.split(4 * _ROWS_AT_ONCE):
+        wanted = teacher(part.to(plan.runtime.device))
+        if isinstance(likelihood, RegressionLikelihood):
+            lessons = lessons_for_numbers(likelihood, wanted, rng)
+        else:
+            lessons = wanted.expectations().float()
+        found.append(torch.cat([lessons, epistemic_share(wanted).float()[:, None]], 1))
+    return torch.cat(found)
+
+
+def _imitation_loss(step: Step) -> Tensor:
+    (outputs,), (lessons,) = step.outputs, step.y
+    if isinstance(step.likelihood, StudentMixture):
+        losses = step.likelihood.imitation_loss(outputs, lessons[:, :-1])
+    else:
+        losses = F.cross_entropy(outputs[:, :-1], lessons[:, :-1], reduction="none")
+    of_share = F.binary_cross_entropy_with_logits(outputs[:, -1], lessons[:, -1], reduction="none")
+    return (losses + of_share)[None]
+
+
+def _trapezoid(progress: float) -> float:
+    """Up over a tenth of the run, and down to 0 over the last seven."""
+    return min(0.02 + progress / 0.1, 1, (1 - progress) / 0.7)
+
+
+def _outputs(
+    features: Tensor,
+    places: Tensor | None,
+    vectors: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+) -> Tensor:
+    if places is not None:
+        own = vectors.view(-1, _VECTOR).index_select(0, places.flatten())
+        features = torch.cat([features, own.view(-1, int(places.shape[1]) * _VECTOR)], 1)
+    for weight, bias in zip(weights[:-1], biases, strict=False):
+        features = F.silu(F.linear(features, weight, bias))
+    return F.linear(features, weights[-1], biases[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Perceptron(Architecture):
+    """The student as it trains, on rows whose last few values are the places of vectors."""
+
+    inputs: int
+    places: int
+    vectors: int
+    width: int
+    usual_outputs: int
+    outputs: int
+
+    def create(self, seed: int) -> nn.Module:
+        with float32_layers():
+            return _Module(self)
+
+
+class _Module(nn.Module):
+    def __init__(self, sizes: _Perceptron) -> None:
+        super().__init__()
+        self.sizes = sizes
+        # Flat, since SOAP gains nothing from turning them. With none, they get no gradient.
+        self.vectors = nn.Parameter(torch.zeros(sizes.vectors * _VECTOR), bool(sizes.vectors))
+        first = sizes.inputs + sizes.places * (_VECTOR - 1)
+        widths = pairwise([first, *[sizes.width] * _DEPTH, sizes.outputs])
+        self.layers: Any = nn.ModuleList(nn.Linear(*pair) for pair in widths)
+        with torch.no_grad():  # The likelihood is scaled to start near the teacher.
+            self.layers[-1].weight *= 0.1
+            self.layers[-1].bias.zero_()
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        sizes, layers = self.sizes, [*self.layers]
+        features, places = x.split([sizes.inputs - sizes.places, sizes.places], 1)
+        weights, biases = [each.weight for each in layers], [each.bias for each in layers]
+        found = places.long() if sizes.places else None
+        outputs = _outputs(features, found, self.vectors, weights, biases)
+        usual, extra = outputs.split([sizes.usual_outputs, sizes.outputs - sizes.usual_outputs], 1)
+        return {"logits": usual, EXTRA: extra}
