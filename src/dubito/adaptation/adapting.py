@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from dubito.adaptation.features import doubt
-from dubito.adaptation.sample import HeldOutSample
-from dubito.adaptation.shift import has_shifted, likelihood_ratios, reweighted
+from dubito.adaptation.sample import HeldOutSample, compared
+from dubito.adaptation.weighting import reweighted
 from dubito.calibration.conformal import Calibration, EachCalibrated
 from dubito.core.fitted import Fitted, Tempered
 from dubito.core.tensor_batch import InputBatch
@@ -29,7 +29,7 @@ _ONE_CLASS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Unadapted(Record, kind="unadapted"):
+class Unadapted(Record, kind="unadapted", holds_rows=False):
     """A model as it was before `adapt`, from which the next call starts."""
 
     fitted: Fitted
@@ -60,16 +60,7 @@ def adapt(
     points = {key: each(inputs, chunks, device).double().numpy() for key, each in seen.items()}
 
     def shifted(by_class: bool) -> bool:
-        return all(
-            has_shifted(
-                t.points.double().numpy(),
-                t.weights.double().numpy(),
-                t.classes.numpy() * by_class,
-                points[id(t.features)],
-                t.groups.numpy(),
-            )
-            for t in sample.targets
-        )
+        return all(t.moments.differ_from(points[id(t.features)], by_class) for t in sample.targets)
 
     these = f"These {sum(map(len, chunks)):,} rows"
     if not shifted(by_class=False):
@@ -81,15 +72,11 @@ def adapt(
     predicted = join_rows(fitted(x.to(device)) for x in chunks)
     each, beyond = [], 0.0
     for target, own in zip(sample.targets, predicted.marginals or [predicted], strict=True):
-        known, new = target.doubt.double().numpy(), doubt(own).double().numpy()
-        # A network's features hardly overlap across a shift, so there its doubt alone is compared.
-        # A table's held-out rows may have had fewer members, so their disagreement is left out.
-        if not target.features.activations:
-            known = np.hstack([known[:, :1], target.points.double().numpy()])
-            new = np.hstack([new[:, :1], points[id(target.features)]])
-        weights = target.weights.double().numpy()
-        log_ratios, share = likelihood_ratios(known, weights, new)
-        weights = reweighted(weights, log_ratios, target.groups.numpy())
+        new = compared(target.features, doubt(own), points[id(target.features)])
+        weights, homes = target.weights.double().numpy(), target.homes.numpy()
+        counts = np.bincount(homes, weights / weights.mean())
+        log_ratios, share = target.cells.likelihood_ratios(counts, new)
+        weights = reweighted(weights, log_ratios[homes], target.groups.numpy())
         each.append(target.calibration(weights, len(getattr(own, "classes", ()))))
         beyond = max(beyond, share)
     temperatures, conformals = zip(*each, strict=True)

@@ -20,7 +20,7 @@ _WIDTH, _FARTHEST = 48, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Features(Record, kind="compared-features"):
+class Features(Record, kind="compared-features", holds_rows=False):
     """A table's columns and a backbone's features, or else a network's own, standardised."""
 
     activations: Activations | None

@@ -26,7 +26,7 @@ from dubito.engine.inference import FrozenMember
 from dubito.engine.networks import Networks, OfNetworks
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.scored import Scored
-from dubito.storage.records import OPTIONAL, Record, walk, with_replaced
+from dubito.storage.records import FEWEST_ROWS, OPTIONAL, Record, walk, with_replaced
 
 # Beyond these, classes share their moments, which would outgrow the weights.
 _MOST_CLASSES = 100
@@ -40,7 +40,7 @@ Moments = dict[str, Tensor]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NormMoments(Record, kind="norm-moments"):
+class NormMoments(Record, kind="norm-moments", holds_rows=False):
     """What a model's batch norms see of the held-out rows of each class."""
 
     members: tuple[tuple[Moments, ...], ...]
@@ -65,7 +65,9 @@ class NormMoments(Record, kind="norm-moments"):
         temperature = float(best_temperature(held_out))
         probs = _probs(held_out.distribution, temperature)
         belongs = F.one_hot(held_out.targets % _MOST_CLASSES, probs.shape[1]).double()
-        parts = (belongs / belongs.sum(0).clamp(min=1)).split([len(x) for x in chunks])
+        # A class of too few rows takes the moments of all, since its own would be those rows'.
+        counted = belongs.where(belongs.sum(0) >= FEWEST_ROWS, 1)
+        parts = (counted / counted.sum(0)).split([len(x) for x in chunks])
         members = tuple(
             tuple(_moments(member, map(one.widened, chunks), parts, device) for member in found)
             for one in each

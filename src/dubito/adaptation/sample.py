@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from dubito.adaptation.features import Features, doubt
+from dubito.adaptation.moments import ClassMoments
 from dubito.adaptation.norms import NormMoments
+from dubito.adaptation.weighting import HeldOutCells
 from dubito.calibration.conformal import Conformal
 from dubito.calibration.counting import effective_count
 from dubito.core.fitted import Fitted
@@ -23,6 +26,7 @@ from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
 from dubito.drift.neighbours import Layers
 from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.scored import Scored
+from dubito.process import one_blas_thread
 from dubito.storage.records import Record
 
 FEWEST_ROWS, MOST_ROWS = 20, 2000
@@ -34,13 +38,16 @@ _PRIOR = 8.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TargetSample(Record, kind="target-sample"):
-    """How the model did for one target, on some held-out rows. Each tensor begins with those."""
+class TargetSummary(Record, kind="target-summary", holds_rows=False):
+    """How the model did for one target, on some held-out rows. Of those it knows only their cells."""
 
     features: Features
-    points: Tensor
-    """Their `features`."""
-    doubt: Tensor
+    moments: ClassMoments
+    """Of their `features`."""
+    cells: HeldOutCells
+    """Of what is `compared`."""
+    homes: Tensor
+    """Each row's cell. This and the tensors below are in order of that, and then of the loss."""
     classes: Tensor
     """All 0 for a number."""
     weights: Tensor
@@ -51,23 +58,6 @@ class TargetSample(Record, kind="target-sample"):
     """(rows, temperatures)."""
     scores: Tensor
     """The conformal scores, (rows, temperatures) or for two tails (rows, temperatures, 2)."""
-
-    @classmethod
-    def of(cls, held_out: Scored, features: Features, points: Tensor) -> TargetSample:
-        predicted, y = held_out.distribution, held_out.targets
-        tempered = [predicted.tempered(each) for each in _TEMPERATURES]
-        groups = np.arange(len(y)) if held_out.group is None else held_out.group
-        return cls(
-            features,
-            points,
-            doubt(predicted),
-            (y if isinstance(predicted, ClassMixture) else torch.zeros_like(y)).int(),
-            torch.tensor(held_out.weights, dtype=torch.float32),
-            torch.from_numpy(np.unique(groups, return_inverse=True)[1]).int(),
-            _TEMPERATURES,
-            torch.stack([-each.log_prob(y) for each in tempered], 1).clamp(max=1e4).float(),
-            torch.stack([each.conformal_score(y) for each in tempered], 1).float(),
-        )
 
     def calibration(self, weights: np.ndarray, classes: int = 0) -> tuple[float, Conformal]:
         """The best temperature under these weights, and the weighted conformal scores at it.
@@ -94,10 +84,78 @@ class TargetSample(Record, kind="target-sample"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HeldOutSample(Record, kind="held-out-sample"):
+class TargetSample(Record, kind="target-sample", holds_rows="held-out rows with their scores"):
+    """The same row by row. Older files hold this, and it is `summarised` as they open."""
+
+    features: Features
+    points: Tensor
+    """The rows' `features`."""
+    doubt: Tensor
+    classes: Tensor
+    weights: Tensor
+    groups: Tensor
+    temperatures: tuple[float, ...]
+    losses: Tensor
+    scores: Tensor
+
+    @classmethod
+    def of(cls, held_out: Scored, features: Features, points: Tensor) -> TargetSample:
+        predicted, y = held_out.distribution, held_out.targets
+        tempered = [predicted.tempered(each) for each in _TEMPERATURES]
+        groups = np.arange(len(y)) if held_out.group is None else held_out.group
+        return cls(
+            features,
+            points,
+            doubt(predicted),
+            (y if isinstance(predicted, ClassMixture) else torch.zeros_like(y)).int(),
+            torch.tensor(held_out.weights, dtype=torch.float32),
+            torch.from_numpy(np.unique(groups, return_inverse=True)[1]).int(),
+            _TEMPERATURES,
+            torch.stack([-each.log_prob(y) for each in tempered], 1).clamp(max=1e4).float(),
+            torch.stack([each.conformal_score(y) for each in tempered], 1).float(),
+        )
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Any:
+        return cls(**stored).summarised()
+
+    @one_blas_thread()
+    def summarised(self) -> TargetSummary:
+        points, weights = self.points.double().numpy(), self.weights.double().numpy()
+        moments = ClassMoments.of(points, weights, self.classes.numpy(), self.groups.numpy())
+        cells, homes = HeldOutCells.of(compared(self.features, self.doubt, points))
+        order = torch.from_numpy(np.lexsort((self.losses[:, 0].numpy(), homes.numpy())))
+        # Numbered anew, since a group's number may be its row's place in the table.
+        groups = torch.from_numpy(pd.factorize(self.groups[order].numpy())[0])
+        return TargetSummary(
+            self.features,
+            moments,
+            cells,
+            homes[order].int(),
+            self.classes[order],
+            self.weights[order],
+            groups.int(),
+            self.temperatures,
+            self.losses[order],
+            self.scores[order],
+        )
+
+
+def compared(features: Features, doubts: Tensor, points: np.ndarray) -> np.ndarray:
+    """What tells which held-out rows are like deployed ones, with the total doubt first.
+
+    A network's features hardly overlap across a shift, so there its doubt alone is compared. A
+    table's held-out rows may have had fewer members, so their disagreement is left out.
+    """
+    own = doubts.double().numpy()
+    return own if features.activations else np.hstack([own[:, :1], points])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeldOutSample(Record, kind="held-out-sample", holds_rows=False):
     """One for each target, since each may have held out other rows."""
 
-    targets: tuple[TargetSample, ...]
+    targets: tuple[TargetSummary, ...]
     norms: NormMoments | None
 
     @classmethod
@@ -130,7 +188,7 @@ class HeldOutSample(Record, kind="held-out-sample"):
                     seen[id(chunks)] = Features.of(inputs, network, chunks)
                 if (found := seen[id(chunks)]) is None:
                     return None
-                targets.append(TargetSample.of(scored, *found))
+                targets.append(TargetSample.of(scored, *found).summarised())
             # In a table, or for a number, a change of the inputs' mean is part of the signal.
             classes = len(held_out) == 1 and isinstance(scored.distribution, ClassMixture)
             if classes and targets[0].features.activations:

@@ -66,23 +66,32 @@ class Reading:
 
 
 def read_media(
-    source: InMemory | Stream, settings: Settings, method: Method, skip_broken: bool
+    source: InMemory | Stream,
+    settings: Settings,
+    method: Method,
+    skip_broken: bool,
+    as_checkpointed: bool,
 ) -> Reading:
     """Turn any images and texts into features, a backbone's own inputs, or pixels."""
-    return _Chooser(source, settings, method, skip_broken).read()
+    return _Chooser(source, settings, method, skip_broken, as_checkpointed).read()
 
 
+@dataclass(eq=False)
 class _Chooser:
-    def __init__(
-        self, source: InMemory | Stream, settings: Settings, method: Method, skip_broken: bool
-    ) -> None:
-        self.source, self.settings, self.method = source, settings, method
-        self.skip_broken, self.notes = skip_broken, list[str]()
+    source: InMemory | Stream
+    settings: Settings
+    method: Method
+    skip_broken: bool
+    as_checkpointed: bool
+    """Whether even the rarest n-grams keep their own weights, as in a checkpoint of format 1."""
+
+    def __post_init__(self) -> None:
+        settings, self.notes = self.settings, list[str]()
         self.auto = "backbone" in settings.unset
         spelled = isinstance(settings.backbone, str) and settings.backbone.lower() == "none"
         self.given: Any = None if spelled else settings.backbone
         self.named = not self.auto and self.given is not None
-        self.own_net, self.adapts = not isinstance(settings.net, str), any(walk(method, LoRA))
+        self.own_net, self.adapts = not isinstance(settings.net, str), any(walk(self.method, LoRA))
 
     def read(self) -> Reading:
         if (
@@ -226,7 +235,8 @@ class _Chooser:
         if takes != TEXTS:
             return None
         texts = [text_of(cell) for cell in cells if not items.is_blank(cell)]
-        return NGrams.of(texts, _N_GRAMS_ALONE if alone else _N_GRAMS_IN_A_TABLE)
+        width = _N_GRAMS_ALONE if alone else _N_GRAMS_IN_A_TABLE
+        return NGrams.of(texts, width, 1) if self.as_checkpointed else NGrams.of(texts, width)
 
     def _as_pixels(self) -> Reading:
         parts, targets = zip(*self.source.chunks(), strict=True)

@@ -26,6 +26,7 @@ from dubito.drift.neighbours import Layers
 from dubito.drift.reference import Reference
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
+from dubito.likelihoods.categorical import classes_of
 from dubito.likelihoods.distribution import join_rows
 from dubito.likelihoods.scored import Scored
 from dubito.likelihoods.wild import stray_values, warn_of_wild
@@ -69,7 +70,8 @@ def calibrated(
     network = Layers(rows.model.fitted, resolve_device(model.device))
     if model.reference is None or model.method == WRAPPED:
         # Its training rows are unknown, so these stand for what is ordinary.
-        model = replace(model, reference=Reference.of(source, model.inputs, network))
+        classes = classes_of(model.likelihood, targets)
+        model = replace(model, reference=Reference.of(source, model.inputs, network, None, classes))
     places, chunks = model.encoded_sample(source, kept)
     pairs = [(one.take(places), chunks) for one in seen]
     sample = HeldOutSample.of_chunks(pairs, model.inputs, model.fitted, network)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
@@ -18,6 +19,7 @@ from dubito.api.model import Model
 from dubito.api.prepared import PreparedFit
 from dubito.api.progress import ProgressBar
 from dubito.api.training_set import TrainingSet, read_training_set, warn_of_one_hot, with_given
+from dubito.backbones.ngrams import NGrams
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.data import Data
@@ -45,7 +47,7 @@ from dubito.data.tables.levels import Levels
 from dubito.engine.execution import explained
 from dubito.errors import DubitoError, counted
 from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import Categorical
+from dubito.likelihoods.categorical import Categorical, classes_of
 from dubito.likelihoods.gaussian import Gaussian, MeanOnly
 from dubito.likelihoods.regression import finite_numbers
 from dubito.likelihoods.wild import are_codes, warn_of_wild
@@ -98,8 +100,13 @@ def prepare(
     own = not isinstance(settings.net, str)
     net = start or (UserModule.of(settings.net, bool(settings.pretrained)) if own else None)
     sampling = sampling or Sampling()
-    found = read_training_set(settings, method, likelihood, X, y, sampling, net, lines, skip_broken)
-    found = with_given(found, *validation, sampling, settings)
+
+    def read(as_checkpointed: bool) -> TrainingSet:
+        given = settings, method, likelihood, X, y, sampling, net, lines, skip_broken
+        found = read_training_set(*given, as_checkpointed)
+        return with_given(found, *validation, sampling, settings)
+
+    found = read(False)
     usable = _usable(found, likelihood, settings)
     warn_of_wild(found.y, ~usable & found.weighty, "the fit", found.lines)
     warn_of_one_hot(found, likelihood)
@@ -108,7 +115,7 @@ def prepare(
         warnings.warn(caution, stacklevel=3)
     layout = layout or Layout.for_targets(y)
     planner = _Planner(
-        settings, method, seed, likelihood, net, found, usable, layout, forms, sampling
+        settings, method, seed, likelihood, net, found, usable, layout, forms, sampling, read
     )
     fit = planner.plan(plainly)
     _check_storable(fit.plan.likelihood)
@@ -146,6 +153,8 @@ class _Planner:
     layout: Layout
     forms: dict[str, str] | None
     sampling: Sampling
+    read: Callable[[bool], TrainingSet]
+    """Finds the rows again, `as_checkpointed` or not."""
     as_checkpointed: bool = False
     """Whether to choose the rows, the folds and the likelihood as a checkpoint of format 1 may."""
 
@@ -183,6 +192,7 @@ class _Planner:
         callbacks: list[Callback] = [ProgressBar()] if settings.verbose else []
         callbacks += [OwnCallbacks(settings.callbacks)] if settings.callbacks else []
         plan = settings.plan(architecture, likelihood, seeds, data, callbacks)
+        plan = replace(plan, as_checkpointed=self.as_checkpointed)
         plan = plan if settings.loss is None else _with_own_loss(plan, settings.loss, data.train)
         if isinstance(inputs, Frame) and self.forms is not None:
             inputs = replace(inputs, forms=self.forms)
@@ -194,6 +204,7 @@ class _Planner:
             inputs,
             found.source,
             found.info,
+            classes_of(likelihood, found.y),
             self.layout,
             notes,
             choice,
@@ -205,7 +216,8 @@ class _Planner:
 
     def _as_checkpointed(self, plainly: bool) -> PreparedFit:
         usable = self.found.usable(self.kind, stray_only=False)
-        return replace(self, usable=usable, as_checkpointed=True).plan(plainly)
+        found = self.read(True) if any(walk(self.found.inputs, NGrams)) else self.found
+        return replace(self, found=found, usable=usable, as_checkpointed=True).plan(plainly)
 
     @property
     def _trained_before(self) -> tuple[TrainedRows, ...]:
@@ -223,6 +235,7 @@ class _Planner:
         if isinstance(inputs, Frame) and (table := found.source.table) is not None:
             table = table if self.usable.all() else table[self.usable]
             levels = Levels(table, rows.y, info, likelihood)
+            levels = replace(levels, fewest_rows=1) if self.as_checkpointed else levels
             if not plainly and not isinstance(self.net, Model):
                 inputs, codes = levels.refine(inputs)
                 notes += map(_CODE.format, codes)

@@ -55,7 +55,7 @@ WRAPPED = "wrapped"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Record, kind="model"):
+class Model(Record, kind="model", holds_rows=False):
     """Everything that a fit learns: a fitted method with its inputs, calibration and reference."""
 
     inputs: Inputs

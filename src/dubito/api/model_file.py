@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -23,7 +24,7 @@ from dubito.process import ignoring_warnings
 from dubito.settings import MACHINE_SETTINGS
 from dubito.storage import archive
 from dubito.storage.files import PathLike
-from dubito.storage.records import walk
+from dubito.storage.records import rows_held, walk
 
 _MOST_TRIED, _MOST_VALUES = 1000, 2**27
 _CELLS = {Number: 0.0, Boolean: True, Category: "a", Date: pd.Timestamp("2020-01-01")}
@@ -35,6 +36,17 @@ def write_model(path: PathLike, model: Model) -> None:
     content = {"dubito": dubito.__version__, "plug-ins": model.plugins}
     model = replace(model, scores=model.held_out_scores())
     archive.write(path, "model", content | {"params": model.params, "model": model})
+    warn_of_rows(path, model)
+
+
+def warn_of_rows(path: PathLike, stored: Any) -> None:
+    """Say what a file keeps of single rows, if it was written from records that hold some."""
+    if held := rows_held(stored):
+        warnings.warn(
+            f"{os.fspath(path)} holds {'; '.join(held)}. Share it only with those who may see the "
+            "data, or fit again with method='auto', which keeps no rows.",
+            stacklevel=4,
+        )
 
 
 def storable_params(params: Mapping[str, Any]) -> dict[str, Any]:

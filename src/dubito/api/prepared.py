@@ -11,6 +11,8 @@ from itertools import count
 from numbers import Integral
 from typing import Any, NamedTuple, cast
 
+from torch import Tensor
+
 from dubito import methods
 from dubito.adaptation.sample import HeldOutSample
 from dubito.api.measuring import Measuring
@@ -84,7 +86,8 @@ class PreparedFit:
     inputs: Inputs
     source: InMemory | Stream
     info: RowInfo
-    """For each row of `source`."""
+    classes: Tensor | None
+    """Both for each row of `source`."""
     layout: Layout
     notes: list[str]
     """What was chosen for the user's images, texts and whole numbers."""
@@ -132,7 +135,7 @@ class PreparedFit:
         held_out = tuple(scored for one in each for scored in one.held_out)
         own = isinstance(plan.architecture, Pretrained) or any(walk(plan.architecture, UserModule))
         network = Layers(first, plan.runtime.device, data) if own else None
-        reference = Reference.of(self.source, self.inputs, network, self.info)
+        reference = Reference.of(self.source, self.inputs, network, self.info, self.classes)
         if isinstance(net := plan.architecture, UserModule) and fitted.members > 1:
             _warn_of_undrawn(net)
         rows = data.whole or data.train

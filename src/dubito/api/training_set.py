@@ -159,6 +159,7 @@ def read_training_set(
     start: Model | UserModule | None,
     lines: pd.Index | None,
     skip_broken: bool,
+    as_checkpointed: bool = False,
 ) -> TrainingSet:
     """Learn how to read X, unless the model to `start` from says. A module has its own needs."""
     source, given_y = open_source(X), y
@@ -188,7 +189,7 @@ def read_training_set(
         soft = start.soft_labels(y, given_y)
         y = soft.drawn() if soft else as_targets_of(several, y, given_y)
     else:
-        read = read_media(source, settings, method, skip_broken)
+        read = read_media(source, settings, method, skip_broken, as_checkpointed)
         source, notes, y = read.source, read.notes, read.y if y is None else y
         if read.kept is not None and not read.kept.all():
             keep(read.kept)

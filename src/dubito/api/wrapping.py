@@ -97,7 +97,7 @@ def wrap(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WithSharedNoise(FittedWrapper, kind="noisy"):
+class WithSharedNoise(FittedWrapper, kind="noisy", holds_rows=False):
     """Gives the members that are `bare` of a variance one `noise`, which `calibrate` measures."""
 
     bare: tuple[bool, ...]

@@ -31,7 +31,7 @@ _CPU = torch.device("cpu")
 
 @checkpoint_tag("HubBackbone")
 @dataclass(frozen=True)
-class HubBackbone(NetworkBackbone, kind="hub-backbone"):
+class HubBackbone(NetworkBackbone, kind="hub-backbone", holds_rows=False):
     """A model on the Hugging Face Hub, or in a folder. A file holds only these fields."""
 
     name: str = field(metadata=NOT_HASHED)

@@ -29,7 +29,7 @@ _SIDE = 224
 
 @checkpoint_tag("ModuleBackbone")
 @dataclass(frozen=True, eq=False)
-class ModuleBackbone(NetworkBackbone, kind="module-backbone"):
+class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
     """A model from `transformers` keeps its own preprocessing. Any other module gets arrays as
     they are, image files as 224×224 floats from 0 to 1, and texts as a list.
     """

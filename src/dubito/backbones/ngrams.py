@@ -12,12 +12,13 @@ from torch import Tensor
 from dubito.backbones.base import TEXTS, Backbone
 from dubito.lazy import sklearn
 from dubito.storage.archive import digest
+from dubito.storage.records import FEWEST_ROWS
 
 _BUCKETS, _MOST_COUNTED, _BATCH = 2**17, 20_000, 1024
 
 
 @dataclass(frozen=True, eq=False)
-class NGrams(Backbone, kind="n-grams"):
+class NGrams(Backbone, kind="n-grams", holds_rows=False):
     """N-grams are hashed into many buckets and weighted. The buckets are then folded into `width`
     features with alternating signs, which keeps the angles between texts.
     """
@@ -26,9 +27,11 @@ class NGrams(Backbone, kind="n-grams"):
     """Each bucket's inverse document frequency."""
 
     @classmethod
-    def of(cls, texts: Sequence[str], width: int) -> Self:
+    def of(cls, texts: Sequence[str], width: int, fewest_texts: int = FEWEST_ROWS) -> Self:
+        """An n-gram of fewer texts weighs as an unseen one does, so the weights spell none out."""
         counts = _counts(texts[:: 1 + len(texts) // _MOST_COUNTED])
         seen = np.bincount(counts.indices, minlength=_BUCKETS)
+        seen[seen < fewest_texts] = 0
         weights = torch.from_numpy(1 + np.log((1 + counts.shape[0]) / (1 + seen))).half()
         return cls(TEXTS, width, digest([weights]), weights)
 

@@ -44,7 +44,7 @@ _WILDEST = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Adaptive(Calibration, kind="adaptive"):
+class Adaptive(Calibration, kind="adaptive", holds_rows=False):
     """Recent scores, and how far each level has had to move."""
 
     recent: Conformal

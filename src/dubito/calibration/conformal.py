@@ -97,7 +97,7 @@ class Calibration(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Conformal(Calibration, kind="conformal"):
+class Conformal(Calibration, kind="conformal", holds_rows=False):
     """How surprising the targets of rows that were not trained on turned out, in rising order."""
 
     scores: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
@@ -202,7 +202,7 @@ class Conformal(Calibration, kind="conformal"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TwoTailed(Conformal, kind="two-tailed"):
+class TwoTailed(Conformal, kind="two-tailed", holds_rows=False):
     """A threshold for each tail, so that as many targets fall below an interval as above it.
 
     A row has three scores: where the values below its target end, where those up to it do, and a
@@ -255,7 +255,7 @@ class TwoTailed(Conformal, kind="two-tailed"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictive(TwoTailed, kind="predictive"):
+class Predictive(TwoTailed, kind="predictive", holds_rows=False):
     """Scores that give a number's whole distribution, and not its intervals alone."""
 
     symmetric: bool = False
@@ -322,7 +322,7 @@ class ByClass(Calibration):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EachCalibrated(Calibration, kind="each-calibrated"):
+class EachCalibrated(Calibration, kind="each-calibrated", holds_rows=False):
     """One for each of several targets."""
 
     parts: tuple[Calibration, ...]

@@ -14,7 +14,7 @@ from dubito.calibration.counting import effective_count
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.prediction import in_parts
 from dubito.likelihoods.scored import Scored
-from dubito.storage.records import OPTIONAL, Record
+from dubito.storage.records import FEWEST_ROWS, OPTIONAL, Record
 
 _DIFFERENT = 0.2
 _MOST_ROWS = 5000
@@ -24,10 +24,11 @@ _FEWEST_SINCE, _FEWEST_IN_A_PERIOD = 10, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Outcomes(Record, kind="outcomes"):
+class Outcomes(Record, kind="outcomes", holds_rows=False):
     """For one target, with the rows in rising order of their expected error."""
 
     expected: Tensor
+    """The mean over a run of a few rows, so that nobody can look one row's error up by it."""
     errors: Tensor
     """1 for a wrong class, or the squared error."""
     positive: Tensor
@@ -53,7 +54,14 @@ class Outcomes(Record, kind="outcomes"):
     @classmethod
     def _in_order(cls, values: list[np.ndarray], between_periods: float | None) -> Outcomes:
         order = values[0].argsort(kind="stable")
-        tensors: list[Any] = [torch.from_numpy(each[order]) for each in values]
+        values = [each[order] for each in values]
+        expected, errors, _, weights, *_ = values
+        runs = _runs(expected)
+        means = np.bincount(runs, weights * expected) / np.bincount(runs, weights)
+        # Rounding must not part rows that tie.
+        starts = np.flatnonzero(np.diff(runs, prepend=-1))
+        values[0] = means.clip(expected[starts], np.maximum.reduceat(expected, starts))[runs]
+        tensors: list[Any] = [torch.from_numpy(each[np.lexsort((errors, runs))]) for each in values]
         return replace(cls(*tensors), between_periods=between_periods)
 
     @classmethod
@@ -100,6 +108,19 @@ def _values(scored: Scored, worth: float) -> list[np.ndarray]:
     weights = scored.weights * (worth / scored.weights.sum())
     positive = in_parts(scored.distribution, names_positive)
     return [scored.expected_errors(), scored.errors(), positive, weights]
+
+
+def _runs(rising: np.ndarray) -> np.ndarray:
+    """(rows,): a number for each of some sorted values, shared by at least `FEWEST_ROWS` in a row.
+
+    Equal values are never parted.
+    """
+    ends = np.append(np.flatnonzero(np.diff(rising)) + 1, len(rising))
+    starts, start = np.zeros(len(rising), int), 0
+    for end in ends.tolist():
+        if end - start >= FEWEST_ROWS and len(rising) - end >= FEWEST_ROWS:
+            starts[start := end] = 1
+    return starts.cumsum()
 
 
 def _unchanged(excess: np.ndarray, weights: np.ndarray, ages: np.ndarray) -> int:

@@ -41,7 +41,7 @@ def keys_of(chunk: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class DictionaryLayout(Record, kind="packing"):
+class DictionaryLayout(Record, kind="packing", holds_rows=False):
     """Encodes rows, and as a hook on a module, hands it a batch's entries as arguments."""
 
     floats: str

@@ -29,7 +29,7 @@ _HELD_OUT_ROWS, _HELD_OUT_VALUES = 5000, 2**24
 
 
 @dataclass(frozen=True, eq=False)
-class Run(Record, kind="run"):
+class Run(Record, kind="run", holds_rows=False):
     """How one call of the training loop went."""
 
     execution: str
@@ -145,7 +145,7 @@ class Fitted(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Pool(Fitted, kind="pool"):
+class Pool(Fitted, kind="pool", holds_rows=False):
     """A mixture of models, which may be unlike."""
 
     parts: tuple[Fitted, ...]
@@ -198,7 +198,7 @@ class FittedWrapper(Fitted):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WithDetails(FittedWrapper, kind="noted"):
+class WithDetails(FittedWrapper, kind="noted", holds_rows=False):
     """A model with some `details` of its own."""
 
     notes: dict[str, Any]
@@ -211,7 +211,7 @@ class WithDetails(FittedWrapper, kind="noted"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tempered(FittedWrapper, kind="tempered"):
+class Tempered(FittedWrapper, kind="tempered", holds_rows=False):
     """A model at another temperature."""
 
     temperature: Any

@@ -190,6 +190,8 @@ class Plan:
     """A user's, in place of the negative log likelihood. A `head` must be given it too."""
     accumulate: int = 1
     """How many batches' gradients make one step."""
+    as_checkpointed: bool = False
+    """Whether methods must make the choices that a checkpoint of format 1 was made with."""
 
     @property
     def row_loss(self) -> RowLoss:

@@ -16,6 +16,12 @@ def distinct(
 
     Rows with unlike targets `y` are distinct. With `weights`, those are added up instead.
     """
+    first, places = copies_among(x, y)
+    return first, places.bincount(weights)
+
+
+def copies_among(x: Tensor, y: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The same positions, and each row's place among them."""
     y = torch.zeros(len(x)) if y is None else y
     # Copies lie side by side along any direction.
     direction = torch.randn(x.shape[1], generator=generator(0, "repeats"), dtype=x.dtype)
@@ -27,7 +33,5 @@ def distinct(
         for a, b in pairs
     ]
     group = torch.cat([torch.zeros(1, dtype=torch.bool), *new]).cumsum(0)
-    counts = group.bincount(None if weights is None else weights[order])
-    first = torch.full(counts.shape, len(x)).scatter_reduce(0, group, order, "amin")
-    first, places = first.sort()
-    return first, counts[places]
+    first = torch.full([int(group[-1]) + 1], len(x)).scatter_reduce(0, group, order, "amin")
+    return first[group][order.argsort()].unique(return_inverse=True)

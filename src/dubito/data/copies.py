@@ -123,7 +123,7 @@ def with_copies_together(info: RowInfo, copies: Tensor) -> RowInfo:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedRows(Record, kind="trained-rows"):
+class TrainedRows(Record, kind="trained-rows", holds_rows=False):
     """A Bloom filter so coarse that it can tell a batch, and yet says little of any one row."""
 
     bits: Tensor

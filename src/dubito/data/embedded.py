@@ -33,7 +33,7 @@ _WORTH_IN_COLUMNS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class EmbeddedColumn(Column, kind="embedded-column"):
+class EmbeddedColumn(Column, kind="embedded-column", holds_rows=False):
     """A backbone's features, as a direction of length `scale`."""
 
     backbone: Backbone
@@ -82,7 +82,7 @@ class EmbeddedColumn(Column, kind="embedded-column"):
 
 
 @dataclass(frozen=True, eq=False)
-class EmbeddedFrame(Frame, kind="embedded-frame"):
+class EmbeddedFrame(Frame, kind="embedded-frame", holds_rows=False):
     """The features of any plain columns, and then those of the `embedded` ones."""
 
     embedded: tuple[EmbeddedColumn, ...] = ()

@@ -96,7 +96,7 @@ class Inputs(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Inputs, kind="table"):
+class Table(Inputs, kind="table", holds_rows=False):
     """Numeric columns, standardised, and matched by name where they have names."""
 
     columns: tuple[str, ...] | None = None
@@ -154,7 +154,7 @@ class Table(Inputs, kind="table"):
 
 
 @dataclass(frozen=True, eq=False)
-class Images(Inputs, kind="images"):
+class Images(Inputs, kind="images", holds_rows=False):
     """Images for a built-in network, which standardises with these statistics of the channels."""
 
     mean: Tensor | None = None
@@ -198,7 +198,7 @@ class Images(Inputs, kind="images"):
 
 
 @dataclass(frozen=True, eq=False)
-class AsGiven(Inputs, kind="as-given"):
+class AsGiven(Inputs, kind="as-given", holds_rows=False):
     """Tensors for a user's module. Only their type changes, and images of bytes become floats."""
 
     pixels: bool = False

@@ -7,7 +7,7 @@ from dubito.storage.records import OPTIONAL, Record
 
 
 @dataclass(frozen=True, eq=False)
-class Layout(Record, kind="layout"):
+class Layout(Record, kind="layout", holds_rows=False):
     """The training table, so that a file with one row or no header reads as that did."""
 
     names: tuple[str, ...] = ()

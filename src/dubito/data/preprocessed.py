@@ -21,7 +21,7 @@ from dubito.errors import DubitoError
 
 
 @dataclass(frozen=True, eq=False)
-class Preprocessed(Inputs, kind="preprocessed"):
+class Preprocessed(Inputs, kind="preprocessed", holds_rows=False):
     """Normalised pixels, or tokens that are padded to the most that the backbone reads."""
 
     backbone: NetworkBackbone = field(kw_only=True)

@@ -1,15 +1,16 @@
-"""A few typical training rows, whose values stand in for a column that is left out."""
+"""A few typical rows, whose values stand in for a column that is left out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from dubito.core.privacy import cells_of, means_in
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.inputs import Inputs
 from dubito.data.sources import InMemory, Stream, sample_of
@@ -17,7 +18,7 @@ from dubito.data.tables.choosing import is_calendar
 from dubito.data.tables.columns import Date
 from dubito.data.tables.frame import Frame
 from dubito.drift.profile import Profile
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
 
 _KEPT, _CANDIDATES, _VALUES = 48, 2000, 2**21
 _MOST_WEEKS = 53
@@ -26,11 +27,17 @@ _PLACES = {"year": "month", "week": "day_of_week", "day": "hour"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Background(Record, kind="background"):
+class Background(Record, kind="background", holds_rows="some encoded training rows"):
     rows: Tensor
     """Encoded. The first few, or any more, have nearly the training rows' means and spreads."""
     seasonal: tuple[str, ...] = ()
     """The columns of which the month, weekday or hour explained over half in training."""
+    of_centres: bool | None = field(default=None, metadata=OPTIONAL)
+    """Whether each row is the mean of a few near ones. Older files have the rows themselves."""
+
+    @property
+    def is_summarised(self) -> bool:
+        return bool(self.of_centres)
 
     @classmethod
     def of(cls, source: InMemory | Stream, inputs: Inputs, width: int) -> Background:
@@ -38,7 +45,9 @@ class Background(Record, kind="background"):
         chunks = list(sample_of(source, most, most))
         x = torch.cat([inputs.encode(chunk) for chunk in chunks])
         seasonal = _seasonal(inputs, chunks, x) if isinstance(inputs, Frame) else ()
-        return cls(x[_herded(x)], tuple(dict.fromkeys(seasonal)))
+        scale = 1 if isinstance(inputs, Frame) else x.std(0, correction=0).clamp(min=1e-6)
+        centres = means_in(cells_of(x / scale), x)
+        return cls(centres[_herded(centres, x)], tuple(dict.fromkeys(seasonal)), of_centres=True)
 
     def calendar(self, inputs: Inputs, profiles: Sequence[Profile]) -> set[str]:
         """The columns that change with the date alone, going by their type, name or values."""
@@ -63,11 +72,12 @@ def has_columns(inputs: Inputs) -> bool:
     return not inputs.backbones or (isinstance(inputs, EmbeddedFrame) and not inputs.lone)
 
 
-def _herded(x: Tensor) -> list[int]:
-    """Each next row is the one that best mends the sample's means and squares (Welling 2009)."""
-    z = (x.float() - x.float().mean(0)) / x.float().std(0, correction=0).clamp(min=1e-6)
-    squares = z.square().clamp(max=9)
-    z = torch.cat([z, (squares - squares.mean(0)) / 2], 1)
+def _herded(x: Tensor, like: Tensor) -> list[int]:
+    """Each next row best mends the means and squares towards those of `like` (Welling 2009)."""
+    mean, spread = like.float().mean(0), like.float().std(0, correction=0).clamp(min=1e-6)
+    z, wanted = ((each.float() - mean) / spread for each in (x, like))
+    squares, wanted = (each.square().clamp(max=9) for each in (z, wanted))
+    z = torch.cat([z, (squares - wanted.mean(0)) / 2], 1)
     gaps, chosen = z.square().sum(1), []
     for _ in range(min(_KEPT, len(x))):
         chosen.append(int(gaps.argmin()))

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,18 +19,23 @@ from torch.nn import functional as F
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind, InputSpec
+from dubito.core.privacy import cells_of, means_in
 from dubito.core.recording import chunks_of
 from dubito.core.tensor_batch import InputBatch
 from dubito.drift.outliers import Pairs
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
+from dubito.lazy import sklearn
 from dubito.nets.anatomy import WEIGHTED
-from dubito.storage.records import Record, walk
+from dubito.process import one_blas_thread
+from dubito.storage.records import OPTIONAL, Record, walk
 
-_NEIGHBOURS, _MOST_FEATURES, _ROWS_AT_ONCE = 2, 512, 64
-# Where the training rows are sparse, an ordinary row is far from them too. So this share of the
-# spacing among so many of the nearest is forgiven. Chosen on held-out classes and two domains.
-_FORGIVEN, _SURROUNDING = 0.7, 20
+_MOST_FEATURES, _ROWS_AT_ONCE, _FOLDS = 512, 64, 8
+# The distance is the mean over so many neighbours. Where the training rows are sparse, an ordinary
+# row is far from them too. So among so many of the nearest, this share of the spacing is forgiven.
+# These and the whitening were chosen on held-out classes and two domains.
+_AMONG_CENTRES, _AMONG_ROWS = (1, 12, 0.9), (2, 20, 0.7)
+_MOST_AXES, _RIDGE = 96, 2.0
 # Chosen on held-out digits and intents. The last layer knows most about what a row shows.
 _SOFTENING, _LENGTH_WEIGHT, _LAST_WEIGHT = 0.1, 1.5, 2
 _CPU = torch.device("cpu")
@@ -43,7 +49,7 @@ class View(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Directions(View, kind="directions"):
+class Directions(View, kind="directions", holds_rows=False):
     """One backbone's features, which are those from `start` to `stop`."""
 
     start: int
@@ -63,7 +69,7 @@ class Layers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Activations(View, kind="activations"):
+class Activations(View, kind="activations", holds_rows=False):
     """What a few layers of one member take in, as means and deviations over space or time."""
 
     network: Networks | None
@@ -135,8 +141,8 @@ class Activations(View, kind="activations"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Neighbours(Record, kind="neighbours"):
-    """The distance to the nearest of some training rows, less part of their own spacing."""
+class Neighbours(Record, kind="neighbours", holds_rows="training rows' features"):
+    """The distance to the nearest centre of a few training rows, less part of the centres' spacing."""
 
     name: str
     view: View
@@ -146,21 +152,36 @@ class Neighbours(Record, kind="neighbours"):
     """Each point's distance to the nearest of the others."""
     scores: Tensor
     """The distances of rows that were new to it, in rising order."""
+    of_centres: bool | None = field(default=None, metadata=OPTIONAL)
+    """In older files the points are the rows themselves."""
+    usual_axes: Tensor | None = field(default=None, metadata=OPTIONAL)
+    """(axes, features) for `Directions`: those along which near rows differ, which count for less."""
+
+    @property
+    def is_summarised(self) -> bool:
+        return bool(self.of_centres)
 
     @classmethod
+    @one_blas_thread()
     def of(
-        cls, name: str, view: View, points: Tensor, unseen: Tensor | None = None, folds: Pairs = ()
+        cls,
+        name: str,
+        view: View,
+        points: Tensor,
+        classes: Tensor,
+        unseen: Tensor | None = None,
+        folds: Pairs = (),
     ) -> Neighbours:
         """`unseen` are points that the view's network did not train on, as it did on the others.
 
-        With `folds`, a point's distance is to those that its fold keeps, and not to all others.
+        Each point is scored by the centres of those that its fold keeps.
         """
-        found = cls(name, view, points.half(), torch.zeros(len(points)), torch.zeros(0))
-        spacing = found.distances_of(points, own=True).float()
-        # Near copies would make their surroundings look far denser than they are.
-        found = replace(found, spacing=spacing.clamp(min=spacing.quantile(0.25)))
-        each = [found.distances_of(points[held], among=kept) for kept, held in folds]
-        scores = torch.cat(each or [found.distances_of(points, own=True)]).sort().values
+        found, fold = cls._around(name, view, points, classes), np.arange(len(points)) % _FOLDS
+        each = []
+        for kept, held in folds or [(fold != k, fold == k) for k in range(_FOLDS)]:
+            without = cls._around(name, view, points[kept], classes[kept])
+            each.append(without.distances_of(points[held], found.spacing.max()))
+        scores = torch.cat(each).sort().values
         if unseen is not None:
             # Training draws a network's own rows together, which would raise false alarms.
             places = (torch.arange(len(scores)) + 1) * (len(unseen) + 1) // (len(scores) + 1)
@@ -170,21 +191,51 @@ class Neighbours(Record, kind="neighbours"):
             scores = scores.maximum(beside)
         return replace(found, scores=scores)
 
+    @classmethod
+    def _around(cls, name: str, view: View, points: Tensor, classes: Tensor) -> Neighbours:
+        cells, axes = cells_of(points, classes), None
+        if isinstance(view, Directions):
+            axes = _usual_axes(points - means_in(cells, points)[cells])
+            centres = F.normalize(means_in(cells, _discounted(points, axes)))
+        else:
+            centres = means_in(cells, points)
+        nearest = torch.cdist(centres, centres).topk(min(3, len(centres)), largest=False).values
+        spacing = nearest[:, 1:].mean(1).nan_to_num()
+        # Near copies would make their surroundings look far denser than they are.
+        spacing = spacing.clamp(min=spacing.quantile(0.25))
+        return cls(name, view, centres.half(), spacing, torch.zeros(0), True, axes)
+
     def distances(self, x: InputBatch, device: torch.device) -> Tensor:
         return self.distances_of(self.view(x, device))
 
-    def distances_of(self, points: Tensor, own: bool = False, among: Any = slice(None)) -> Tensor:
-        """Never below zero. Its `own` points each leave themselves out."""
-        bank, crowding = self.points[among].float(), (self.spacing.max() - self.spacing)[among]
-        found = []
-        count = min(_SURROUNDING + own, len(bank))
+    def distances_of(self, points: Tensor, widest: Tensor | None = None) -> Tensor:
+        """They grow by how much closer the spacing is than the `widest`, which keeps them above 0."""
+        bank, found = self.points.float(), []
+        crowding = (self.spacing.max() if widest is None else widest) - self.spacing
+        neighbours, surrounding, forgiven = _AMONG_CENTRES if self.of_centres else _AMONG_ROWS
         for part in chunks_of(points, 512):
+            part = part if self.usual_axes is None else _discounted(part, self.usual_axes)
             squares = torch.addmm(bank.square().sum(1), part, bank.T, alpha=-2)
-            nearest = squares.topk(count, largest=False).indices[:, int(own) :]
+            nearest = squares.topk(min(surrounding, len(bank)), largest=False).indices
             # Measured anew, since those sums cancel badly for a row that is in the bank.
-            gaps = (part[:, None] - bank[nearest[:, :_NEIGHBOURS]]).norm(dim=2)
-            found.append(gaps.mean(1) + _FORGIVEN * crowding[nearest].mean(1))
+            gaps = (part[:, None] - bank[nearest[:, :neighbours]]).norm(dim=2)
+            found.append(gaps.mean(1) + forgiven * crowding[nearest].mean(1))
         return torch.cat(found).double()
+
+
+def _usual_axes(residuals: Tensor) -> Tensor:
+    """Their main axes, each as long as the root of the share that whitening takes off it."""
+    count = min(_MOST_AXES, *residuals.shape)
+    _, sizes, axes = sklearn.utils.extmath.randomized_svd(
+        residuals.numpy(), count, n_iter=2, random_state=0
+    )
+    usual = max(float(residuals.square().sum()) / residuals.shape[1], 1e-12)
+    kept = (1 + sizes**2 / usual / _RIDGE) ** -0.5
+    return torch.tensor(np.sqrt(1 - kept)[:, None] * axes, dtype=torch.float32)
+
+
+def _discounted(points: Tensor, axes: Tensor) -> Tensor:
+    return F.normalize(points - points @ axes.T @ axes)
 
 
 def _choose_layers(member: Networks, sample: InputBatch, flat_only: bool) -> tuple[str, ...]:

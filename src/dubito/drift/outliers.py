@@ -11,10 +11,11 @@ import scipy
 import torch
 from torch import Tensor
 
+from dubito.core.repeats import distinct
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
 from dubito.process import ignoring_warnings, one_blas_thread
-from dubito.storage.records import OPTIONAL, Record
+from dubito.storage.records import FEWEST_ROWS, OPTIONAL, Record
 
 FALSE_ALARMS = 0.01
 
@@ -35,7 +36,7 @@ def limit_at(scores: Tensor, rate: float) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OutlierDetector(Record, kind="familiar"):
+class OutlierDetector(Record, kind="familiar", holds_rows=False):
     """The Mahalanobis distance to the nearest of a few cluster centres, and a limit on it."""
 
     mean: Tensor
@@ -96,10 +97,13 @@ class OutlierDetector(Record, kind="familiar"):
         )
         z = measure._whiten(torch.from_numpy(x)).numpy()
         with ignoring_warnings():  # An empty cluster does no harm.
-            centres, _ = scipy.cluster.vq.kmeans2(
+            centres, homes = scipy.cluster.vq.kmeans2(
                 z, z[: min(max(len(x) // 50, 1), _CENTRES)], 5, minit="matrix"
             )
-        return replace(measure, centres=torch.tensor(centres))
+        # A stray row would be a cluster of its own.
+        first = distinct(torch.from_numpy(z))[0].numpy()
+        large = np.bincount(homes[first], minlength=len(centres)) >= FEWEST_ROWS
+        return replace(measure, centres=torch.tensor(centres[large] if large.any() else 0 * z[:1]))
 
     def _whiten(self, x: Tensor) -> Tensor:
         x, axes, spreads = x - self.mean, self.axes, self.spreads

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from dubito.core.privacy import outer_bounds, quantiles
 from dubito.storage.records import Record
 
 _BINS, _MOST_ROWS = 20, 10**6
@@ -29,7 +30,7 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Profile(Record, kind="profile"):
+class Profile(Record, kind="profile", holds_rows=False):
     """The bins are between `edges`, or one for each of `levels` and the rest; then one for blanks.
 
     Dates have neither, since new rows are always later.
@@ -44,7 +45,10 @@ class Profile(Record, kind="profile"):
     def of(cls, name: str, values: pd.Series) -> Profile:
         profile = cls(name)
         if values.dtype.kind == "f" and len(rising := _rising(values)):
-            edges = rising[np.arange(_BINS + 1) * (len(rising) - 1) // _BINS]
+            finite = rising[np.isfinite(rising)] if np.isfinite(rising).any() else np.zeros(1)
+            edges = quantiles(finite, _BINS)
+            edges = edges if (finite % 1).any() else np.floor(edges)
+            edges[[0, -1]] = outer_bounds(finite)
             # Just under the least value too, or a fall from a constant would go unseen.
             edges = np.unique(np.append(np.nextafter(edges[0], -np.inf), edges))
             profile = cls(name, tuple(edges.tolist()))

@@ -33,13 +33,13 @@ from dubito.storage.records import OPTIONAL, Record, stored_as
 
 FEWEST_ROWS = 10
 _ROWS, _IMAGES, _VALUES = 10_000, 2000, 2**21
-_NETWORK_ROWS = 1000
+_NETWORK_ROWS = 2000
 _FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reference(Record, kind="reference"):
-    """Summaries of a sample of the training rows. It may hold their features."""
+class Reference(Record, kind="reference", holds_rows=False):
+    """Summaries of a sample of the training rows."""
 
     profiles: tuple[Profile, ...] = ()
     detector: OutlierDetector | None = field(default=None, metadata=stored_as("familiar"))
@@ -62,10 +62,12 @@ class Reference(Record, kind="reference"):
         inputs: Inputs,
         network: Layers | None = None,
         info: RowInfo | None = None,
+        classes: Tensor | None = None,
     ) -> Reference | None:
         """None if the rows are too few, or if there is nothing to compare them on.
 
         With groups or times in `info`, the limits are set by new groups or by later rows.
+        `classes` has a number for each row's.
         """
         info = info or RowInfo()
         if source.rows is not None and source.rows < FEWEST_ROWS:
@@ -78,9 +80,9 @@ class Reference(Record, kind="reference"):
         if plain and source.rows and not isinstance(inputs, Preprocessed):
             found = _of_inputs(source, inputs, spec, info)
         if isinstance(inputs, EmbeddedFrame):
-            neighbours += _of_backbones(source, inputs, info)
+            neighbours += _of_backbones(source, inputs, info, classes)
         elif network and not (spec.is_table and found.detector):
-            neighbours += _of_network(source, inputs, spec, network)
+            neighbours += _of_network(source, inputs, spec, network, classes)
         if (spec.is_table or isinstance(inputs, Table)) and has_columns(inputs):
             found = replace(found, background=Background.of(source, inputs, spec.shape[0]))
         profiles = (Profile.of(each.name, pd.Series(each.scores.numpy())) for each in neighbours)
@@ -132,7 +134,7 @@ def _of_inputs(
 
 
 def _of_backbones(
-    source: InMemory | Stream, inputs: EmbeddedFrame, info: RowInfo
+    source: InMemory | Stream, inputs: EmbeddedFrame, info: RowInfo, classes: Tensor | None
 ) -> Iterator[Neighbours]:
     most = min(max(_VALUES // inputs.spec.embedded, _IMAGES), _ROWS)
     (table,) = sample_of(source, most, most)
@@ -141,12 +143,17 @@ def _of_backbones(
         directions = Directions(*span)
         present = table[column.name].notna().to_numpy(copy=True)
         points = directions(x[torch.from_numpy(present)])
-        known = info.take(torch.from_numpy(sample_positions(source.rows or 0, most)[present]))
-        yield from _among(distance_name(column.name), directions, points, known)
+        positions = torch.from_numpy(sample_positions(source.rows or 0, most)[present])
+        own = None if classes is None else classes[positions]
+        yield from _among(distance_name(column.name), directions, points, own, info.take(positions))
 
 
 def _of_network(
-    source: InMemory | Stream, inputs: Inputs, spec: InputSpec, network: Layers
+    source: InMemory | Stream,
+    inputs: Inputs,
+    spec: InputSpec,
+    network: Layers,
+    classes: Tensor | None,
 ) -> Iterator[Neighbours]:
     def encoded(rows: Rows) -> Iterator[InputBatch]:
         return (x for x, _ in rows.thinned(_NETWORK_ROWS).chunks(64))
@@ -170,12 +177,24 @@ def _of_network(
         return
     activations = activations.scaled_to(features)
     points = activations.points(features), activations.points(unseen) if unseen else None
-    yield from _among(distance_name("features"), activations, points[0], RowInfo(), points[1])
+    if data:
+        y = data.train.thinned(_NETWORK_ROWS).y
+        classes = data.splitter.strata(y) if data.splitter.strata else None
+    elif classes is not None:
+        classes = classes[sample_positions(source.rows, _NETWORK_ROWS)] if source.rows else None
+    name = distance_name("features")
+    yield from _among(name, activations, points[0], classes, RowInfo(), points[1])
 
 
 def _among(
-    name: str, seen: View, points: Tensor, info: RowInfo, unseen: Tensor | None = None
+    name: str,
+    seen: View,
+    points: Tensor,
+    classes: Tensor | None,
+    info: RowInfo,
+    unseen: Tensor | None = None,
 ) -> Iterator[Neighbours]:
     """Without copies, which would make ordinary new rows look far away."""
     if len(points) and len(first := distinct(points)[0]) >= FEWEST_ROWS:
-        yield Neighbours.of(name, seen, points[first], unseen, _pairs(info, first.numpy()))
+        own = torch.zeros_like(first) if classes is None else classes[first]
+        yield Neighbours.of(name, seen, points[first], own, unseen, _pairs(info, first.numpy()))

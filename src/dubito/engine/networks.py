@@ -47,7 +47,7 @@ class OfNetworks(Fitted):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Networks(OfNetworks, kind="networks"):
+class Networks(OfNetworks, kind="networks", holds_rows=False):
     """Equally weighted members of one architecture. Their tensors stay on the CPU."""
 
     architecture: Architecture

@@ -14,6 +14,7 @@ from torch import Tensor
 import dubito
 from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.model import Model
+from dubito.api.model_file import warn_of_rows
 from dubito.data.tables.reading import TEXT
 from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
@@ -81,6 +82,7 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
     for caution in cautions:
         warnings.warn(caution, stacklevel=3)
     write_atomically(path, content)
+    warn_of_rows(path, (model.fitted, model.reference and model.reference.neighbours))
     return difference
 
 

@@ -121,7 +121,7 @@ class BetaMixture(LimitedMixture):
 
 @checkpoint_tag("Bounded")
 @dataclass(frozen=True)
-class Bounded(LimitedLikelihood, kind="bounded"):
+class Bounded(LimitedLikelihood, kind="bounded", holds_rows=False):
     """Outputs are the mean's logit, the dispersion, and a share for each limit that was met."""
 
     high: float = 1.0

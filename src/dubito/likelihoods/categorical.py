@@ -36,7 +36,7 @@ _FEWEST_IN_A_CLASS = 5
 
 @checkpoint_tag("Categorical")
 @dataclass(frozen=True, eq=False)
-class Categorical(CurvedLikelihood, kind="categorical"):
+class Categorical(CurvedLikelihood, kind="categorical", holds_rows=False):
     """Outputs are logits, in the order of `classes`."""
 
     classes: np.ndarray
@@ -356,6 +356,11 @@ def class_prediction(log_probs: np.ndarray, weights: np.ndarray, classes: Any) -
     if len(set(labels.tolist())) != width or len(labels) != width:
         raise DubitoError(f"classes must name each of the {width} columns once; got {labels}.")
     return ClassPrediction(weights, log_probs, labels)
+
+
+def classes_of(likelihood: Likelihood, y: np.ndarray) -> Tensor | None:
+    """A number for each row's class, if the target is one column of classes."""
+    return torch.from_numpy(pd.factorize(y)[0]) if isinstance(likelihood, Categorical) else None
 
 
 def _tempered(logs: Tensor, temperature: float | Tensor) -> Tensor:

@@ -95,7 +95,7 @@ class CountMixture(LimitedMixture):
 
 @checkpoint_tag("Count")
 @dataclass(frozen=True)
-class Count(LimitedLikelihood, kind="count"):
+class Count(LimitedLikelihood, kind="count", holds_rows=False):
     """Outputs are the log mean, the dispersion and, if any target was 0, the share in excess."""
 
     mixture = CountMixture

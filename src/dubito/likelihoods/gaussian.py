@@ -32,7 +32,7 @@ _LOG_TAU = math.log(math.tau)
 
 @checkpoint_tag("Gaussian")
 @dataclass(frozen=True)
-class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian"):
+class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian", holds_rows=False):
     """Outputs are a mean and a raw variance, for the target less `centre` over `scale`.
 
     A network that returns only a mean trains on squared error, and `noise` is its variance.
@@ -106,7 +106,7 @@ class Gaussian(RegressionLikelihood, CurvedLikelihood, kind="gaussian"):
 
 @checkpoint_tag("MeanOnly")
 @dataclass(frozen=True)
-class MeanOnly(Gaussian, kind="mean-only"):
+class MeanOnly(Gaussian, kind="mean-only", holds_rows=False):
     """For a network whose variance output is never trained. `noise` takes its place."""
 
     learns_variance = False

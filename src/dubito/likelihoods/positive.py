@@ -76,7 +76,7 @@ class AmountMixture(LimitedMixture):
 
 @checkpoint_tag("Positive")
 @dataclass(frozen=True)
-class Positive(LimitedLikelihood, kind="positive"):
+class Positive(LimitedLikelihood, kind="positive", holds_rows=False):
     """Outputs are the log mean, the dispersion, the share of zeros if any, and the log-normal's."""
 
     mixture = AmountMixture

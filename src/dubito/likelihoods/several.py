@@ -23,7 +23,7 @@ from dubito.storage.identity import checkpoint_tag
 
 @checkpoint_tag("Several")
 @dataclass(frozen=True, eq=False)
-class Several(Likelihood, kind="several"):
+class Several(Likelihood, kind="several", holds_rows=False):
     """Outputs are those of each target in turn. Encoded targets are (rows, targets)."""
 
     parts: tuple[Likelihood, ...]

@@ -1,6 +1,6 @@
 """The default method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -103,9 +103,13 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
         return None
     others = tuple(name for name in OTHERS if plan.likelihood.width <= _MOST_CLASSES[name])
     # A large table has finer detail to learn, and more of it shows in the scores.
-    effort = min(max(round(rows / 25_000, 1), 0.4), 1.0)
-    if folds == Blend.folds and 2 * _FEWEST_ROWS <= rows <= _SMALL:
-        folds *= 2  # Each network then misses fewer of the rows, and there are more to average.
+    blend = Blend(folds, 1, others, min(max(round(rows / 25_000, 1), 0.4), 1.0), student=True)
+    if plan.as_checkpointed:
+        repeats = 4 if rows <= _SMALL else 2 if rows <= 10 * _SMALL else 1
+        blend = replace(blend, repeats=repeats, effort=1.0)
+    elif folds == Blend.folds and 2 * _FEWEST_ROWS <= rows <= _SMALL:
+        # Each network then misses fewer of the rows, and there are more to average.
+        blend = replace(blend, folds=2 * folds)
     if data.inputs.embedded:  # With no student to teach, a process would be stored with its rows.
-        return Blend(folds, 1, tuple(name for name in others if name != PROCESS), effort)
-    return Blend(folds, 1, others, effort, student=True)
+        return replace(blend, others=tuple(n for n in others if n != PROCESS), student=False)
+    return blend

@@ -72,7 +72,7 @@ def _fits(plan: Plan, data: Data) -> Iterator[tuple[Plan, Data]]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EachTarget(Fitted, kind="each-target"):
+class EachTarget(Fitted, kind="each-target", holds_rows=False):
     """A model for each target."""
 
     parts: tuple[Fitted, ...]

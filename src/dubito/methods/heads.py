@@ -108,7 +108,7 @@ class Heads(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearHeads(Fitted, kind="linear-heads"):
+class LinearHeads(Fitted, kind="linear-heads", holds_rows=False):
     """A linear map for each member. No class falls below `floor`."""
 
     weight: Tensor

@@ -72,7 +72,7 @@ class Registry(UserDict[str, Any]):
 
 
 @dataclass(frozen=True)
-class RequiredPlugins(Record, kind="plug-ins"):
+class RequiredPlugins(Record, kind="plug-ins", holds_rows=False):
     """The package behind each plug-in method of a model. It is only ever shown, never imported."""
 
     packages: dict[str, str]

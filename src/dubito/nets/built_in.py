@@ -30,7 +30,7 @@ _GATES: dict[str, Callable[..., nn.Module]] = {"mlp-gate": MLPGate, "conv-gate":
 
 @checkpoint_tag("BuiltIn")
 @dataclass(frozen=True, eq=False)
-class BuiltIn(Architecture, kind="built-in"):
+class BuiltIn(Architecture, kind="built-in", holds_rows=False):
     """`net` is a string such as "mlp(hidden=[50])".
 
     `mean` and `scale` have a value for each channel of an image, or each column of a raw table.

@@ -18,7 +18,7 @@ _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 16, 64
 
 @checkpoint_tag("Pretrained")
 @dataclass(frozen=True, eq=False)
-class Pretrained(Architecture, kind="pretrained"):
+class Pretrained(Architecture, kind="pretrained", holds_rows=False):
     """Takes `Preprocessed` rows."""
 
     backbone: NetworkBackbone

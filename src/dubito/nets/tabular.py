@@ -21,7 +21,7 @@ class Function(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Affine(Function, kind="affine"):
+class Affine(Function, kind="affine", holds_rows=False):
     weight: Tensor
     bias: Tensor
     logits: bool
@@ -31,7 +31,7 @@ class Affine(Function, kind="affine"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LogLinked(Function, kind="log-linked"):
+class LogLinked(Function, kind="log-linked", holds_rows=False):
     """For a model whose `base` gives the logarithm of the mean."""
 
     base: Function

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -17,14 +17,16 @@ from dubito.core.recording import chunks_of, is_exporting, needs_gradient, no_gr
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
 from dubito.nets.tabular import Function, linked
+from dubito.storage.records import FEWEST_ROWS, OPTIONAL
 
+_HOLDS = "trees whose leaves may hold single rows' targets"
 _CHUNK_VALUES = 2**19
 # For fewer rows, a call for each tree and the import of scikit-learn cost more than they save.
 _FEWEST_COMPILED = 128
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trees(Function, kind="trees"):
+class Trees(Function, kind="trees", holds_rows=_HOLDS):
     """The sum of trees, whose nodes are numbered in one run. A child comes after its parent."""
 
     roots: Tensor
@@ -37,6 +39,12 @@ class Trees(Function, kind="trees"):
     """(nodes, columns)."""
     bias: Tensor
     logits: bool
+    smallest_leaf: int | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """In rows, where that is known."""
+
+    @property
+    def is_summarised(self) -> bool:
+        return (self.smallest_leaf or 1) >= FEWEST_ROWS
 
     def __post_init__(self) -> None:
         """Compiled code checks no index, so a damaged file must not reach it."""
@@ -78,7 +86,8 @@ class Trees(Function, kind="trees"):
         sparse = scipy.sparse.csr_array(values.numpy())
         data, columns, starts = map(torch.tensor, (sparse.data, sparse.indices, sparse.indptr))
         bias = self.bias + torch.zeros(values.shape[1], dtype=self.bias.dtype)
-        return SparseTrees(*self._branches, data, bias, self.logits, columns, starts)
+        found = SparseTrees(*self._branches, data, bias, self.logits, columns, starts)
+        return replace(found, smallest_leaf=self.smallest_leaf)
 
     @property
     def _branches(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -114,7 +123,7 @@ class Trees(Function, kind="trees"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SparseTrees(Trees, kind="sparse-trees"):
+class SparseTrees(Trees, kind="sparse-trees", holds_rows=_HOLDS):
     """For a forest of many classes, few of which are in any leaf.
 
     A node's `values` and their `columns` run from its entry in `starts` up to the next.
@@ -173,6 +182,28 @@ def _walk(x: np.ndarray, trees: Trees) -> np.ndarray:
             at = np.maximum(children.take(2 * at + above), at)
         if (at == before).all():
             return at
+
+
+def joined_trees(
+    rounds: Sequence[Sequence[tuple[np.ndarray, ...]]],
+    bias: Any,
+    logits: bool,
+    smallest_leaf: int | None,
+) -> Trees:
+    """From each tree's own features, thresholds, children and values, with a row for each node."""
+    feature, threshold, children, values = zip(*(t for part in rounds for t in part), strict=True)
+    roots = np.cumsum([0, *map(len, feature)])[:-1]
+    moved = [(part + root) * (part > 0) for part, root in zip(children, roots, strict=True)]
+    return Trees(
+        torch.tensor(roots).view(len(rounds), -1),
+        torch.tensor(np.concatenate(feature).astype(np.int32)),
+        torch.tensor(rounded_down(np.concatenate(threshold))),
+        torch.tensor(np.concatenate(moved).astype(np.int32)),
+        torch.tensor(np.concatenate(values)),
+        torch.tensor(np.ravel(bias)).double(),
+        logits,
+        smallest_leaf=smallest_leaf,
+    )
 
 
 def rounded_down(thresholds: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from dubito.storage.records import UNSTORED
 
 @checkpoint_tag("Started")
 @dataclass(frozen=True, eq=False)
-class WarmStart(Wrapper, kind="started"):
+class WarmStart(Wrapper, kind="started", holds_rows=False):
     """Each of the model's seeds starts from that member, and any other seed from one of them."""
 
     start: str

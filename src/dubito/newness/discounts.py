@@ -58,7 +58,7 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Size(Record, kind="discount-size"):
+class Size(Record, kind="discount-size", holds_rows=False):
     """How much doubt goes with an amount: one number, or three for a horizon.
 
     A step out of the period costs a constant, a random walk's variance grows with the horizon, and
@@ -88,7 +88,7 @@ class Discount(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class ToBaseRates(Discount, kind="to-base-rates"):
+class ToBaseRates(Discount, kind="to-base-rates", holds_rows=False):
     """The amount is the share of what the inputs explain that is no longer known."""
 
     values: Tensor
@@ -110,7 +110,7 @@ class ToBaseRates(Discount, kind="to-base-rates"):
 
 
 @dataclass(frozen=True, eq=False)
-class NumberDiscount(Discount, kind="number-discount"):
+class NumberDiscount(Discount, kind="number-discount", holds_rows=False):
     """The mean goes through a line, and the variance grows.
 
     It gains size × (constant + relative × mean² + noisy × the variance that the row had).
@@ -170,7 +170,7 @@ class NumberDiscount(Discount, kind="number-discount"):
 
 
 @dataclass(frozen=True, eq=False)
-class ClassDiscount(Discount, kind="class-discount"):
+class ClassDiscount(Discount, kind="class-discount", holds_rows=False):
     """The log probabilities are offset, cooled by √(1 + size), and mixed with the base rates."""
 
     offsets: Tensor

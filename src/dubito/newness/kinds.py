@@ -28,7 +28,7 @@ NAMED = {SUBJECT: "new subjects", HORIZON: "later"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Kind(Record, kind="row-kind"):
+class Kind(Record, kind="row-kind", holds_rows=False):
     """Rows that are new in one way, and how the model did on held-out rows like them."""
 
     sign: int
@@ -40,7 +40,7 @@ class Kind(Record, kind="row-kind"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GapLosses(Record, kind="gap-losses"):
+class GapLosses(Record, kind="gap-losses", holds_rows=False):
     """What any set of gaps costs together, as a share of all that the inputs explain.
 
     Each gap moves a prediction, and the moves are taken to add up. So the cost is a quadratic form
@@ -62,7 +62,7 @@ class GapLosses(Record, kind="gap-losses"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Newness(Record, kind="newness"):
+class Newness(Record, kind="newness", holds_rows=False):
     """For one target. Every discount that applies to a row is taken, in the order of `kinds`.
 
     The row then counts as the kind among those on which the model did worst. Kinds are numbered

@@ -15,7 +15,7 @@ SUBJECT, HORIZON, FIRST_GAP = 0, 1, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Subjects(Record, kind="subjects"):
+class Subjects(Record, kind="subjects", holds_rows=False):
     """The column that says whom a row is about."""
 
     name: str
@@ -40,7 +40,7 @@ class Subjects(Record, kind="subjects"):
 
 
 @dataclass(frozen=True, eq=False)
-class Clock(Record, kind="clock"):
+class Clock(Record, kind="clock", holds_rows=False):
     """The column that says when a row arose, and its range in training."""
 
     name: str
@@ -56,7 +56,7 @@ class Clock(Record, kind="clock"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Gaps(Record, kind="gaps"):
+class Gaps(Record, kind="gaps", holds_rows=False):
     """The ways in which a column can fail to inform: it is blank, or has a level never seen."""
 
     columns: Tensor
@@ -73,7 +73,7 @@ class Gaps(Record, kind="gaps"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SignReader(Record, kind="sign-reader"):
+class SignReader(Record, kind="sign-reader", holds_rows=False):
     """From a table's `values`, as `Inputs.encode_with_values` gives them, to (rows, signs)."""
 
     gaps: Gaps

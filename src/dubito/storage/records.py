@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,9 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
     "duration": (datetime.timedelta, lambda span: str(pd.Timedelta(span)), pd.Timedelta),
 }
+
+FEWEST_ROWS = 5
+"""Whatever a default model keeps of its data summarises at least so many rows."""
 
 UNSTORED = {"stored": False}
 """Field metadata for what must stay out of a file, such as a user's code."""
@@ -52,16 +55,31 @@ class Record:
     The `kind` given in the class statement and the field names are part of the file format: a
     new field needs a default, and a renamed one needs `stored_as`. A kind from outside dubito is
     stored as "package:kind", so that none can take another's place.
+
+    Beside the kind stands `holds_rows`: False if the record keeps only weights and summaries, or
+    else the words for what it keeps of single rows.
     """
 
     kind: ClassVar[str]
+    holds_rows: ClassVar[str | Literal[False]] = False
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    def __init_subclass__(cls, kind: str | None = None) -> None:
+    def __init_subclass__(
+        cls, kind: str | None = None, holds_rows: str | Literal[False] | None = None
+    ) -> None:
+        package = cls.__module__.partition(".")[0]
+        if holds_rows is not None:
+            cls.holds_rows = holds_rows
+        elif kind is not None and package == "dubito":
+            raise TypeError(f"{cls.__name__} must declare holds_rows beside its kind.")
         if kind is not None:
-            package = cls.__module__.partition(".")[0]
             cls.kind = kind if package == "dubito" else f"{package}:{kind}"
             kinds.register(cls.kind, cls)
+
+    @property
+    def is_summarised(self) -> bool:
+        """For a kind that `holds_rows`: whether this one has only summaries of them after all."""
+        return False
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
@@ -96,6 +114,12 @@ def walk(value: Any, kind: type[T]) -> Iterator[T]:
         for each in fields(value):
             if each.metadata != UNSTORED:
                 yield from walk(getattr(value, each.name), kind)
+
+
+def rows_held(value: Any) -> list[str]:
+    """What the records in a value keep of single rows, in words."""
+    each = (record for record in walk(value, Record) if not record.is_summarised)
+    return list(dict.fromkeys(record.holds_rows for record in each if record.holds_rows))
 
 
 def with_replaced(value: Any, new: Mapping[int, Any]) -> Any:

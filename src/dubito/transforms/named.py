@@ -75,7 +75,7 @@ _SCALED: dict[str, tuple[Callable[[Tensor, Any, _RowDraws], Tensor], float]] = {
 
 @checkpoint_tag("Transform")
 @dataclass(frozen=True, eq=False)
-class Transform(Record, kind="transform"):
+class Transform(Record, kind="transform", holds_rows=False):
     """An augmentation that a string such as "noise(0.2)" names."""
 
     name: str

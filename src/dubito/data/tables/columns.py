@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dubito.arrays import doubles, median_of, moments
+from dubito.core.privacy import outer_bounds
 from dubito.data.tables import cells
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.storage.records import OPTIONAL, Record
@@ -83,7 +84,7 @@ class Column(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Number(Column, kind="number-column"):
+class Number(Column, kind="number-column", holds_rows=False):
     """Standardised. Beyond four deviations it grows as a logarithm, and it stops at twelve."""
 
     low: float
@@ -107,7 +108,8 @@ class Number(Column, kind="number-column"):
         away = np.abs(x[off] - median)
         typical = median_of(away, None if weight is None else weight[off]) if len(away) else 1.0
         knee = typical if math.sqrt(moments(x, weight)[1]) > 4 * typical else None
-        column = cls(name, int(values.isna().sum()), float(x.min()), float(x.max()), median, knee)
+        low, high = outer_bounds(x).tolist()
+        column = cls(name, int(values.isna().sum()), low, high, median, knee)
         mean, variance = moments(_bent([column], torch.from_numpy(x)[None])[0].numpy(), weight)
         return replace(column, mean=mean, scale=math.sqrt(variance) or 1.0)
 
@@ -126,7 +128,7 @@ class Number(Column, kind="number-column"):
 
 
 @dataclass(frozen=True, eq=False)
-class Boolean(Column, kind="boolean-column"):
+class Boolean(Column, kind="boolean-column", holds_rows=False):
     """1 or −1, so that a missing value lies between them."""
 
     holds = BOOLEANS
@@ -141,11 +143,13 @@ class Boolean(Column, kind="boolean-column"):
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(Record, kind="level-effects"):
+class Effects(Record, kind="level-effects", holds_rows=False):
     """What the training targets say of a category's levels. `levels.py` measures it."""
 
     values: Tensor
-    """(levels, features): shrunken means of the `targets`, and last how far to trust them."""
+    """(levels, features): shrunken means of the `targets`, and last how far to trust them.
+    They are 0 for a level of too few rows, whose targets they would give away.
+    """
     targets: tuple[int, ...]
     """Which columns of the likelihood's `as_numbers`."""
     prior: float
@@ -153,7 +157,7 @@ class Effects(Record, kind="level-effects"):
 
 
 @dataclass(frozen=True, eq=False)
-class Category(Column, kind="category-column"):
+class Category(Column, kind="category-column", holds_rows=False):
     """One-hot. Rare levels share a feature, which an unseen one gets too if there is one."""
 
     levels: tuple[str, ...]
@@ -252,7 +256,7 @@ class Category(Column, kind="category-column"):
 
 
 @dataclass(frozen=True, eq=False)
-class Date(Column, kind="date-column"):
+class Date(Column, kind="date-column", holds_rows=False):
     """Its place in the training period, and in each cycle that the period covers.
 
     A later date counts as the last one, since a network cannot know how a trend goes on.

@@ -26,7 +26,7 @@ from dubito.storage.records import OPTIONAL
 
 
 @dataclass(frozen=True, eq=False)
-class Frame(Inputs, kind="frame"):
+class Frame(Inputs, kind="frame", holds_rows=False):
     """The features of each column in use, side by side."""
 
     names: tuple[str, ...] = ()

@@ -33,6 +33,7 @@ from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT, Cells
 from dubito.lazy import sklearn
 from dubito.likelihoods.base import Likelihood
+from dubito.storage.records import FEWEST_ROWS
 
 _MOST_TARGETS = 8
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 2**23
@@ -63,6 +64,8 @@ class Levels:
     y: Tensor
     info: RowInfo
     likelihood: Likelihood
+    fewest_rows: int = FEWEST_ROWS
+    """With fewer, a level has no effects while the model trains. A stored one never has any."""
 
     def refine(self, frame: Frame) -> tuple[Frame, list[str]]:
         """With whatever the targets show, and the whole numbers that became categories."""
@@ -91,13 +94,13 @@ class Levels:
                 sums = _earlier(terms, [places], order)
                 if groups is not None and time is not None:
                     sums -= _earlier(terms, [places, groups], order)
-                features = _shrunk(sums, effects.prior) * torch.from_numpy(places >= 0)[:, None]
+                told = (places >= 0) & (np.bincount(places + 2)[places + 2] >= self.fewest_rows)
+                features = _shrunk(sums, effects.prior) * torch.from_numpy(told)[:, None]
                 rows.x[:, start + column.one_hot_count : start + column.feature_count] = features
 
     def take(self, rows: Tensor) -> Levels:
-        return Levels(
-            self.table.iloc[rows.numpy()], self.y[rows], self.info.take(rows), self.likelihood
-        )
+        table = self.table.iloc[rows.numpy()]
+        return replace(self, table=table, y=self.y[rows], info=self.info.take(rows))
 
     def as_known(
         self, frame: Frame, own: TensorRows, others: TensorRows, values: Tensor, seed: int
@@ -122,7 +125,8 @@ class Levels:
             others.x[present, start : start + column.feature_count] = features
 
     def _means(self, places: np.ndarray, targets: np.ndarray, levels: int, prior: float) -> Tensor:
-        sums = pd.DataFrame(self._terms(places, targets)).groupby(places).sum()
+        each = pd.DataFrame(self._terms(places, targets)).groupby(places)
+        sums = each.sum()[each.size() >= FEWEST_ROWS]
         return _shrunk(sums.reindex(range(levels), fill_value=0).to_numpy(), prior)
 
     def _with_effects(self, frame: Frame, column: Category) -> Category:
@@ -186,7 +190,7 @@ def _category(name: str, texts: pd.Series) -> Category:
 
 def _as_code(frame: Frame, column: Column, table: pd.DataFrame) -> np.ndarray | None:
     """Each row's rank among the column's values, if those are whole numbers that repeat."""
-    if not isinstance(column, Number) or column.low % 1 or column.high % 1:
+    if not isinstance(column, Number) or not (column.median * 2).is_integer():
         return None
     declared = select(table, (column.name,))[column.name].dtype == "Float64"
     if declared or column.name == frame.time or NAMES_A_TIME.search(column.name):

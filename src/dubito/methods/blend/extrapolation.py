@@ -8,11 +8,13 @@ Var(y) / D for each squared standard deviation, as in a linear model that explai
 from dataclasses import dataclass
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.plan import Plan
+from dubito.core.privacy import outer_bounds
 from dubito.core.rows import TensorRows
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.regression import RegressionLikelihood
@@ -20,7 +22,7 @@ from dubito.likelihoods.scored import Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ExtrapolationVariance(FittedWrapper, kind="fenced"):
+class ExtrapolationVariance(FittedWrapper, kind="fenced", holds_rows=False):
     """Adds epistemic variance outside `low` and `high`. Each tensor has a value for each column."""
 
     low: Tensor
@@ -41,7 +43,8 @@ def with_extrapolation_variance(
     model: Fitted, rows: TensorRows, likelihood: RegressionLikelihood
 ) -> ExtrapolationVariance:
     """The model, with doubt beyond the range of these rows."""
-    (low, high), spreads = rows.x.aminmax(dim=0), rows.x.var(0).double()
+    low, high = torch.from_numpy(outer_bounds(rows.x.numpy()))
+    spreads = rows.x.var(0).double()
     variance = float(rows.y.var(correction=0)) * likelihood.scale**2
     # A backbone's features are bounded, and `unfamiliar` watches them.
     plain = len(spreads) - rows.spec.embedded

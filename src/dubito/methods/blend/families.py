@@ -18,7 +18,12 @@ from dubito.core.splits import Folds, Splitter
 from dubito.engine.loop import train
 from dubito.engine.networks import Networks
 from dubito.likelihoods.categorical import Categorical
-from dubito.methods.blend.gaussian_process import MOST_FEATURES, MOST_ROWS, GaussianProcess, targets_for
+from dubito.methods.blend.gaussian_process import (
+    MOST_FEATURES,
+    MOST_ROWS,
+    GaussianProcess,
+    targets_for,
+)
 from dubito.methods.blend.kernel import Kernel
 from dubito.methods.blend.learners import LEARNERS, Learner
 from dubito.methods.blend.networks import plan_for_folds
@@ -77,7 +82,9 @@ def fit_families(
         with stage(plan.runtime.callbacks, f"fitting {PROCESS}"), one_blas_thread():
             families[PROCESS] = _process(summary, folds, plan, screen)
     # The likeliest to help come first, since each must add to those before it.
-    learners = {name: (name, summary) for name in ("boosting", "forest", "linear") if name in others}
+    learners = {
+        name: (name, summary) for name in ("boosting", "forest", "linear") if name in others
+    }
     if summary is not whole and "forest" in others:
         learners[ON_FEATURES] = "forest", whole
     for name, (kind, seen) in learners.items():
@@ -146,15 +153,17 @@ def _process(seen: Summary, folds: Folds, plan: Plan, screen: Screen) -> Family 
     known = [rows.take(kept) for kept in folds.kept]
     rng, targets = generator(seed), [targets_for(own, likelihood) for own in known]
     rough = Kernel.found_for(targets[0], rng)
+    # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
+    shared = len(rows) > _ROWS_A_LENGTH * rough.lengths.numel()
     kernel = rough.refined_on(targets[0], rng)
+    kernel = kernel.refined_on(targets[0], rng) if shared else kernel
     first = GaussianProcess.of(known[0], likelihood, kernel)
     if not screen.passes(first, rows):
         return None
     if folds.are_one:
         return Family(first, seen, lambda: first, alone=True)
     kernels = [kernel] * len(folds)
-    # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
-    if len(rows) <= _ROWS_A_LENGTH * kernel.lengths.numel():
+    if not shared:
         kernels[1:] = [rough.refined_on(own, rng) for own in targets[1:]]
     pairs = zip(known[1:], kernels[1:], strict=True)
     each = (first, *(GaussianProcess.of(own, likelihood, k) for own, k in pairs))

@@ -14,7 +14,7 @@ from dubito.nets.trees import Trees
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forest(Fitted, kind="forest"):
+class Forest(Fitted, kind="forest", holds_rows=False):
     """A forest as one member, whose variance is that of its trees' answers."""
 
     trees: Trees

@@ -25,12 +25,13 @@ from dubito.storage.records import Record
 
 MOST_ROWS, MOST_FEATURES = 21_000, 64
 _MOST_EXACT_ROWS = 1200
-_ROWS_A_CELL, _NEAR = 96, 320
+_ROWS_A_CELL, _NEAR = 128, 448
 _ROUNDS = 3
+_HOLDS = "a Gaussian process's training rows, from which their targets can be recovered"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cells(Record, kind="process-cells"):
+class Cells(Record, kind="process-cells", holds_rows=False):
     """A row belongs to the cell whose centre is nearest."""
 
     scales: Tensor
@@ -61,7 +62,7 @@ class Cells(Record, kind="process-cells"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GaussianProcess(Fitted, kind="gaussian-process"):
+class GaussianProcess(Fitted, kind="gaussian-process", holds_rows=_HOLDS):
     """The variance is that given the nearest row alone, which costs far less than the exact one."""
 
     kernel: Kernel

@@ -16,7 +16,7 @@ from dubito.likelihoods.scored import Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HorizonVariance(FittedWrapper, kind="horizon"):
+class HorizonVariance(FittedWrapper, kind="horizon", holds_rows=False):
     """Times are in the units of the feature at `place`. The `base` sees none after the `newest`."""
 
     place: int

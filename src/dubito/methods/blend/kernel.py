@@ -54,7 +54,7 @@ class Targets(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Kernel(Record, kind="kernel"):
+class Kernel(Record, kind="kernel", holds_rows=False):
     """For standardised targets."""
 
     lengths: Tensor
@@ -67,7 +67,9 @@ class Kernel(Record, kind="kernel"):
         """The better of two rough ones."""
         columns = targets.x.shape[1]
         # Longer where there are more columns, so that rows start out correlated.
-        lengths = (np.repeat([0.5, rough], columns) + math.log(columns) / 2 for rough in _ROUGH_STARTS)
+        lengths = (
+            np.repeat([0.5, rough], columns) + math.log(columns) / 2 for rough in _ROUGH_STARTS
+        )
         starts = (cls._from_logs(np.append(each, [0, -3, -3])) for each in lengths)
         found = [start.fitted_to(targets, rng, *_SEARCH) for start in starts]
         return min(found, key=lambda kernel: kernel.error(targets))

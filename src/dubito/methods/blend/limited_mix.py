@@ -19,7 +19,7 @@ from dubito.methods.blend.mix import LEAST_VARIANCE, Mix, likeliest, shares_from
 
 
 @dataclass(frozen=True, eq=False)
-class LimitedMix(Mix, kind="limited-mix"):
+class LimitedMix(Mix, kind="limited-mix", holds_rows=False):
     """Each model's dispersions become factor × its own + offset × a reference.
 
     The reference is 1 for the networks, which come first, and theirs for the others. No variance is

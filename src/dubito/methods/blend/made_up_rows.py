@@ -20,8 +20,11 @@ _FARTHEST = 4.0
 """In standard deviations."""
 
 
-def made_up_rows(rows: TensorRows, count: int, rng: Generator) -> Tensor:
-    """(count, features). The features of one column, such as a category's, move together."""
+def made_up_rows(rows: TensorRows, count: int, ordinary: int, rng: Generator) -> Tensor:
+    """(count, features), of which the first few are `ordinary`: crossed, and nothing else.
+
+    The features of one column, such as a category's, move together.
+    """
     x = rows.x[torch.randperm(len(rows), generator=rng)[:count]]
     widths = torch.tensor(rows.spec.widths or [1] * x.shape[1])
     owners = torch.repeat_interleave(widths)
@@ -32,11 +35,14 @@ def made_up_rows(rows: TensorRows, count: int, rng: Generator) -> Tensor:
     def any_of(choices: int) -> Tensor:
         return torch.randint(choices, (count,), generator=rng)
 
+    def some_rows(share: float) -> Tensor:
+        return (uniform() < share) & (torch.arange(count) >= ordinary)[:, None]
+
     def some_columns(share_of_rows: float, most: float) -> Tensor:
         """Flags for one column, and for up to that share of the others."""
         chosen = uniform(len(widths)) < most * uniform()
         chosen |= F.one_hot(any_of(len(widths)), len(widths)).bool()
-        return (chosen & (uniform() < share_of_rows))[:, owners]
+        return (chosen & some_rows(share_of_rows))[:, owners]
 
     nearest, sources = _nearest(x), torch.arange(count) % len(x)
     own, near = x[sources], x[nearest[sources, any_of(nearest.shape[1])]]
@@ -49,7 +55,7 @@ def made_up_rows(rows: TensorRows, count: int, rng: Generator) -> Tensor:
     found = found.masked_fill(some_columns(_BLANKED, 0.5), 0)
     outwards = (found - x.mean(0)).sign() * _FARTHEST * uniform(x.shape[1]) * spread_of_numbers(x)
     found = found + outwards * some_columns(_PUSHED, 0.5)
-    return own.where(uniform() < _UNCHANGED, found)
+    return own.where(some_rows(_UNCHANGED), found)
 
 
 def _nearest(x: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ class Blend(Method):
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan, data)
-        rows, recipe = every_row(data), recipe_for(plan.likelihood, self.effort)
+        rows, recipe = every_row(data), recipe_for(plan.likelihood, self.effort, self.student)
         if len(rows) < 2 * self.folds:
             raise DubitoError(
                 f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
@@ -121,7 +121,7 @@ class Blend(Method):
         found = []
         taught = next(walk(fitted, Taught), None)
         blended = (taught and taught.teacher) or next(walk(fitted, Blended))
-        recipe = recipe_for(plan.likelihood, self.effort)
+        recipe = recipe_for(plan.likelihood, self.effort, self.student)
         each = families_for(trials, blended.names, blended, plan, recipe)
         for trial, parts in zip(trials, each, strict=True):
             model = held_at_newest(replace(blended, parts=parts), trial.rows)
@@ -143,7 +143,7 @@ class Blend(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Blended(Fitted, kind="blended"):
+class Blended(Fitted, kind="blended", holds_rows=False):
     """Unlike models, by name, and how to mix them."""
 
     names: tuple[str, ...]
@@ -167,7 +167,7 @@ class Blended(Fitted, kind="blended"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Taught(FittedWrapper, kind="taught"):
+class Taught(FittedWrapper, kind="taught", holds_rows=False):
     """A blend's student, with what a user may read of the blend."""
 
     notes: dict[str, Any]
@@ -178,11 +178,10 @@ class Taught(FittedWrapper, kind="taught"):
     @classmethod
     def by(cls, teacher: Blended, rows: TensorRows, plan: Plan) -> "Taught":
         assert teacher.unseen is not None
-        student = student_of(teacher, rows, teacher.unseen, plan)
-        return cls(student, teacher.details(), tuple(teacher.runs()), teacher)
+        student, unseen = student_of(teacher, rows, teacher.unseen, plan)
+        return cls(student, teacher.details(), (*teacher.runs(),), replace(teacher, unseen=unseen))
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
-        """The teacher's, since the student has learned something of every row."""
         return self.teacher.unseen if self.teacher else None
 
     def details(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Mix(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class ClassMix(Mix, kind="class-mix"):
+class ClassMix(Mix, kind="class-mix", holds_rows=False):
     """A temperature for each model, and one for their mixture. No class falls below `floor`."""
 
     temperatures: tuple[float, ...]
@@ -74,7 +74,7 @@ class ClassMix(Mix, kind="class-mix"):
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianMix(Mix, kind="gaussian-mix"):
+class GaussianMix(Mix, kind="gaussian-mix", holds_rows=False):
     """Each model's variances become factor × variance + offset, and at least `floor`.
 
     One more member, for outliers, has the mixture's mean and `tail_factor` times its variance.
@@ -158,7 +158,9 @@ def variance_floor(y: np.ndarray) -> float:
 
 def shares_from(free: Tensor) -> Tensor:
     """They sum to one, and the first is at least `LEAST_SHARE`."""
-    return (1 - LEAST_SHARE) * free.softmax(0) + LEAST_SHARE * (torch.arange(len(free)) == 0).double()
+    return (1 - LEAST_SHARE) * free.softmax(0) + LEAST_SHARE * (
+        torch.arange(len(free)) == 0
+    ).double()
 
 
 def _logs(parts: Sequence[ClassMixture]) -> Tensor:
@@ -194,4 +196,6 @@ def likeliest(
         free = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=_ITERATIONS, ftol=1e-5)
     found = mix(torch.from_numpy(free))
     values = {name: each for name, each in vars(found).items() if isinstance(each, Tensor)}
-    return replace(found, **{n: tuple(v.tolist()) if v.ndim else float(v) for n, v in values.items()})
+    return replace(
+        found, **{n: tuple(v.tolist()) if v.ndim else float(v) for n, v in values.items()}
+    )

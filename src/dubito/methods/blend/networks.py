@@ -29,7 +29,7 @@ def plan_for_folds(
     if "net" in plan.unset:
         hidden = [64, 64] if len(rows) < _LARGE_TABLE else [128, 128]
         network = replace(plan.architecture, net=f"mlp(hidden={hidden})")
-        plan = replace(plan, architecture=recipe.network(network, rows))
+        plan = replace(plan, architecture=recipe.network(network, rows, plan))
     plan = plan.suggesting(optimizer="adamw", schedule=one_cycle)
     if plan.optimizer.name == "adamw":
         plan = plan.suggesting(lr=0.02, weight_decay=0.1)

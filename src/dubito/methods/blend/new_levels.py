@@ -10,7 +10,7 @@ from dubito.likelihoods.distribution import Distribution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NewLevelVariance(FittedWrapper, kind="new-levels"):
+class NewLevelVariance(FittedWrapper, kind="new-levels", holds_rows=False):
     """Adds a category's variance to each row whose features for it are those of a new level."""
 
     places: Tensor

@@ -46,6 +46,8 @@ class Recipe(ABC):
 
     effort: float
     """The share of the usual steps that the networks take."""
+    teaches: bool
+    """Whether the models will only teach a student, and so may hold single rows."""
 
     fewest_steps: ClassVar[int]
 
@@ -54,18 +56,18 @@ class Recipe(ABC):
         """scikit-learn's."""
 
     @abstractmethod
-    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
-        """scikit-learn's, for these training targets."""
+    def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
+        """LightGBM's, for these training targets."""
 
     @abstractmethod
     def linear(self, y: np.ndarray) -> Any:
-        """Likewise."""
+        """scikit-learn's, for these training targets."""
 
     def loss(self) -> Callable[[Step], Tensor]:
         """For the networks, in place of the plain negative log likelihood."""
         return likelihood_loss
 
-    def network(self, mlp: BuiltIn, rows: Rows) -> Architecture:
+    def network(self, mlp: BuiltIn, rows: Rows, plan: Plan) -> Architecture:
         """The network, where the user chose none."""
         return mlp
 
@@ -92,8 +94,10 @@ class _ForClasses(Recipe):
     def forest(self, **settings: Any) -> Any:
         return sklearn.ensemble.ExtraTreesClassifier(30, max_features=0.4, **settings)
 
-    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
-        return sklearn.ensemble.HistGradientBoostingClassifier(**settings)
+    def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
+        if classes == 2:
+            return {"objective": "binary"}
+        return {"objective": "multiclass", "num_class": classes}
 
     def linear(self, y: np.ndarray) -> Any:
         return sklearn.linear_model.LogisticRegression(C=0.5)
@@ -112,8 +116,8 @@ class _ForNumbers(Recipe):
     def forest(self, **settings: Any) -> Any:
         return sklearn.ensemble.ExtraTreesRegressor(20, max_features=0.6, **settings)
 
-    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
-        return sklearn.ensemble.HistGradientBoostingRegressor(**settings)
+    def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
+        return {"objective": "regression"}
 
     def linear(self, y: np.ndarray) -> Any:
         return sklearn.linear_model.Ridge(_RIDGE)
@@ -121,8 +125,9 @@ class _ForNumbers(Recipe):
     def loss(self) -> Callable[[Step], Tensor]:
         return _beta_nll
 
-    def network(self, mlp: BuiltIn, rows: Rows) -> Architecture:
-        return with_piecewise_linear(mlp, rows.thinned(_QUANTILE_ROWS).head(_QUANTILE_ROWS))
+    def network(self, mlp: BuiltIn, rows: Rows, plan: Plan) -> Architecture:
+        x = rows.thinned(_QUANTILE_ROWS).head(_QUANTILE_ROWS)
+        return with_piecewise_linear(mlp, x, exact=plan.as_checkpointed)
 
     def member(self, name: str, function: Function, likelihood: Any) -> Fitted:
         if name == "forest" and isinstance(function, Trees):
@@ -162,10 +167,11 @@ class _ForAmounts(_ForBounded):
     def loss(self) -> Callable[[Step], Tensor]:
         return _evened_by_size
 
-    def boosting(self, y: np.ndarray, **settings: Any) -> Any:
+    def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         if not y.any():
-            return super().boosting(y, **settings)
-        return sklearn.ensemble.HistGradientBoostingRegressor(self.deviance, **settings)
+            return super().objective(y, classes)
+        # By default it would halve each step for a count.
+        return {"objective": self.deviance, "poisson_max_delta_step": 1e-9}
 
     def linear(self, y: np.ndarray) -> Any:
         if not y.any():
@@ -175,16 +181,16 @@ class _ForAmounts(_ForBounded):
         return sklearn.linear_model.PoissonRegressor(alpha=_RIDGE * float(y.mean()) / len(y))
 
 
-def recipe_for(likelihood: Likelihood, effort: float) -> Recipe:
+def recipe_for(likelihood: Likelihood, effort: float, teaches: bool) -> Recipe:
     """For one that `Blend` supports."""
     if isinstance(likelihood, Categorical):
-        return _ForClasses(effort)
+        return _ForClasses(effort, teaches)
     if isinstance(likelihood, Bounded):
-        return _ForBounded(effort)
+        return _ForBounded(effort, teaches)
     if isinstance(likelihood, LimitedLikelihood):
         has_zeros = likelihood.mixture.step or likelihood.shares[0]
-        return _ForAmounts(effort, "poisson" if has_zeros else "gamma")
-    return _ForNumbers(effort)
+        return _ForAmounts(effort, teaches, "poisson" if has_zeros else "gamma")
+    return _ForNumbers(effort, teaches)
 
 
 @checkpoint_tag("_evened_loss")

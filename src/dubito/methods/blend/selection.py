@@ -56,7 +56,8 @@ class Screen:
 
     def passes(self, model: Fitted, rows: TensorRows) -> bool:
         """Whether the first fold's model lowers the squared error of those before it."""
-        if len(rows) <= _FEWEST_ROWS:
+        # In time, the first fold is the least like the future.
+        if len(rows) <= _FEWEST_ROWS or rows.info.time is not None:
             return True
         x = as_seen(rows.x[self.positions], rows, self.folds, self.positions)
         mixed = self.best.lerp(model(x).expectations(), _SHARES[:, None, None])

@@ -43,11 +43,12 @@ _BATCH, _EPOCHS, _RATE = 256, 6, 0.02
 _FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
 # With more rows than this a teacher has finer detail, and the student grows with their root.
 _USUAL_ROWS, _MOST_GROWTH = 8000, 6
+_EXAM_ROWS, _EXAM_DRAWS = 1500, 4
 _MOST_VALUES, _ROWS_AT_ONCE = 2**26, 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Student(Fitted, kind="table-student"):
+class Student(Fitted, kind="table-student", holds_rows=False):
     """A perceptron with SiLU layers, which predicts in float64."""
 
     inputs: StudentInputs
@@ -70,7 +71,9 @@ class Student(Fitted, kind="table-student"):
             _outputs(*self.inputs(part), *self._in_float64)
             for part in chunks_of(x.cpu().double(), _ROWS_AT_ONCE)
         ]
-        return self.likelihood.distribution((parts[0] if len(parts) == 1 else torch.cat(parts))[None])
+        return self.likelihood.distribution(
+            (parts[0] if len(parts) == 1 else torch.cat(parts))[None]
+        )
 
     @cached_property
     @torch.inference_mode(False)
@@ -79,13 +82,20 @@ class Student(Fitted, kind="table-student"):
         return self.vectors.double(), weights, biases
 
 
-def student_of(teacher: Fitted, rows: TensorRows, tested: Scored, plan: Plan) -> Student:
-    """`rows` are those that the teacher trained on, and `tested` is how it did on others."""
+def student_of(
+    teacher: Fitted, rows: TensorRows, tested: Scored, plan: Plan
+) -> tuple[Student, Scored]:
+    """`rows` are those that the teacher trained on, and `tested` is how it did on others.
+
+    The student has learned something of every row, so those predictions must stand for its own.
+    They come back made to suit it.
+    """
     seed, given = derive(plan.seeds[0], "student"), plan.likelihood
     growth = min(max(math.sqrt(len(rows) / _USUAL_ROWS), 1), _MOST_GROWTH)
     steps = (_FEWEST_STEPS + _STEPS_A_NAT * _knowledge(tested, given)) * growth
     count = min(math.ceil(steps / _EPOCHS), max(_MOST_VALUES // _BATCH // rows.x.shape[1], 8))
-    x = made_up_rows(rows, count * _BATCH, generator(seed, "rows"))
+    x = made_up_rows(rows, _EXAM_ROWS + count * _BATCH, _EXAM_ROWS, generator(seed, "rows"))
+    exam, x = x[:_EXAM_ROWS], x[_EXAM_ROWS:]
     lessons, inputs = _lessons(teacher, x, plan, seed), StudentInputs.of(rows.x[: len(x)], x)
     likelihood: StudentClasses | StudentMixture
     if isinstance(given, RegressionLikelihood):
@@ -96,7 +106,9 @@ def student_of(teacher: Fitted, rows: TensorRows, tested: Scored, plan: Plan) ->
     parts = (inputs(part.double()) for part in x.split(_ROWS_AT_ONCE))
     x = torch.cat([torch.cat([each.float() for each in p if each is not None], 1) for p in parts])
     width = max(_WIDTH * round(math.sqrt(growth)), min(2 * given.width, 256))
-    net = _Perceptron(x.shape[1], len(inputs.repeating), inputs.vectors, width, given.width, outputs)
+    net = _Perceptron(
+        x.shape[1], len(inputs.repeating), inputs.vectors, width, given.width, outputs
+    )
     own = Plan(net, likelihood, (seed,), round(steps / count), _BATCH, loss=_imitation_loss)
     own = replace(own, optimizer=Optimizer(lr=_RATE, soap=True), schedule=_trapezoid)
     # So small a network gains nothing from another device, or from a checkpoint.
@@ -106,7 +118,22 @@ def student_of(teacher: Fitted, rows: TensorRows, tested: Scored, plan: Plan) ->
         tuple(found[f"layers.{layer}.{name}"] for layer in range(_DEPTH + 1))
         for name in ("weight", "bias")
     )
-    return Student(inputs, found["vectors"], weights, biases, likelihood)
+    student = Student(inputs, found["vectors"], weights, biases, likelihood)
+    if isinstance(given, RegressionLikelihood):
+        tested = tested.tempered(_narrowing(teacher(exam.to(plan.runtime.device)), student(exam)))
+    return student, tested
+
+
+def _narrowing(teacher: Any, student: Any) -> float:
+    """The temperature at which the teacher's conformal scores are as large as the student's.
+
+    The student misses a little of the teacher's mean, and of the far tails that swell its variance.
+    """
+    draws = teacher.sample(_EXAM_DRAWS, np.random.default_rng(0))
+    scores = (torch.cat([*map(each.conformal_score, draws)]) for each in (teacher, student))
+    theirs, own = (float(torch.maximum(s[:, 0], -s[:, 1]).quantile(0.9)) for s in scores)
+    # A target that is nearly always on a limit has no scores to compare.
+    return float(np.clip((theirs / own) ** 2, 0.25, 1)) if min(theirs, own) > 0 else 1.0
 
 
 def _knowledge(tested: Scored, likelihood: Likelihood) -> float:

@@ -25,7 +25,7 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summarised(FittedWrapper, kind="summarised"):
+class Summarised(FittedWrapper, kind="summarised", holds_rows=False):
     """Gives `base` the plain columns, and then features·weight + bias."""
 
     weight: Tensor

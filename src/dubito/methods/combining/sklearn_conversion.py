@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
 from dubito.nets.tabular import Affine, Function, LogLinked
-from dubito.nets.trees import Trees, rounded_down
+from dubito.nets.trees import joined_trees
 
 
 def _kinds(*stems: str) -> list[str]:
@@ -36,7 +35,7 @@ _CURE = "Train again without it; scikit-learn's trees, forests, gradient boostin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UnconvertedSklearn(Function, kind="live"):
+class UnconvertedSklearn(Function, kind="live", holds_rows="a scikit-learn model as it is"):
     """A model that could not be copied, and so cannot be stored."""
 
     model: Any
@@ -96,16 +95,20 @@ def _copy(model: Any, sample: np.ndarray) -> Function:
         weight, bias = np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)
         # In the layout that a file gives back, so that a loaded model rounds alike.
         return Affine(doubles(weight).contiguous(), doubles(bias), logits)
+    leaf = model.min_samples_leaf if isinstance(model.min_samples_leaf, int) else None
     if _kind_of(model) in _BINNED:
         rounds = [[_binned(each.nodes) for each in trees] for trees in model._predictors]
-        return _join(rounds, model._baseline_prediction, logits)
+        return joined_trees(rounds, model._baseline_prediction, logits, leaf)
     if _kind_of(model) in _BOOSTED:
         rounds = [
             [_exact(t.tree_, model.learning_rate) for t in trees] for trees in model.estimators_
         ]
-        return _join(rounds, model._raw_predict_init(sample[:1].astype(np.float32)), logits)
+        return joined_trees(
+            rounds, model._raw_predict_init(sample[:1].astype(np.float32)), logits, leaf
+        )
     trees = getattr(model, "estimators_", [model])
-    return _join([[_exact(each.tree_, 1 / len(trees))] for each in trees], np.zeros(1), False)
+    rounds = [[_exact(each.tree_, 1 / len(trees))] for each in trees]
+    return joined_trees(rounds, np.zeros(1), False, leaf)
 
 
 def _exact(nodes: Any, factor: float) -> tuple[np.ndarray, ...]:
@@ -116,18 +119,3 @@ def _exact(nodes: Any, factor: float) -> tuple[np.ndarray, ...]:
 def _binned(nodes: np.ndarray) -> tuple[np.ndarray, ...]:
     children = np.stack([nodes["left"], nodes["right"]], 1) * (nodes["is_leaf"] == 0)[:, None]
     return nodes["feature_idx"], nodes["num_threshold"], children, nodes["value"][:, None]
-
-
-def _join(rounds: Sequence[Sequence[tuple[np.ndarray, ...]]], bias: Any, logits: bool) -> Trees:
-    feature, threshold, children, values = zip(*(t for part in rounds for t in part), strict=True)
-    roots = np.cumsum([0, *map(len, feature)])[:-1]
-    moved = [(part + root) * (part > 0) for part, root in zip(children, roots, strict=True)]
-    return Trees(
-        torch.tensor(roots).view(len(rounds), -1),
-        torch.tensor(np.concatenate(feature).astype(np.int32)),
-        torch.tensor(rounded_down(np.concatenate(threshold))),
-        torch.tensor(np.concatenate(moved).astype(np.int32)),
-        torch.tensor(np.concatenate(values)),
-        torch.tensor(np.ravel(bias)).double(),
-        logits,
-    )

@@ -115,7 +115,7 @@ class SklearnMember(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FittedSklearn(Fitted, kind="imported"):
+class FittedSklearn(Fitted, kind="imported", holds_rows=False):
     """A function from rows to class probabilities or a mean, as one member."""
 
     function: Function

@@ -29,7 +29,7 @@ _DISPERSIONS = torch.linspace(-14, 3, 35)
 
 @checkpoint_tag("StudentMixture")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StudentMixture(RegressionLikelihood, kind="student-mixture"):
+class StudentMixture(RegressionLikelihood, kind="student-mixture", holds_rows=False):
     """Outputs are those of `base`; then for each component, how its own differ from those, and the
     logit of its weight; and last the logit of the epistemic share.
     """

@@ -27,7 +27,7 @@ _SOFTENING = 4
 
 @checkpoint_tag("WithUncertaintyHead")
 @dataclass(frozen=True, eq=False)
-class WithUncertaintyHead(Wrapper, kind="uncertainty-head"):
+class WithUncertaintyHead(Wrapper, kind="uncertainty-head", holds_rows=False):
     """The network with more `outputs`, from a linear head on what its last `layer` reads."""
 
     layer: str
@@ -79,7 +79,7 @@ def epistemic_share(teacher: Distribution) -> Tensor:
 
 @checkpoint_tag("StudentClasses")
 @dataclass(frozen=True, eq=False)
-class StudentClasses(Categorical, kind="student-classes"):
+class StudentClasses(Categorical, kind="student-classes", holds_rows=False):
     """Outputs are the logits, and then the logit of the epistemic share of the entropy."""
 
     def read(self, returned: Any) -> Tensor:
@@ -103,7 +103,7 @@ class StudentClasses(Categorical, kind="student-classes"):
 
 @checkpoint_tag("StudentGaussian")
 @dataclass(frozen=True)
-class StudentGaussian(Gaussian, kind="student-gaussian"):
+class StudentGaussian(Gaussian, kind="student-gaussian", holds_rows=False):
     """Outputs are a mean, a raw variance in units of `noise`, and the logit of its epistemic share.
 
     The head gives the variance too, if the network itself has none.

@@ -113,7 +113,7 @@ class ConcreteDropout(Refinement):
 
 @checkpoint_tag("Concrete")
 @dataclass(frozen=True, eq=False)
-class Concrete(Wrapper, kind="concrete"):
+class Concrete(Wrapper, kind="concrete", holds_rows=False):
     """Relaxed dropout before the named layers."""
 
     rate: float

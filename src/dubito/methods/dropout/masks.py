@@ -60,7 +60,7 @@ def with_dropout(
 
 @checkpoint_tag("Dropped")
 @dataclass(frozen=True, eq=False)
-class Dropped(Wrapper, kind="dropped"):
+class Dropped(Wrapper, kind="dropped", holds_rows=False):
     """Dropout after the named layers; with none named, the network's own at a new rate."""
 
     rate: float
@@ -79,7 +79,7 @@ class Dropped(Wrapper, kind="dropped"):
 
 @checkpoint_tag("DroppedInputs")
 @dataclass(frozen=True, eq=False)
-class DroppedInputs(Wrapper, kind="dropped-inputs"):
+class DroppedInputs(Wrapper, kind="dropped-inputs", holds_rows=False):
     """Dropout on the network's inputs."""
 
     rate: float
@@ -111,7 +111,7 @@ def uniform_noise(x: Tensor, shared_axes: int, training: bool) -> Tensor | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Passes(Wrapper, kind="passes"):
+class Passes(Wrapper, kind="passes", holds_rows=False):
     """Each seed is one pass of a network: that network's seed times `count`, plus the pass."""
 
     count: int

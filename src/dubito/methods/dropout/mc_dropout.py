@@ -105,7 +105,7 @@ class MCDropout(Refinement):
 
 @checkpoint_tag("FixedNoise")
 @dataclass(frozen=True)
-class FixedNoise(Gaussian, kind="fixed-noise"):
+class FixedNoise(Gaussian, kind="fixed-noise", holds_rows=False):
     """Reads the mean alone, and keeps its `noise`."""
 
     def read(self, returned: Any) -> Tensor:

@@ -68,7 +68,7 @@ class Bagging(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bagged(WithDetails, kind="bagged"):
+class Bagged(WithDetails, kind="bagged", holds_rows=False):
     unseen: Tensor | None = field(default=None, metadata=UNSTORED)
     """(bags, training rows)."""
 

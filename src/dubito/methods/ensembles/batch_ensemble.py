@@ -76,7 +76,7 @@ class BatchEnsemble(Method):
 
 @checkpoint_tag("RankOne")
 @dataclass(frozen=True, eq=False)
-class RankOne(Wrapper, kind="rank-one"):
+class RankOne(Wrapper, kind="rank-one", holds_rows=False):
     """One member: the network, with factors on the named weights."""
 
     names: tuple[str, ...]

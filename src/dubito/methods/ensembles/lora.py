@@ -143,7 +143,7 @@ def _body(module: nn.Module, device: Any) -> Iterator[nn.Module]:
 
 @checkpoint_tag("Adapted")
 @dataclass(frozen=True, eq=False)
-class Adapted(Wrapper, kind="adapted"):
+class Adapted(Wrapper, kind="adapted", holds_rows=False):
     """The `base` network as one seed builds it, frozen but for its `heads`."""
 
     layers: tuple[str, ...]

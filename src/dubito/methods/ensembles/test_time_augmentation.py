@@ -91,7 +91,7 @@ class TestTimeAugmentation(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AugmentedViews(FittedWrapper, kind="viewed"):
+class AugmentedViews(FittedWrapper, kind="viewed", holds_rows=False):
     """Every member of a model, on every view."""
 
     transforms: tuple[Transform, ...]

@@ -40,7 +40,7 @@ class Curvature(Record, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Full(Curvature, kind="full-curvature"):
+class Full(Curvature, kind="full-curvature", holds_rows=False):
     basis: Tensor
     """(places, features, eigenvalues)."""
 
@@ -64,7 +64,7 @@ class Full(Curvature, kind="full-curvature"):
 
 
 @dataclass(frozen=True, eq=False)
-class Kronecker(Curvature, kind="kronecker-curvature"):
+class Kronecker(Curvature, kind="kronecker-curvature", holds_rows=False):
     """G ≈ (the mean of H) ⊗ Σ φφᵀ."""
 
     output_basis: Tensor
@@ -92,7 +92,7 @@ class Kronecker(Curvature, kind="kronecker-curvature"):
 
 
 @dataclass(frozen=True, eq=False)
-class Diagonal(Curvature, kind="diagonal-curvature"):
+class Diagonal(Curvature, kind="diagonal-curvature", holds_rows=False):
     @classmethod
     def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         total: Any = 0
@@ -105,7 +105,7 @@ class Diagonal(Curvature, kind="diagonal-curvature"):
 
 
 @dataclass(frozen=True, eq=False)
-class AllDiagonal(Curvature, kind="all-diagonal-curvature"):
+class AllDiagonal(Curvature, kind="all-diagonal-curvature", holds_rows=False):
     @classmethod
     def of(cls, batches: Iterable[LinearisedBatch], likelihood: CurvedLikelihood) -> Self:
         total: Any = 0

@@ -63,7 +63,7 @@ class Linearisation(Record, ABC):
 
 
 @dataclass(frozen=True)
-class LastLayer(Linearisation, kind="last-layer"):
+class LastLayer(Linearisation, kind="last-layer", holds_rows=False):
     """`count` units of a linear layer from `unit` on, which are the outputs from `place` on."""
 
     layer: str
@@ -120,7 +120,7 @@ class LastLayer(Linearisation, kind="last-layer"):
 
 
 @dataclass(frozen=True)
-class AllWeights(Linearisation, kind="all-weights"):
+class AllWeights(Linearisation, kind="all-weights", holds_rows=False):
     """Every weight that was trained."""
 
     def at(

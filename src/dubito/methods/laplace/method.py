@@ -157,7 +157,7 @@ def best_precision(spectrum: Tensor, squared_norm: float) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Fitted, kind="laplace"):
+class Posterior(Fitted, kind="laplace", holds_rows=False):
     """A network with its curvature and the prior's precision."""
 
     network: Networks

@@ -59,7 +59,7 @@ def _usual_gate(spec: InputSpec) -> str:
 
 @checkpoint_tag("NewHead")
 @dataclass(frozen=True, eq=False)
-class NewHead(Wrapper, kind="new-head"):
+class NewHead(Wrapper, kind="new-head", holds_rows=False):
     """A network with its last linear layer replaced by one of another width."""
 
     layer: str

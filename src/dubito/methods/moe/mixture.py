@@ -15,7 +15,7 @@ from dubito.methods.moe.network import keep_top, run_chosen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Fitted, kind="mixture"):
+class Mixture(Fitted, kind="mixture", holds_rows=False):
     """Experts, and a gate that is any classifier over them."""
 
     experts: Networks

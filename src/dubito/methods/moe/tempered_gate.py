@@ -14,7 +14,7 @@ from dubito.storage.records import stored_as
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TemperedGate(FittedWrapper, kind="relaxed"):
+class TemperedGate(FittedWrapper, kind="relaxed", holds_rows=False):
     """A mixture whose gate has a temperature for each row. The experts are left as they are."""
 
     temperature: DistanceTemperature = field(metadata=stored_as("growth"))

@@ -32,7 +32,7 @@ _PRIOR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class DistanceTemperature(Record, kind="growth"):
+class DistanceTemperature(Record, kind="growth", holds_rows=False):
     """log T = `level` + Σ slope · max(0, how far a signal lies beyond a knot), with slopes ≥ 0."""
 
     novelty: Novelty
@@ -44,7 +44,7 @@ class DistanceTemperature(Record, kind="growth"):
     def __call__(self, x: InputBatch) -> Tensor:
         """(rows,) or (1,): each row's temperature. No other row and no gradient comes into it."""
         if not self.slopes.any():
-            # The distances would change nothing, and a graph need not hold the training rows.
+            # The distances would change nothing, and a graph need not hold the banks.
             return doubles([self.level]).clamp(max=MAX_LOG_TEMPERATURE).exp()
         hinges = _hinges(self.novelty(x.detach()), self.knots)
         return _log_temperatures(hinges, self.level, self.slopes).exp()

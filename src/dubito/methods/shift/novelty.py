@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,21 +12,22 @@ from torch.nn import functional as F
 
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputSpec
+from dubito.core.privacy import centres_of
 from dubito.core.recording import chunks_of
 from dubito.core.rows import TensorRows
 from dubito.engine.networks import Networks
 from dubito.nets.anatomy import WEIGHTED
-from dubito.storage.records import Record, walk
+from dubito.storage.records import OPTIONAL, Record, walk
 
 BANK_ROWS = 2000
-_NEIGHBOURS = 5
+_NEAREST_CENTRES, _NEAREST_ROWS = 2, 5
 _MOST_FEATURES = 1024
 _POOLS = {3: F.adaptive_avg_pool1d, 4: F.adaptive_avg_pool2d, 5: F.adaptive_avg_pool3d}
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureBank(Record, kind="bank"):
-    """Training rows as one view has them."""
+class FeatureBank(Record, kind="bank", holds_rows="training rows or their thumbnails"):
+    """The centres of a few training rows each, as one view has them."""
 
     centre: Tensor
     scale: Tensor
@@ -34,6 +35,12 @@ class FeatureBank(Record, kind="bank"):
     """Less `centre`, over `scale`, of length 1 if `by_angle`, in half precision."""
     by_angle: bool
     """Whether distance ignores length, which then is a signal of its own."""
+    of_centres: bool | None = field(default=None, metadata=OPTIONAL)
+    """In older files the points are the rows themselves."""
+
+    @property
+    def is_summarised(self) -> bool:
+        return bool(self.of_centres)
 
     @classmethod
     def of(cls, features: Tensor, by_angle: bool) -> FeatureBank:
@@ -41,16 +48,18 @@ class FeatureBank(Record, kind="bank"):
         scale = (features - centre).square().mean(dim=None if by_angle else 0).sqrt()
         scale = scale.where(scale > 1e-9, 1)
         points = (features - centre) / scale
-        return cls(centre, scale, (F.normalize(points) if by_angle else points).half(), by_angle)
+        centres = centres_of(F.normalize(points) if by_angle else points)
+        return cls(centre, scale, centres.half(), by_angle, of_centres=True)
 
     def signals(self, features: Tensor) -> Tensor:
-        """(rows, 1 or 2): the log mean distance to the nearest rows, and the log length."""
+        """(rows, 1 or 2): the log mean distance to the nearest points, and the log length."""
         scaled, points = (features - self.centre) / self.scale, self.points.to(features)
         lengths = [(scaled.norm(dim=1) + 1e-3).log()] if self.by_angle else []
         if self.by_angle:
             scaled = F.normalize(scaled)
         squares = torch.addmm(points.square().sum(1), scaled, points.T, alpha=-2)
-        chosen = points[squares.topk(min(_NEIGHBOURS, len(points)), largest=False).indices]
+        count = min(_NEAREST_CENTRES if self.of_centres else _NEAREST_ROWS, len(points))
+        chosen = points[squares.topk(count, largest=False).indices]
         # Measured anew, since those sums cancel badly for a row that is in the bank.
         nearest = (scaled[:, None] - chosen).norm(dim=2).mean(1)
         # The floor keeps repeated rows from stretching the scale towards minus infinity.
@@ -58,7 +67,7 @@ class FeatureBank(Record, kind="bank"):
 
 
 @dataclass(frozen=True, eq=False)
-class Novelty(Record, kind="novelty"):
+class Novelty(Record, kind="novelty", holds_rows=False):
     """Signals that are about standard normal on rows like the training rows."""
 
     network: Networks | None

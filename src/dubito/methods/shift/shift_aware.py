@@ -157,7 +157,7 @@ class ShiftAware(Method):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RowTempered(FittedWrapper, kind="cautious"):
+class RowTempered(FittedWrapper, kind="cautious", holds_rows=False):
     """A model with a temperature for each row."""
 
     temperature: DistanceTemperature = field(metadata=stored_as("growth"))

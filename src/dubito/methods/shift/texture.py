@@ -22,7 +22,7 @@ _RIDGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class TextureDistance(Record, kind="texture-distance"):
+class TextureDistance(Record, kind="texture-distance", holds_rows=False):
     """The log Mahalanobis distance of an image's `statistics` from the training images'."""
 
     unit: float

@@ -24,7 +24,7 @@ _PRIOR = 2.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TextureGated(FittedWrapper, kind="texture-gated"):
+class TextureGated(FittedWrapper, kind="texture-gated", holds_rows=False):
     """A member's log weight is its offset plus its slope times how far the distance exceeds 1."""
 
     distance: TextureDistance

@@ -22,7 +22,7 @@ from dubito.methods.weights.flat import flat_weights, with_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeightDraws(OfNetworks, kind="draws"):
+class WeightDraws(OfNetworks, kind="draws", holds_rows=False):
     """Each draw is mean + std ⊙ ε₁ + ε₂·columns. The distribution is stored, not the draws."""
 
     network: Networks

@@ -74,7 +74,7 @@ class DropConnect(Refinement):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MaskedDraws(WeightDraws, kind="masked"):
+class MaskedDraws(WeightDraws, kind="masked", holds_rows=False):
     """Each draw has its own masks on the named weights."""
 
     names: tuple[str, ...] = ()

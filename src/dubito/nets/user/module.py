@@ -37,7 +37,7 @@ FORWARD_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeErr
 
 @checkpoint_tag("Own")
 @dataclass(frozen=True, eq=False)
-class UserModule(Architecture, kind="own"):
+class UserModule(Architecture, kind="own", holds_rows=False):
     """Builds members from a user's code. The code is not stored, so `load` must be given it."""
 
     label: str
