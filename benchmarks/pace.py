@@ -64,9 +64,11 @@ def seconds(work: Callable[[], Any], times: int = 1) -> float:
 
 def answering(prepared: Callable[[pd.DataFrame], Callable[[], Any]], rows: pd.DataFrame) -> Figures:
     """`prepared` gives the call that answers some rows."""
-    many = rows.sample(_BATCH, replace=True, random_state=0)
+    # Ramen's names go through a backbone, which takes far longer than any table's model.
+    count = _BATCH // 100 if "variety" in rows else _BATCH
+    many = rows.sample(count, replace=True, random_state=0)
     return {
-        "rows a second": _BATCH / seconds(prepared(many), 3),
+        "rows a second": count / seconds(prepared(many), 3),
         "one row, ms": 1000 * seconds(prepared(rows[:1]), 200),
     }
 
@@ -100,7 +102,7 @@ def ours(X: pd.DataFrame, y: pd.Series, other: pd.DataFrame, exported: bool) -> 
     found |= answering(lambda rows: partial(predict, rows), other)
     model.save("model")
     found["file, MB"] = Path("model").stat().st_size / 1e6
-    if exported and not model.model_.inputs.backbones:
+    if exported and not model.dubito_model_.inputs.backbones:
         dubito.export(model, "model.onnx")
         served = answering(partial(_served, "model.onnx"), other)
         found |= {f"ONNX {name}": value for name, value in served.items()}
@@ -113,7 +115,7 @@ def _served(path: str, rows: pd.DataFrame) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
     session = onnxruntime.InferenceSession(path, options)
-    about = json.loads(session.get_modelmeta().custom_metadata_map["columns"])
+    about = json.loads(session.get_modelmeta().custom_metadata_map["dubito"])["columns"]
     feeds = {}
     for each in session.get_inputs():
         cells = rows[about[each.name]]

@@ -521,4 +521,4 @@ class Estimator(BaseEstimator, Generic[P]):
 def model_of(estimator: Estimator[Any]) -> Model:
     """A fitted estimator's model, on the estimator's device."""
     check_is_fitted(estimator)
-    return replace(estimator.dubito_model_, device=estimator.device, owner=type(estimator).__name__)
+    return estimator.dubito_model_.used_by(type(estimator).__name__, estimator.device)

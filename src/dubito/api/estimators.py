@@ -60,7 +60,7 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
             Whether the level holds within each true class, so that a rare one is covered too.
         """
         model = model_of(self)
-        return (model.by_class() if by_class else model).regions(X, level)["set"]
+        return (model.by_class if by_class else model).regions(X, level)["set"]
 
     def decide(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from dubito.adaptation.adapting import Unadapted
 from dubito.adaptation.sample import HeldOutSample, encoded_sample
+from dubito.api.one_row import OneRow
 from dubito.calibration.conformal import Calibration, Conformal, each_calibrated
 from dubito.calibration.outcomes import Outcomes
 from dubito.core.fitted import Fitted
@@ -48,7 +50,6 @@ from dubito.storage.records import OPTIONAL, UNSTORED, Record
 
 # With more members, fewer rows are predicted at a time, so working memory stays the same.
 _CHUNK_VALUES, _CHUNK_ROWS = 2**21, 2**14
-
 MOST_MEMBERS = 10**6
 WRAPPED = "wrapped"
 """The `method` of modules that were trained elsewhere."""
@@ -125,7 +126,10 @@ class Model(Record, kind="model", holds_rows=False):
 
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
-        return (predicted for predicted, _ in self.flagged(open_source(X), None))
+        source = open_source(X)
+        if isinstance(source, InMemory) and (quick := self._one_row.distribution(source.x)):
+            return iter([quick])
+        return (predicted for predicted, _ in self.flagged(source, None))
 
     def distribution(self, X: Any) -> Distribution:
         """The predictions for all rows of X."""
@@ -135,6 +139,20 @@ class Model(Record, kind="model", holds_rows=False):
     def predict(self, X: Any) -> Prediction:
         """The same, in NumPy."""
         return self.distribution(X).to_prediction()
+
+    @cached_property
+    def _one_row(self) -> OneRow:
+        return OneRow(self)
+
+    def used_by(self, owner: str, device: Any) -> Model:
+        """With these two. It is the same object each time, so what it caches lasts."""
+        if (key := (owner, str(device))) not in self._users:
+            self._users[key] = replace(self, owner=owner, device=device)
+        return self._users[key]
+
+    @cached_property
+    def _users(self) -> dict[tuple[str, str], Model]:
+        return {}
 
     def embedded(
         self, X: Any, skip_broken: bool = False, verbose: bool = False
@@ -177,6 +195,7 @@ class Model(Record, kind="model", holds_rows=False):
         chunks = [x[mask] for x, mask in zip(chunks, masks, strict=True) if mask.any()]
         return (kept.cumsum() - 1)[positions[kept[positions]]], chunks
 
+    @cached_property
     def by_class(self) -> Model:
         """The model with sets whose level holds within each true class."""
         if not len(next(iter(self.views().values())).likelihood.labels):
@@ -192,12 +211,14 @@ class Model(Record, kind="model", holds_rows=False):
 
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         """Each row's conformal "set", or its "lower" and "upper"."""
+        if region := self._one_row.region(X, level):
+            return {name: values.numpy() for name, values in region.items()}
         if shortfall := self.conformal.shortfall(level):
             raise DubitoError(shortfall)
         for caution in self.cautions(level):
             warnings.warn(caution, stacklevel=3)
         threshold = self.calibration.threshold(level)
-        parts = [part.region(threshold) for part in self.distributions(X)]
+        parts = [part.region(threshold) for part, _ in self.flagged(open_source(X), None)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
     @property

@@ -120,7 +120,7 @@ def embedded(model: Model, x: Any, options: Options) -> Any:
 
 def open_model(path: Path, device: str, by_class: bool = False) -> Model:
     model = read_model(path, resolve_device(device))
-    return model.by_class() if by_class else model
+    return model.by_class if by_class else model
 
 
 def policy_of(model: Model, deciding: Deciding) -> Policy | None:

@@ -59,6 +59,11 @@ class Fitted(Record, ABC):
         """Whether a gate sets the members' weights for each row."""
         return False
 
+    @property
+    def replays(self) -> bool:
+        """Whether `forward` is a few small calls on the CPU, which are worth tracing for one row."""
+        return False
+
     def forward(self, x: InputBatch) -> Distribution:
         """From encoded inputs, on the device that holds them, to a distribution on the CPU.
 
@@ -189,6 +194,11 @@ class FittedWrapper(Fitted):
     @property
     def gated(self) -> bool:
         return self.base.gated
+
+    @property
+    def replays(self) -> bool:
+        """A plug-in's wrapper may branch on the values."""
+        return self.base.replays and type(self).__module__.startswith("dubito.")
 
     def forward(self, x: InputBatch) -> Distribution:
         return self.base(x)

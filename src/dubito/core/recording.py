@@ -1,7 +1,7 @@
 """What a model's `forward` must know when it is recorded: for a gradient, or for ONNX export."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import torch
@@ -10,6 +10,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError
 
 _EXPORTING = ContextVar("exporting", default=False)
+_MAY_ROUND = ContextVar("may round", default=False)
 
 
 class NoGradient(DubitoError):
@@ -17,17 +18,30 @@ class NoGradient(DubitoError):
 
 
 @contextmanager
-def exporting() -> Iterator[None]:
-    """Within it, `forward` is being traced, or run once before that."""
-    token = _EXPORTING.set(True)
+def _setting(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
     try:
         yield
     finally:
-        _EXPORTING.reset(token)
+        flag.reset(token)
+
+
+def exporting() -> AbstractContextManager[None]:
+    """Within it, `forward` is being traced, or run once before that."""
+    return _setting(_EXPORTING)
 
 
 def is_exporting() -> bool:
     return _EXPORTING.get()
+
+
+def allowing_float32() -> AbstractContextManager[None]:
+    """Within it, an export may take float32 for float64, which ONNX Runtime runs far more slowly."""
+    return _setting(_MAY_ROUND)
+
+
+def is_exporting_float32() -> bool:
+    return _EXPORTING.get() and _MAY_ROUND.get()
 
 
 def needs_gradient(x: InputBatch) -> bool:

@@ -93,7 +93,7 @@ def evaluate(
         cells, setting = compare_each(subjects, data)
     asked = priced or by_class
     if alone and (asked or getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
-        own = model_of(model).by_class() if by_class else model_of(model)
+        own = model_of(model).by_class if by_class else model_of(model)
         policy = Policy.of(own, costs, defer) if priced else None
         found = assess(
             own, test.x, targets, predict=model.predict_dist, weight=data.weight, policy=policy

@@ -15,6 +15,8 @@ import dubito
 from dubito.api.base_estimator import Estimator, model_of
 from dubito.api.model import Model
 from dubito.api.model_file import warn_of_rows
+from dubito.core.fitted import Fitted
+from dubito.core.recording import allowing_float32
 from dubito.data.tables.reading import TEXT
 from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
@@ -23,6 +25,7 @@ from dubito.exporting.inputs import GraphInputs, graph_inputs, with_any_length
 from dubito.exporting.unfamiliar import Safeguard
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.records import walk
 
 FORMAT = 1
 _INSTALL = "Run: pip install 'dubito[onnx]'"
@@ -78,6 +81,9 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
         with suppress(DubitoError):  # The module needs the length that it was trained on.
             model.fitted(free.encoded)
             graph = _with_any_safeguard(model, free, level, safeguard)
+    elif any(each.replays for each in walk(model.fitted, Fitted)):
+        with allowing_float32(), suppress(DubitoError):  # Its doubt may be smaller than rounding.
+            graph = _checked(model, inputs, level, safeguard)
     content, difference, cautions = graph or _with_any_safeguard(model, inputs, level, safeguard)
     for caution in cautions:
         warnings.warn(caution, stacklevel=3)

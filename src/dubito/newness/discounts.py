@@ -252,6 +252,6 @@ def _likeliest(
         lambda free: np.average(losses(*unpacked(free)).numpy(), weights=weights),
         [-1.0] * (count + terms),
         bounds=[(-6, 6)] * count + [_LOG_SIZES] * terms,
-        options={"maxiter": 40, "ftol": 1e-5, "eps": 1e-5},
+        options={"maxiter": 40, "ftol": 1e-4, "eps": 1e-5},
     )
     return unpacked(found.x)

@@ -107,10 +107,10 @@ class GapTrial:
         worst = harm.argsort(descending=True, stable=True)[:_MOST_MEASURED].tolist()
         worst = [gap for gap in worst if harm[gap] > _NOTICEABLE / 2 and len(harm) > 1]
         rows = min(_MEASURING_ROWS // (len(worst) + 1), _MOST_FOR_A_KIND)
-        for gap in worst:
+        each = self._with([self.gaps.flags_for(FIRST_GAP + gap, rows) for gap in worst])
+        for gap, scored in zip(worst, each, strict=True):
             # A few blanks may have meant something in training, which a correction would undo.
             cause = Cause.KNOWN_GAP if self.gaps.each[gap].seen else Cause.GAP
-            scored = self._with(self.gaps.flags_for(FIRST_GAP + gap, rows))
             newness = self._with_own_kind(newness, gap, scored, cause)
         for gap in filter(self._is_learned, range(len(harm))):
             if blank := self._poorly_covered(self.gaps.each[gap]):
@@ -156,11 +156,18 @@ class GapTrial:
         pairs = zip(rows.split(step), flags.split(step), strict=True)
         return join_rows(again(some, self.gaps.opened(self._x[some], own)) for some, own in pairs)
 
-    def _with(self, flags: Tensor) -> Scored:
-        """Up to as many rows as there are `flags`, predicted with those gaps."""
-        rows = self._order[: len(flags)]
-        predicted = self._predicted(rows, flags[: len(rows)])
-        return self.held_out.take(rows.numpy())._replace(distribution=predicted)
+    def _with(self, each: list[Tensor]) -> list[Scored]:
+        """For each of some flags of one size: up to as many rows, predicted with those gaps."""
+        if not each:
+            return []
+        rows = self._order[: len(each[0])]
+        flags, some = (
+            torch.cat([own[: len(rows)] for own in each]),
+            self.held_out.take(rows.numpy()),
+        )
+        predicted = self._predicted(rows.repeat(len(each)), flags)
+        parts = torch.arange(len(flags)).split(len(rows))
+        return [some._replace(distribution=predicted[part]) for part in parts]
 
     def _moves(self) -> Tensor:
         """(gaps, rows, expectations): what each gap alone does to a few rows' answers."""
@@ -203,7 +210,7 @@ class GapTrial:
 
     def _with_shared_kind(self, newness: Newness, sign: int, rows: int) -> Newness:
         kind, flags = Kind(sign, newness.base_rates), self.gaps.flags_for(sign, rows)
-        scored = self._with(flags)
+        (scored,) = self._with([flags])
         signs = self.reader.blank(len(scored.y))
         signs[:, FIRST_GAP:] = flags[: len(signs)]
         # Until it has a score of its own, it takes every row that it applies to.

@@ -77,6 +77,10 @@ class Column(Record):
         """The same, straight from the cells."""
         return self.as_numbers(given.read(self.holds, form))
 
+    def usual_number(self, cell: Any) -> float:
+        """The same for one cell, if it is present, known, and can be read in one way only. Or NaN."""
+        return math.nan
+
     @classmethod
     def features(cls, columns: Sequence[Any], x: Tensor) -> Tensor:
         """From (columns, rows) in float64, with no NaN, to each column's features in turn."""
@@ -120,6 +124,9 @@ class Number(Column, kind="number-column", holds_rows=False):
     def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
         return given.as_floats(NUMBERS, form)
 
+    def usual_number(self, cell: Any) -> float:
+        return float(cell) if type(cell) in (float, int) and abs(cell) < _HUGE else math.nan
+
     @classmethod
     def features(cls, columns: Sequence[Number], x: Tensor) -> Tensor:
         z = (_bent(columns, x) - _each(c.mean for c in columns)) / _each(c.scale for c in columns)
@@ -136,6 +143,9 @@ class Boolean(Column, kind="boolean-column", holds_rows=False):
     @property
     def _summary(self) -> str:
         return "boolean"
+
+    def usual_number(self, cell: Any) -> float:
+        return float(cell) if type(cell) is bool else math.nan
 
     @classmethod
     def features(cls, columns: Sequence[Boolean], x: Tensor) -> Tensor:
@@ -234,6 +244,11 @@ class Category(Column, kind="category-column", holds_rows=False):
 
     def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
         return self._numbers(*given.as_texts())
+
+    def usual_number(self, cell: Any) -> float:
+        text = cells.spell(cell) if type(cell) in (str, int) else ""
+        place = -1 if text.lower() in cells.MISSING else self._place(text)
+        return min(place, self.unseen) if place >= 0 else math.nan
 
     def _numbers(self, codes: np.ndarray, texts: Iterable[str]) -> np.ndarray:
         special, unseen = {-2: np.nan, -1: self.unseen}, self.unseen

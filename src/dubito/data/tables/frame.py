@@ -188,6 +188,20 @@ class Frame(Inputs, kind="frame", holds_rows=False):
             for holds, columns in self.by_kind.items()
         }
 
+    def usual_numbers(self, row: Mapping[str, Any]) -> list[float] | None:
+        """One row's `values`, straight from its cells. None if any needs a closer look."""
+        for name, usual in (self.constants or {}).items():
+            if name in row and cells.spell(row[name]) != usual:
+                return None
+        numbers = [column.usual_number(row.get(column.name)) for column in self.used]
+        return None if any(map(math.isnan, numbers)) else numbers
+
+    def numbers_among(self, values: Tensor) -> dict[str, Tensor]:
+        """The reverse of `values`."""
+        sizes = [len(columns) for columns in self.by_kind.values()]
+        each = values.index_select(1, torch.from_numpy(self._column_order.argsort()))
+        return dict(zip(self.by_kind, each.split(sizes, 1), strict=True))
+
     def _cells(self, chunk: Any, start: int, owner: str) -> dict[Column, tuple[Cells, str | None]]:
         """Each column in use as it was given, and the form to read it in."""
         wanted = tuple(column.name for column in self.used)

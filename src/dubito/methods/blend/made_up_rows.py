@@ -12,7 +12,7 @@ from dubito.core.rows import TensorRows
 from dubito.transforms.stand_ins.tables import spread_of_numbers
 
 # A row's neighbours are sought among so many, which keeps the work in proportion to the rows.
-_BLOCK, _NEIGHBOURS = 2000, 8
+_BLOCK, _NEIGHBOURS = 1200, 8
 # The shares of the rows that stay as they are, that take one column of any other row, that take
 # many, that lack some columns, and that leave the training range.
 _UNCHANGED, _SWAPPED, _SCRAMBLED, _BLANKED, _PUSHED = 0.2, 0.2, 0.04, 0.04, 0.04

@@ -107,10 +107,11 @@ def fit_classes(parts: Sequence[ClassMixture], tested: Scored, rows: int) -> Mix
     A table of so many `rows` cannot show that mistakes are rarer than one in that many.
     """
     count, classes = len(parts), len(parts[0].classes)
+    floor = 1 / (rows + 2) / classes
 
     def mix(free: Tensor) -> ClassMix:
-        fields: Any = shares_from(free[:count]), free[count:-1].exp(), free[-1].exp()
-        return ClassMix(*fields, floor=1 / (rows + 2) / classes)
+        fields: Any = shares_from(free[:count]), free[count:-1].exp(), free[-1].exp(), floor
+        return ClassMix(*fields)
 
     def log_prob(mix: ClassMix, parts: Sequence[ClassMixture], y: Tensor) -> Tensor:
         return mix.log_probs(_logs(parts)).gather(1, y[:, None])[:, 0]
@@ -195,7 +196,9 @@ def likeliest(
     with one_blas_thread():
         free = minimise(loss, np.zeros(size), [(-8, 8)] * size, maxiter=_ITERATIONS, ftol=1e-5)
     found = mix(torch.from_numpy(free))
-    values = {name: each for name, each in vars(found).items() if isinstance(each, Tensor)}
-    return replace(
-        found, **{n: tuple(v.tolist()) if v.ndim else float(v) for n, v in values.items()}
-    )
+    plain: dict[str, Any] = {
+        name: tuple(value.tolist()) if value.ndim else float(value)
+        for name, value in vars(found).items()
+        if isinstance(value, Tensor)
+    }
+    return replace(found, **plain)

@@ -35,7 +35,7 @@ from dubito.storage.identity import checkpoint_tag
 # The probability, shared among the classes, that is left when every tree votes alike.
 _DOUBT = 2e-3
 _QUANTILE_ROWS = 20_000
-_RIDGE = 2.0
+_RIDGE, _TEACHING_TREES = 2.0, 15
 # A mix's widest member varies at most so many times as much as the target, for its mean.
 _WIDEST = 3.0
 
@@ -87,12 +87,16 @@ class Recipe(ABC):
         """Anything that goes around the mix."""
         return blended
 
+    def _trees(self, usual: int) -> int:
+        """A teacher needs fewer, since its student smooths them."""
+        return _TEACHING_TREES if self.teaches else usual
+
 
 class _ForClasses(Recipe):
     fewest_steps = 1000
 
     def forest(self, **settings: Any) -> Any:
-        return sklearn.ensemble.ExtraTreesClassifier(30, max_features=0.4, **settings)
+        return sklearn.ensemble.ExtraTreesClassifier(self._trees(30), max_features=0.4, **settings)
 
     def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         if classes == 2:
@@ -114,7 +118,7 @@ class _ForNumbers(Recipe):
     fewest_steps = 2500
 
     def forest(self, **settings: Any) -> Any:
-        return sklearn.ensemble.ExtraTreesRegressor(20, max_features=0.6, **settings)
+        return sklearn.ensemble.ExtraTreesRegressor(self._trees(20), max_features=0.6, **settings)
 
     def objective(self, y: np.ndarray, classes: int) -> dict[str, Any]:
         return {"objective": "regression"}

@@ -7,11 +7,10 @@ learns the blend's distribution and epistemic share on made-up rows, and never s
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Optimizer, Plan, Runtime, Step
-from dubito.core.recording import chunks_of
+from dubito.core.recording import chunks_of, is_exporting_float32
 from dubito.core.rows import TensorRows
 from dubito.core.seeds import derive, generator
 from dubito.engine.loop import train
@@ -42,14 +41,16 @@ _BATCH, _EPOCHS, _RATE = 256, 6, 0.02
 # The more a teacher knows beyond the base rates, in nats, the more steps it takes to learn that.
 _FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
 # With more rows than this a teacher has finer detail, and the student grows with their root.
-_USUAL_ROWS, _MOST_GROWTH = 8000, 6
+_USUAL_ROWS, _MOST_GROWTH, _ROWS_FOR_CLASSES = 8000, 6, 3000
+# How many rows are made up for each real one, and how few batches of them.
+_MOST_A_ROW, _FEWEST_BATCHES = 25, 8
 _EXAM_ROWS, _EXAM_DRAWS = 1500, 4
 _MOST_VALUES, _ROWS_AT_ONCE = 2**26, 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Student(Fitted, kind="table-student", holds_rows=False):
-    """A perceptron with SiLU layers, which predicts in float64."""
+    """A perceptron with SiLU layers, which predicts in float64 so that no batch changes a row."""
 
     inputs: StudentInputs
     vectors: Tensor
@@ -66,20 +67,59 @@ class Student(Fitted, kind="table-student", holds_rows=False):
     def passes(self) -> int:
         return 1
 
+    @property
+    def replays(self) -> bool:
+        return True
+
     def forward(self, x: Tensor) -> Distribution:
-        parts = [
-            _outputs(*self.inputs(part), *self._in_float64)
-            for part in chunks_of(x.cpu().double(), _ROWS_AT_ONCE)
-        ]
-        return self.likelihood.distribution(
-            (parts[0] if len(parts) == 1 else torch.cat(parts))[None]
-        )
+        parts = [*map(self._outputs, chunks_of(x.cpu(), _ROWS_AT_ONCE))]
+        outputs = parts[0] if len(parts) == 1 else torch.cat(parts)
+        return self.likelihood.distribution(outputs[None])
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        """As `_Module` gives them, but with the rows last on the way."""
+        dtype = torch.float32 if is_exporting_float32() else torch.float64
+        vectors, *layers, last = self._tensors[dtype]
+        values, places = self.inputs(x.T.contiguous().double(), dtype)
+        if places is not None:
+            values = torch.cat([values, F.embedding(places.T, vectors).flatten(1).T])
+        for weight, bias in layers:
+            values = F.silu(torch.addmm(bias, weight, values))
+        return torch.addmm(last[1].T, values.T, last[0].T)
 
     @cached_property
     @torch.inference_mode(False)
-    def _in_float64(self) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        weights, biases = ([t.double() for t in each] for each in (self.weights, self.biases))
-        return self.vectors.double(), weights, biases
+    def _tensors(self) -> dict[torch.dtype, list[Any]]:
+        """In each type: the vectors, and each layer's weight and bias."""
+
+        def of_type(dtype: torch.dtype) -> list[Any]:
+            pairs = zip(self.weights, self.biases, strict=True)
+            layers = ((weight.to(dtype), bias.to(dtype)[:, None]) for weight, bias in pairs)
+            return [self.vectors.to(dtype).view(-1, _VECTOR), *layers]
+
+        return {dtype: of_type(dtype) for dtype in (torch.float32, torch.float64)}
+
+
+class _Course(NamedTuple):
+    """How much a student is taught, and how large it is."""
+
+    batches: int
+    """Of made-up rows."""
+    epochs: int
+    width: int
+
+    @classmethod
+    def of(cls, rows: TensorRows, tested: Scored, likelihood: Likelihood) -> _Course:
+        growth = min(max(math.sqrt(len(rows) / _USUAL_ROWS), 1), _MOST_GROWTH)
+        steps = (_FEWEST_STEPS + _STEPS_A_NAT * _knowledge(tested, likelihood)) * growth
+        if len(
+            likelihood.labels
+        ):  # A class tells far less than a number, so a few rows show little.
+            steps *= np.clip(math.sqrt(len(rows) / _ROWS_FOR_CLASSES), 0.4, 2)
+        most = min(_MOST_A_ROW * len(rows), _MOST_VALUES // rows.x.shape[1])
+        batches = max(min(math.ceil(steps / _EPOCHS), most // _BATCH), _FEWEST_BATCHES)
+        width = max(_WIDTH * round(math.sqrt(growth)), min(2 * likelihood.width, 256))
+        return cls(batches, round(steps / batches), width)
 
 
 def student_of(
@@ -91,9 +131,7 @@ def student_of(
     They come back made to suit it.
     """
     seed, given = derive(plan.seeds[0], "student"), plan.likelihood
-    growth = min(max(math.sqrt(len(rows) / _USUAL_ROWS), 1), _MOST_GROWTH)
-    steps = (_FEWEST_STEPS + _STEPS_A_NAT * _knowledge(tested, given)) * growth
-    count = min(math.ceil(steps / _EPOCHS), max(_MOST_VALUES // _BATCH // rows.x.shape[1], 8))
+    count, epochs, width = _Course.of(rows, tested, given)
     x = made_up_rows(rows, _EXAM_ROWS + count * _BATCH, _EXAM_ROWS, generator(seed, "rows"))
     exam, x = x[:_EXAM_ROWS], x[_EXAM_ROWS:]
     lessons, inputs = _lessons(teacher, x, plan, seed), StudentInputs.of(rows.x[: len(x)], x)
@@ -103,20 +141,19 @@ def student_of(
         outputs = likelihood.width
     else:
         likelihood, outputs = StudentClasses(given.labels), given.width + 1
-    parts = (inputs(part.double()) for part in x.split(_ROWS_AT_ONCE))
-    x = torch.cat([torch.cat([each.float() for each in p if each is not None], 1) for p in parts])
-    width = max(_WIDTH * round(math.sqrt(growth)), min(2 * given.width, 256))
+    parts = (inputs(part.double().T, torch.float32) for part in x.split(_ROWS_AT_ONCE))
+    x = torch.cat([torch.cat([each.float() for each in p if each is not None]).T for p in parts])
     net = _Perceptron(
         x.shape[1], len(inputs.repeating), inputs.vectors, width, given.width, outputs
     )
-    own = Plan(net, likelihood, (seed,), round(steps / count), _BATCH, loss=_imitation_loss)
+    own = Plan(net, likelihood, (seed,), epochs, _BATCH, loss=_imitation_loss)
     own = replace(own, optimizer=Optimizer(lr=_RATE, soap=True), schedule=_trapezoid)
     # So small a network gains nothing from another device, or from a checkpoint.
     own = replace(own, runtime=Runtime("loop"))
     (found,) = train(own, Data(TensorRows(x, lessons, InputSpec.of(x)), refitting=True)).weights
+    layers = *(f"hidden.{number}" for number in range(_DEPTH)), "last"
     weights, biases = (
-        tuple(found[f"layers.{layer}.{name}"] for layer in range(_DEPTH + 1))
-        for name in ("weight", "bias")
+        tuple(found[f"{layer}.{name}"] for layer in layers) for name in ("weight", "bias")
     )
     student = Student(inputs, found["vectors"], weights, biases, likelihood)
     if isinstance(given, RegressionLikelihood):
@@ -172,21 +209,6 @@ def _trapezoid(progress: float) -> float:
     return min(0.02 + progress / 0.1, 1, (1 - progress) / 0.7)
 
 
-def _outputs(
-    features: Tensor,
-    places: Tensor | None,
-    vectors: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-) -> Tensor:
-    if places is not None:
-        own = vectors.view(-1, _VECTOR).index_select(0, places.flatten())
-        features = torch.cat([features, own.view(-1, int(places.shape[1]) * _VECTOR)], 1)
-    for weight, bias in zip(weights[:-1], biases, strict=False):
-        features = F.silu(F.linear(features, weight, bias))
-    return F.linear(features, weights[-1], biases[-1])
-
-
 @dataclass(frozen=True, eq=False)
 class _Perceptron(Architecture):
     """The student as it trains, on rows whose last few values are the places of vectors."""
@@ -210,17 +232,21 @@ class _Module(nn.Module):
         # Flat, since SOAP gains nothing from turning them. With none, they get no gradient.
         self.vectors = nn.Parameter(torch.zeros(sizes.vectors * _VECTOR), bool(sizes.vectors))
         first = sizes.inputs + sizes.places * (_VECTOR - 1)
-        widths = pairwise([first, *[sizes.width] * _DEPTH, sizes.outputs])
-        self.layers: Any = nn.ModuleList(nn.Linear(*pair) for pair in widths)
+        widths = pairwise([first, *[sizes.width] * _DEPTH])
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in widths)
+        self.last = nn.Linear(sizes.width, sizes.outputs)
         with torch.no_grad():  # The likelihood is scaled to start near the teacher.
-            self.layers[-1].weight *= 0.1
-            self.layers[-1].bias.zero_()
+            self.last.weight.mul_(0.1)
+            self.last.bias.zero_()
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        sizes, layers = self.sizes, [*self.layers]
-        features, places = x.split([sizes.inputs - sizes.places, sizes.places], 1)
-        weights, biases = [each.weight for each in layers], [each.bias for each in layers]
-        found = places.long() if sizes.places else None
-        outputs = _outputs(features, found, self.vectors, weights, biases)
+        sizes = self.sizes
+        if sizes.places:
+            x, places = x.split([sizes.inputs - sizes.places, sizes.places], 1)
+            own = self.vectors.view(-1, _VECTOR).index_select(0, places.flatten().long())
+            x = torch.cat([x, own.view(len(x), -1)], 1)
+        for layer in self.hidden:
+            x = F.silu(layer(x))
+        outputs = self.last(x)
         usual, extra = outputs.split([sizes.usual_outputs, sizes.outputs - sizes.usual_outputs], 1)
         return {"logits": usual, EXTRA: extra}

@@ -26,11 +26,11 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
 
     low: Tensor
     high: Tensor
-    """(features,) twice: the range that it was taught on, beyond which its answer stays as it is."""
+    """(features, 1) twice: the range that it was taught on. Beyond it, its answer stays put."""
     columns: Tensor
     middles: Tensor
     slopes: Tensor
-    """(ramps,) each."""
+    """The feature of each ramp, and (ramps, 1) twice."""
     repeating: Tensor
     """The features whose values repeat."""
     places: Tensor
@@ -39,7 +39,9 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
     @classmethod
     def of(cls, x: Tensor, taught: Tensor) -> StudentInputs:
         """From the training rows, and the rows that the student will learn from."""
-        low, high = torch.from_numpy(outer_bounds(taught.double().numpy()))
+        low, high = torch.from_numpy(outer_bounds(torch.cat([x, taught]).double().numpy()))[
+            :, :, None
+        ]
         counts = [column.unique(return_counts=True)[1] for column in x.T]
         columns, middles, widths = ramps_for(x.double(), _RAMPS_A_COLUMN, _RAMPS_IN_ALL)
         shared = torch.tensor([own[own >= FEWEST_ROWS].sum() / len(x) for own in counts])
@@ -48,8 +50,10 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
         values = values * ((shared > _LEAST_REPEATED) & (values > _RAMPS_A_COLUMN))
         repeating = values.argsort(descending=True, stable=True)[:_MOST_REPEATING]
         repeating = repeating[values[repeating] > 0]
-        empty = cls(low, high, columns, middles, 1 / widths, repeating, repeating[:0])
-        rows = empty._bins(x.double()).flatten().bincount(minlength=len(repeating) * (_BINS + 1))
+        empty = cls(
+            low, high, columns, middles[:, None], 1 / widths[:, None], repeating, repeating[:0]
+        )
+        rows = empty._bins(x.double().T).flatten().bincount(minlength=len(repeating) * (_BINS + 1))
         places = (rows >= FEWEST_ROWS).cumsum(0) * (rows >= FEWEST_ROWS)
         return cls(**vars(empty) | {"places": places.short()})
 
@@ -57,13 +61,18 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
     def vectors(self) -> int:
         return int(self.places.max()) + 1 if len(self.places) else 0
 
-    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        """From rows in float64: the features with their ramps, and the places of any vectors."""
+    def __call__(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        """From (features, rows) in float64: those with their ramps, and the places of any vectors.
+
+        With the rows last, picking a feature copies one block.
+        """
         x = x.maximum(self.low).minimum(self.high)
-        ramps = ((x.index_select(1, self.columns) - self.middles) * self.slopes).clamp(-0.5, 0.5)
-        places = self.places[self._bins(x)].long() if self.repeating.numel() else None
-        return torch.cat([x, ramps], 1), places
+        places = self.places[self._bins(x)].long() if len(self.places) else None
+        x, middles, slopes = (each.to(dtype) for each in (x, self.middles, self.slopes))
+        ramps = ((x.index_select(0, self.columns) - middles) * slopes).clamp(-0.5, 0.5)
+        return torch.cat([x, ramps]), places
 
     def _bins(self, x: Tensor) -> Tensor:
-        shares = ((x - self.low) / (self.high - self.low)).index_select(1, self.repeating)
-        return (shares * _BINS).long() + (_BINS + 1) * torch.arange(int(self.repeating.numel()))
+        own, low, high = (each.index_select(0, self.repeating) for each in (x, self.low, self.high))
+        firsts = (_BINS + 1) * torch.arange(int(self.repeating.shape[0]))[:, None]
+        return ((own - low) * (_BINS / (high - low))).long() + firsts
