@@ -66,9 +66,11 @@ def _no_downloads(request):
 @pytest.fixture
 def short_searches(monkeypatch):
     """For tests that need a blend and not its best fit. All of its code still runs."""
-    monkeypatch.setattr("dubito.methods.blend.kernel._STEPS", 3)
-    for module in ("mix", "limited_mix"):
-        monkeypatch.setattr(f"dubito.methods.blend.{module}.ITERATIONS", 2)
+    for name in ("_SEARCH", "_REFINEMENT"):
+        monkeypatch.setattr(f"dubito.methods.blend.kernel.{name}", (2, 100, 0.3))
+    monkeypatch.setattr("dubito.methods.blend.mix._ITERATIONS", 2)
+    monkeypatch.setattr("dubito.methods.blend.student._FEWEST_STEPS", 24)
+    monkeypatch.setattr("dubito.methods.blend.student._STEPS_A_NAT", 0)
 
 
 @pytest.fixture

@@ -184,6 +184,11 @@ def absolute_error(outputs, y):
     return (outputs[:, 0] - y).abs()
 
 
+def taught(x, y):
+    with patch("dubito.methods.blend.student._WIDTH", 4):
+        return regressed("positive", "blend(folds=2, repeats=1, others=[], student=true)", x, y)
+
+
 MODELS = {
     "blend-classes": (lambda: fitted("blend(folds=2, repeats=1, others=[linear])"), TABLE, None),
     "frame-forest": (
@@ -275,9 +280,12 @@ MODELS = {
     "acting": (lambda: fitted("single", FRAME, validation=0.5).update(NEXT, LABELS), FRAME, None),
     "new-rows": (lambda: rehearsed(Regressor, VISIT_SCORES), NEW_VISITS, None),
     "new-rows-classes": (lambda: rehearsed(Classifier, VISIT_SCORES > 1003), NEW_VISITS, None),
+    "taught": (lambda: taught(SHOPS, TAKINGS), SHOPS, None),
+    "summaries": (lambda: on_bert("heads(folds=2)"), TEXTS, None),
+    "centres": (lambda: fitted("shift-aware(single)", validation=0.5), TABLE, None),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
-BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table"], BERT)
+BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table", "summaries"], BERT)
 BACKBONES |= {"module-backbone": projection()}
 
 # The first fixtures of format 1, which were made by hand on rows of their own.

@@ -14,8 +14,9 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods
+from dubito.adaptation.moments import ClassMoments
 from dubito.adaptation.norms import class_shares
-from dubito.adaptation.shift import has_shifted, likelihood_ratios, reweighted
+from dubito.adaptation.weighting import HeldOutCells, reweighted
 from dubito.calibration.counting import effective_count
 
 PATTERNS = np.random.default_rng(0).normal(size=(4, 2, 1, 1)) + np.eye(4)[:, None, None] / 2
@@ -73,6 +74,10 @@ def reg():
     return blind().fit(*noisier_to_the_right(3000, 0))
 
 
+def has_shifted(known, weights, classes, deployed, groups=None):
+    return ClassMoments.of(known, weights, classes, groups).differ_from(deployed, by_class=True)
+
+
 def test_the_test_for_shift_keeps_its_level_and_sees_a_small_one():
     rng, found = np.random.default_rng(0), []
     for _ in range(40):
@@ -94,8 +99,11 @@ def test_the_test_for_shift_keeps_its_level_and_sees_a_small_one():
 def test_likelihood_ratios_match_those_of_two_normals():
     rng, mean = np.random.default_rng(0), np.array([0.8, 0, -0.4])
     known = rng.normal(size=(2000, 3))
-    found, beyond = likelihood_ratios(known, np.ones(2000), rng.normal(size=(2000, 3)) + mean)
-    assert np.std(found - known @ mean) < 0.15
+    cells, homes = HeldOutCells.of(known)
+    deployed = rng.normal(size=(2000, 3)) + mean
+    found, beyond = cells.likelihood_ratios(homes.bincount().numpy(), deployed)
+    centres = pd.DataFrame(known).groupby(homes.numpy()).mean()
+    assert np.std(found - centres @ mean) < 0.15
     assert beyond == pytest.approx(norm.sf(norm.ppf(0.99) - np.linalg.norm(mean)), abs=0.03)
 
 

@@ -148,7 +148,7 @@ def test_every_kind_has_a_fixture():
 def test_a_kind_cannot_be_taken_twice():
     every_record()
     with pytest.raises(TypeError, match="both have the kind 'pool'"):
-        type("Other", (Record,), {"__module__": "dubito.other"}, kind="pool")
+        type("Other", (Record,), {"__module__": "dubito.other"}, kind="pool", holds_rows=False)
 
 
 def test_a_renamed_class_and_field_are_stored_and_hashed_as_before():

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
+from sklearn.preprocessing import normalize
 from tiny_backbones import STRANGE, sentences
 from torch import nn
 
@@ -17,16 +19,20 @@ QUICK = {"epochs": 8, "lr": 0.02, "device": "cpu"}
 
 
 def test_the_distance_is_the_slow_obvious_one():
-    rng = np.random.default_rng(0)
-    known, new = (rng.normal(size=(n, 5)).astype(np.float16).astype(np.float32) for n in (60, 9))
-    spacing = np.sort(cdist(known, known))[:, 1:3].mean(1)
+    rng, classes = np.random.default_rng(0), np.arange(100) // 5
+    known, new = (normalize(rng.normal(size=(n, 8))).astype(np.float32) for n in (100, 9))
+    found = Neighbours.of("", Directions(0, 8), torch.from_numpy(known), torch.from_numpy(classes))
+    residuals = known - known.reshape(20, 5, 8).mean(1)[classes]
+    covariance = residuals.T @ residuals / np.square(residuals).sum() * 8
+    whitening = np.linalg.inv(sqrtm(np.eye(8) + covariance / 2))
+    centres = normalize(normalize(known @ whitening).reshape(20, 5, 8).mean(1))
+    spacing = np.sort(cdist(centres, centres))[:, 1:3].mean(1)
     spacing = np.maximum(spacing, np.quantile(spacing, 0.25))
     expected = [
-        np.sort(row)[:2].mean() + 0.7 * (spacing.max() - spacing[row.argsort()[:20]].mean())
-        for row in cdist(new, known)
+        row.min() + 0.9 * (spacing.max() - spacing[row.argsort()[:12]].mean())
+        for row in cdist(normalize(new @ whitening), centres)
     ]
-    found = Neighbours.of("", Directions(0, 5), torch.from_numpy(known))
-    assert_allclose(found.distances_of(torch.from_numpy(new)), expected, rtol=1e-5)
+    assert_allclose(found.distances_of(torch.from_numpy(new)), expected, rtol=2e-3)
 
 
 def test_copies_are_found_through_rounding_and_kept_apart_by_their_targets():

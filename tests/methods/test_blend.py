@@ -1,5 +1,6 @@
 import math
 
+import lightgbm
 import numpy as np
 import pytest
 import torch
@@ -18,7 +19,9 @@ from dubito.likelihoods.prediction import distribution_of
 from dubito.likelihoods.scored import Scored
 from dubito.methods.blend import families
 from dubito.methods.blend import mix as mixing
+from dubito.methods.blend.boosted_trees import boost
 from dubito.methods.blend.forest import Forest
+from dubito.methods.blend.learners import Learner
 from dubito.methods.blend.out_of_fold import out_of_fold, widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
@@ -64,7 +67,9 @@ def test_doubt_grows_off_the_training_range(regressor):
     assert 10 * doubt[0] < doubt[1] < doubt[2] / 4
     (X, y, _), model, x = steps(500, 0), regressor.dubito_model_, [[0.5, 0, 0], [0.5, 0, 4]]
     bare = model.fitted.base.predict(model.inputs.encode(np.array(x))).epistemic
-    added = y.var() / 3 * ((4 - X[:, 2].max()) / X[:, 2].std()) ** 2
+    # The range is rounded outwards, here to a tenth of a deviation.
+    added = y.var() / 3 * ((4 - X[:, 2].mean()) / X[:, 2].std() - model.fitted.high[2].item()) ** 2
+    assert 0 <= model.fitted.high[2] - (X[:, 2].max() - X[:, 2].mean()) / X[:, 2].std() < 0.1
     assert_allclose(doubt[:2] - bare, [0, added], rtol=0.01, atol=1e-9)
 
 
@@ -140,11 +145,58 @@ def test_a_few_members_stand_for_all_of_them():
     homes = [torch.tensor(rng.integers(5, size=20_000)) for _ in range(2)]
     rows = torch.arange(20_000)
     divisions = [Folds(tuple(rows[home == k] for k in range(5)), (), 20_000) for home in homes]
-    few = widened(out_of_fold(distribution_of(p), divisions, rows), 10).to_prediction()
+    few = widened(out_of_fold(distribution_of(p), divisions, rows), distribution_of(p), homes[0])
+    few = few.to_prediction()
     picked = p.member_means[homes[0], rows] + p.member_means[homes[1] + 5, rows]
     assert_allclose(few.mean, picked / 2, atol=1e-12)
     unexplained = [(each.mean**2 - each.epistemic).mean() for each in (few, p)]
     assert unexplained[0] == pytest.approx(unexplained[1], abs=0.04)
+
+
+def test_one_member_borrows_the_spread_of_the_others():
+    rng, rows = np.random.default_rng(0), torch.arange(20_000)
+    every = distribution_of(Prediction.from_gaussians(rng.normal(size=(5, 20_000)), 1.0))
+    home = torch.tensor(rng.integers(5, size=20_000))
+    folds = Folds(tuple(rows[home == k] for k in range(5)), (), 20_000)
+    one = widened(out_of_fold(every, [folds], rows), every, home)
+    assert_allclose(one.mean, every.means[home, rows], atol=1e-12)
+    unexplained = [(each.mean**2 - each.uncertainty()[1]).mean() for each in (one, every)]
+    assert float(unexplained[0]) == pytest.approx(float(unexplained[1]), abs=0.04)
+    assert abs(np.corrcoef(one.mean**2, one.uncertainty()[1])[0, 1]) < 0.03
+
+
+def test_joined_folds_hold_out_what_their_parts_did():
+    y = torch.zeros(40)
+    folds = Splitter().folds(rows_of(y, y), 10, seed=0)
+    joined = folds.at_most(5)
+    assert (joined.fold_of(torch.arange(40)) == folds.fold_of(torch.arange(40)) // 2).all()
+    for kept, held in joined.pairs():
+        assert sorted([*kept, *held]) == [*range(40)]
+
+
+@pytest.mark.parametrize(
+    ("objective", "classes"), [("regression", 0), ("poisson", 0), ("binary", 0), ("multiclass", 3)]
+)
+def test_boosted_trees_predict_as_lightgbms_do(line, objective, classes, monkeypatch):
+    (x, y), boosters, train = line, [], lightgbm.train
+    x, y = x.astype(np.float32), np.digitize(y, [0] if objective == "binary" else [-1, 1])
+    monkeypatch.setattr(
+        lightgbm, "train", lambda *a, **k: boosters.append(train(*a, **k)) or boosters[0]
+    )
+    settings = {"objective": objective} | ({"num_class": classes} if classes else {})
+    trees, rounds = boost(settings, 300, (x[:150], y[:150], None), (x[150:], y[150:], None), 3)
+    assert rounds == boosters[0].best_iteration < 300
+    expected = boosters[0].predict(x).reshape(len(x), -1)
+    assert_allclose(trees(torch.from_numpy(x))[:, -expected.shape[1] :], expected, rtol=1e-9)
+
+
+def test_a_family_that_adds_nothing_is_fitted_for_one_fold_alone(monkeypatch):
+    rng, fits, fit = np.random.default_rng(0), [], Learner._fit
+    X = rng.normal(size=(2100, 3))
+    monkeypatch.setattr(Learner, "_fit", lambda self, *a: fits.append(self.name) or fit(self, *a))
+    method = "blend(repeats=1, others=[forest], effort=0.1)"
+    model = Regressor(method=method).fit(X, X.sum(1) + 0.05 * rng.normal(size=2100))
+    assert (fits, [*model.details_["shares"]]) == (["forest"], ["networks"])
 
 
 def test_the_mix_of_numbers_recovers_a_known_variance():
@@ -196,7 +248,8 @@ def test_a_forests_variance_is_that_of_its_trees(line):
 def test_ramps_climb_between_quantiles_and_skip_flags():
     x = torch.stack([torch.arange(81.0) ** 2, torch.arange(81.0) % 2], 1)
     found = with_piecewise_linear(BuiltIn("mlp", (2,), 2), x).build(0).ramps(x)
-    edges = np.arange(0, 81, 10) ** 2
+    # Each edge is the mean of the five rows around a quantile.
+    edges = [np.mean(np.arange(first, first + 5) ** 2) for first in (0, *range(8, 70, 10), 76)]
     expected = [np.interp(x[:, 0], edges[i : i + 2], [-0.5, 0.5]) for i in range(8)]
     assert_allclose(found, np.column_stack([x, *expected]), atol=1e-5)
 
@@ -218,11 +271,11 @@ def test_the_recipes_rate_and_decay_go_only_with_its_network_and_optimizer(line,
 @pytest.mark.parametrize(
     ("rows", "classes", "settings", "expected"),
     [
-        (100, 3, {}, "blend"),
-        (5000, 3, {}, "blend(repeats=2)"),
-        (30_000, 20, {}, "blend(repeats=1, others=[forest, linear])"),
-        (1000, 200, {}, "blend(others=[])"),
-        (100, 3, {"validation": 0.5}, "blend(folds=2)"),
+        (100, 3, {}, "blend(folds=10, repeats=1, effort=0.4, student=true)"),
+        (5000, 3, {}, "blend(repeats=1, effort=0.4, student=true)"),
+        (30_000, 20, {}, "blend(repeats=1, others=[forest, linear], student=true)"),
+        (3000, 200, {}, "blend(repeats=1, others=[], effort=0.4, student=true)"),
+        (100, 3, {"validation": 0.5}, "blend(folds=2, repeats=1, effort=0.4, student=true)"),
         (100, 3, {"validation": 0}, "ensemble"),
         (100, 3, {"net": "mlp"}, "ensemble"),
         (100, 3, {"net": Small}, "ensemble"),
@@ -238,7 +291,7 @@ def test_what_auto_resolves_to(rows, classes, settings, expected):
 def test_a_dataset_is_blended_only_if_it_fits_in_memory(blobs, monkeypatch):
     X, y = blobs
     job = planned(ConcatDataset([TensorDataset(torch.tensor(X))]), y, 1, validation=0.1)
-    assert str(methods.Auto().resolve(*job)) == "blend"
+    assert methods.Auto().resolve(*job).name == "blend"
     monkeypatch.setattr("dubito.methods.auto._STREAMED_BYTES", 1000)
     assert str(methods.Auto().resolve(*job)) == "ensemble"
 

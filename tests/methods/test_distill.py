@@ -1,14 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from scipy.stats import spearmanr
+from scipy.special import softmax
+from scipy.stats import norm, spearmanr
 from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
 from dubito.engine.checkpoint import SharedCheckpointDir
-from dubito.likelihoods.gaussian import NormalMixture
+from dubito.likelihoods.gaussian import Gaussian, NormalMixture
 from dubito.methods import Ensemble
+from dubito.methods.distillation.mixture import StudentMixture
 from dubito.methods.distillation.student import StudentGaussian
 
 RNG = np.random.default_rng(0)
@@ -21,11 +25,11 @@ def net(outputs):
     return lambda: nn.Sequential(nn.Linear(2, 32), nn.ReLU(), nn.Linear(32, outputs))
 
 
-def teacher_and_student(monkeypatch, kind, outputs, y):
+def teacher_and_student(monkeypatch, kind, outputs, y, student_epochs=120):
     teachers, fit = [], Ensemble.fit
     monkeypatch.setattr(Ensemble, "fit", lambda *a: teachers.append(fit(*a)) or teachers[-1])
     # Many stand-ins, since it is asked about rows beyond the training rows.
-    student = kind(net(outputs), "distill(student_epochs=120, share=0.5)", **RUN).fit(X, y)
+    student = kind(net(outputs), f"distill({student_epochs=}, share=0.5)", **RUN).fit(X, y)
     return teachers[0].predict(torch.tensor(AROUND)), student
 
 
@@ -74,9 +78,33 @@ def test_the_file_holds_one_network_and_calibration_keeps_the_share(tmp_path):
     np.testing.assert_allclose(after.epistemic / after.total, before.epistemic / before.total, 1e-3)
 
 
-def test_other_likelihoods_are_refused_before_training():
-    with pytest.raises(DubitoError, match="likelihood='gaussian'"):
-        Regressor(method="distill", likelihood="count").fit(X, np.arange(200))
+@pytest.mark.parametrize("likelihood", ["positive", "count", "bounded(0, 30)"])
+def test_it_learns_a_target_with_limits(monkeypatch, tmp_path, likelihood):
+    y = np.random.default_rng(0).poisson(np.exp(1 + 0.7 * X[:, 0])).clip(max=30)
+    kind = partial(Regressor, likelihood=likelihood)
+    teacher, student = teacher_and_student(monkeypatch, kind, 2, y, student_epochs=60)
+    student.save(tmp_path / "m")
+    p, draws = dubito.load(tmp_path / "m", net(2)).predict_dist(AROUND), teacher.sample(1, 0)[0]
+    assert p.members == student.dubito_model_.fitted.members == 3
+    assert np.median(abs(p.mean - teacher.mean) / teacher.std) < 0.1
+    assert np.mean(teacher.log_prob(draws) - p.log_prob(draws)) < 0.1
+    assert spearmanr(p.epistemic, teacher.epistemic)[0] > 0.6
+
+
+def test_a_mixtures_loss_and_its_split_of_the_variance_are_the_obvious_ones():
+    starts = torch.tensor([[[-2.0, 0]], [[1.0, -1]]])
+    mixture = StudentMixture(5.0, 2.0, base=Gaussian(5.0, 2.0), steps=torch.ones(2), starts=starts)
+    outputs, y = torch.zeros(1, 1, mixture.width), 6.0
+    outputs[..., [4, -1]] = 1.0  # The first weight's logit, and the share's.
+    weights, means = softmax([1, 0]), 5 + 2 * np.array([-2, 1])
+    variances = 4 * np.log1p(np.exp([0, -1]))
+    density = weights @ norm.pdf(y, means, np.sqrt(variances))
+    total = weights @ (variances + (means - weights @ means) ** 2)
+    p = mixture.distribution(outputs).to_prediction()
+    found = [p.log_prob([y])[0], p.epistemic[0], p.aleatoric[0]]
+    np.testing.assert_allclose(found, [np.log(density), *total * softmax([1, 0])], 1e-5)
+    nll = mixture.nll(outputs, mixture.encode(np.array([y]))[None])
+    assert float(nll) == pytest.approx(-np.log(2 * density), rel=1e-5)
 
 
 def test_a_student_is_not_shared_between_teachers(tmp_path):

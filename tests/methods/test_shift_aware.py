@@ -6,11 +6,13 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from sklearn.preprocessing import normalize
 from support import Small, planned
 from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
+from dubito.core.privacy import centres_of
 from dubito.likelihoods.prediction import distribution_of
 from dubito.likelihoods.scored import Scored
 from dubito.methods.shift.distance_temperature import (
@@ -67,12 +69,13 @@ def test_a_batch_keeps_its_labels_but_for_senseless_stand_ins():
 @pytest.mark.parametrize(("by_angle", "floor"), [(False, 0.5), (True, 0.05)])
 def test_distances_equal_scipys(by_angle, floor):
     known, new = torch.randn(2, 40, 6, generator=rng(), dtype=torch.float64) * torch.arange(1, 7)
-    centred = [(each - known.mean(0)).numpy() for each in (new, known)]
+    new_points, points = ((each - known.mean(0)).numpy() for each in (new, known))
     if by_angle:
-        gaps = np.sqrt(2 * cdist(*centred, "cosine"))
+        new_points, points = normalize(new_points), normalize(points)
     else:
-        gaps = cdist(*centred, "seuclidean", V=centred[1].var(0))
-    expected = np.log(np.sort(gaps)[:, :5].mean(1) + floor)
+        new_points, points = new_points / points.std(0), points / points.std(0)
+    gaps = cdist(new_points, centres_of(torch.from_numpy(points)))
+    expected = np.log(np.sort(gaps)[:, :2].mean(1) + floor)
     assert_allclose(FeatureBank.of(known, by_angle).signals(new)[:, 0], expected, atol=1e-3)
 
 

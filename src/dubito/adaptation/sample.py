@@ -39,7 +39,7 @@ _PRIOR = 8.0
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TargetSummary(Record, kind="target-summary", holds_rows=False):
-    """How the model did for one target, on some held-out rows. Of those it knows only their cells."""
+    """How the model did for one target, on held-out rows of which it knows only the cells."""
 
     features: Features
     moments: ClassMoments

@@ -33,7 +33,7 @@ class HeldOutCells(Record, kind="held-out-cells", holds_rows=False):
 
     @classmethod
     def of(cls, points: np.ndarray) -> tuple[HeldOutCells, Tensor]:
-        """And each row's cell. The first feature counts for more, as the doubt that sets a score."""
+        """And each row's cell. The first feature, which is the doubt, counts for more."""
         centre, scale = points.mean(0), np.maximum(points.std(0), 1e-3)
         z = (points - centre) / scale
         cells = cells_of(torch.from_numpy(np.hstack([z, z[:, :1] * np.sqrt(z.shape[1] // 4)])))

@@ -61,7 +61,7 @@ class Fitted(Record, ABC):
 
     @property
     def replays(self) -> bool:
-        """Whether `forward` is a few small calls on the CPU, which are worth tracing for one row."""
+        """Whether `forward` is a few small calls on the CPU, worth tracing for one row."""
         return False
 
     def forward(self, x: InputBatch) -> Distribution:

@@ -36,7 +36,7 @@ def is_exporting() -> bool:
 
 
 def allowing_float32() -> AbstractContextManager[None]:
-    """Within it, an export may take float32 for float64, which ONNX Runtime runs far more slowly."""
+    """Within it, an export may take float32 for float64, which is slow in ONNX Runtime."""
     return _setting(_MAY_ROUND)
 
 

@@ -142,7 +142,7 @@ class Activations(View, kind="activations", holds_rows=False):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Neighbours(Record, kind="neighbours", holds_rows="training rows' features"):
-    """The distance to the nearest centre of a few training rows, less part of the centres' spacing."""
+    """The distance to the nearest centre of a few training rows, less part of their spacing."""
 
     name: str
     view: View
@@ -155,7 +155,7 @@ class Neighbours(Record, kind="neighbours", holds_rows="training rows' features"
     of_centres: bool | None = field(default=None, metadata=OPTIONAL)
     """In older files the points are the rows themselves."""
     usual_axes: Tensor | None = field(default=None, metadata=OPTIONAL)
-    """(axes, features) for `Directions`: those along which near rows differ, which count for less."""
+    """For `Directions`: the axes along which near rows differ, which count for less."""
 
     @property
     def is_summarised(self) -> bool:
@@ -209,7 +209,7 @@ class Neighbours(Record, kind="neighbours", holds_rows="training rows' features"
         return self.distances_of(self.view(x, device))
 
     def distances_of(self, points: Tensor, widest: Tensor | None = None) -> Tensor:
-        """They grow by how much closer the spacing is than the `widest`, which keeps them above 0."""
+        """They grow by how much closer the spacing is than the `widest`, so none is below 0."""
         bank, found = self.points.float(), []
         crowding = (self.spacing.max() if widest is None else widest) - self.spacing
         neighbours, surrounding, forgiven = _AMONG_CENTRES if self.of_centres else _AMONG_ROWS

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _BETAS, _MEMORY, _EPSILON = (0.9, 0.97), 0.9, 1e-10
-# The axes follow every other gradient. They are found anew at these steps, and then at this interval.
+# The axes follow every other gradient. They are found anew at these steps, then at this interval.
 _EARLY, _INTERVAL = (1, 3, 7), 20
 # Finding the axes of a side takes time in the cube of its length.
 _LONGEST_SIDE = 300

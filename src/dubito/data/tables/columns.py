@@ -78,7 +78,7 @@ class Column(Record):
         return self.as_numbers(given.read(self.holds, form))
 
     def usual_number(self, cell: Any) -> float:
-        """The same for one cell, if it is present, known, and can be read in one way only. Or NaN."""
+        """The same for one cell that is present, known, and reads in one way only. Else NaN."""
         return math.nan
 
     @classmethod

@@ -1,7 +1,7 @@
 """Rows like those that a table will meet, for a teacher to answer and a student to learn from.
 
-Most cross a training row with a near one (after Buciluă, Caruana and Niculescu-Mizil 2006). Some are
-far from all, so that the student learns the teacher's doubt there too.
+Most cross a training row with a near one (after Buciluă, Caruana and Niculescu-Mizil 2006). Some
+are far from all, so that the student learns the teacher's doubt there too.
 """
 
 import torch

@@ -137,8 +137,8 @@ class Blend(Method):
             )
         if self.student and data.inputs.embedded:
             raise DubitoError(
-                "A blend's student learns from made-up rows, and no texts or images can be made up. "
-                "Leave student out."
+                "A blend's student learns from made-up rows, and texts and images cannot be made "
+                "up. Leave student out."
             )
 
 
@@ -225,7 +225,7 @@ def _blended(
 
 
 def without_fold_models(fitted: Fitted) -> Fitted:
-    """The model without its teachers, or a way to predict held-out rows `again`, which frees those."""
+    """The model without its teachers, or any way to predict held-out rows `again`."""
     blends = (each for each in walk(fitted, Blended) if each.unseen)
     bare = {id(b): replace(b, unseen=b.unseen and b.unseen._replace(again=None)) for b in blends}
     alone = {id(each): replace(each, teacher=None) for each in walk(fitted, Taught)}

@@ -19,9 +19,8 @@ _LEAST_REPEATED = 0.3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudentInputs(Record, kind="student-inputs", holds_rows=False):
-    """Ramps let a network bend sharply, as trees do (Gorishniy, Rubachev and Babenko 2022). A value
-    that repeats may stand for a batch or a site, which a Gaussian process would look up in its rows.
-    The student learns a vector for it instead.
+    """Ramps let a network bend sharply, as trees do. A value that repeats may stand for a batch or
+    a site, which a Gaussian process would look up in its rows. The student learns a vector for it.
     """
 
     low: Tensor
@@ -34,7 +33,7 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
     repeating: Tensor
     """The features whose values repeat."""
     places: Tensor
-    """(those × bins,): for each fine bin of their range, its vector. With too few rows that is 0."""
+    """(those × bins,): the vector of each fine bin of their range, or 0 if it has few rows."""
 
     @classmethod
     def of(cls, x: Tensor, taught: Tensor) -> StudentInputs:

@@ -1,7 +1,7 @@
 """A student for a number of any likelihood: a mixture-density network (Bishop 1994).
 
 One distribution of the teacher's family cannot stand for the teacher's mixture, whose tails are
-heavier and which may have two modes. So the student gives a few, and learns from the teacher's draws.
+heavier and which may have two modes. So the student gives a few, and learns from draws.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from dubito.methods.distillation.student import EXTRA
 from dubito.storage.identity import checkpoint_tag
 
 COMPONENTS = 3
-# Every few of a row's draws in rising order are kept, which are far steadier than as many drawn alone.
+# Every third of a row's draws in rising order is kept, which is far steadier than drawing so few.
 _DRAWS, _KEPT_DRAWS = 18, 6
 # The components start so far apart in their raw dispersions, or they would learn alike.
 _APART = 1.5
@@ -85,7 +85,7 @@ class StudentMixture(RegressionLikelihood, kind="student-mixture", holds_rows=Fa
         return replace(found, weights=weights, epistemic_shares=shares.expand_as(weights))
 
     def imitation_loss(self, outputs: Tensor, lessons: Tensor) -> Tensor:
-        """(rows,), for one student. The mean has a term of its own, or a rare far draw would set it."""
+        """(rows,), for one student. The mean has a term of its own, as a few draws blur it."""
         each, log_weights = self._components(outputs[None])
         draws, mean, variance = lessons[:, :-2].T[:, None], lessons[:, -2], lessons[:, -1]
         nll = -(log_weights - self.base.nll(each, draws)).logsumexp(1).mean(0)
