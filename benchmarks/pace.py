@@ -12,16 +12,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from waiting import seconds
 
 LARGE = ["kin8nm", "power", "white_wine", "diamonds", "doctor_visits", "ramen", "bank", "adult"]
 SMALL = ["boston", "concrete", "energy", "wine", "yacht", "insurance", "heart", "penguins"]
@@ -51,15 +50,6 @@ def read(name: str, data: Path) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
         rows = pd.DataFrame(np.loadtxt(data / "uci" / f"{name}.txt"))
     rows, cut = rows.sample(frac=1, random_state=0).add_prefix("c"), len(rows) * 9 // 10
     return rows.iloc[:cut, :-1], rows.iloc[:cut, -1], rows.iloc[cut:, :-1]
-
-
-def seconds(work: Callable[[], Any], times: int = 1) -> float:
-    found = []
-    for _ in range(times):
-        start = time.perf_counter()
-        work()
-        found.append(time.perf_counter() - start)
-    return median(found)
 
 
 def answering(prepared: Callable[[pd.DataFrame], Callable[[], Any]], rows: pd.DataFrame) -> Figures:

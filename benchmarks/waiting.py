@@ -1,8 +1,8 @@
-"""How long people wait: for the default table model, the command line and the demo.
+"""How long people wait: for awkward tables, the command line and the demo.
 
-    python benchmarks/waiting.py --data-dir DATA --peers PYTHON --against SRC [PART ...]
+    python benchmarks/waiting.py --data-dir DATA --against SRC [PART ...]
 
-PYTHON has catboost and pandas. SRC is the `src` folder of another version of dubito. Contenders
+SRC is the `src` folder of another version of dubito. Contenders
 take turns, each in a new process, and every figure is the median over the rounds.
 """
 
@@ -16,7 +16,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -24,7 +23,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-PARTS = ["diamonds", "classes", "wide", "memory", "start", "demo"]
+PARTS = ["classes", "wide", "memory", "start", "demo"]
 Figures = dict[str, float]
 
 
@@ -37,43 +36,14 @@ def seconds(work: Callable[[], Any], times: int = 1) -> float:
     return median(found)
 
 
-def diamonds(data: str, peer: str = "") -> Figures:
-    """Each with its default threads. Imports are left out of both fits."""
-    X, X_test = (pd.read_csv(f"{data}/tables/diamonds/{part}.csv") for part in ("train", "test"))
-    y, _ = X.pop("price"), X_test.pop("price")
-    if peer:
-        from catboost import CatBoostRegressor
-
-        options = {"verbose": False, "allow_writing_files": False}
-        options |= {"cat_features": list(X.select_dtypes(exclude="number"))}
-        model = CatBoostRegressor(loss_function="RMSEWithUncertainty", **options)
-        predict, save = model.predict, model.save_model
-    else:
-        import dubito
-
-        dubito.Regressor(epochs=1, device="cpu").fit(X[:100], y[:100])
-        model = dubito.Regressor(device="cpu")
-        predict, save = model.predict_interval, model.save
-    found = {"fit": seconds(lambda: model.fit(X, y))}
-    one, many = X_test[:1], pd.concat([X_test] * 80)
-    found["rows a second"] = len(many) / seconds(lambda: predict(many), 3)
-    found["one row, ms"] = 1000 * seconds(lambda: predict(one), 200)
-    if not peer:
-        found["one row in ONNX, ms"] = 1000 * seconds(served(model, one), 200)
-    save("model")
-    one.to_csv("one.csv", index=False)
-    return found | {"file, MB": Path("model").stat().st_size / 1e6}
-
-
-def served(model: Any, rows: pd.DataFrame) -> Callable[[], Any]:
-    import onnxruntime
-
+def with_one_row(data: str) -> Figures:
+    """Leaves a model and a row for it in the folder."""
     import dubito
 
-    dubito.export(model, "model.onnx")
-    feeds = {"numbers": rows.select_dtypes("number").to_numpy(float)}
-    feeds["text"] = rows.select_dtypes(exclude="number").to_numpy(object)
-    return partial(onnxruntime.InferenceSession("model.onnx").run, None, feeds)
+    X = pd.read_csv(f"{data}/tables/diamonds/train.csv")
+    dubito.Regressor(device="cpu").fit(X.drop(columns="price"), X["price"]).save("model")
+    X[:1].drop(columns="price").to_csv("one.csv", index=False)
+    return {}
 
 
 def classes(data: str) -> Figures:
@@ -125,9 +95,9 @@ def run(command: list[Any], folder: str, source: str | None = None, ok: int = 0)
 
 
 def contenders(part: str, options: Any, folder: str) -> dict[str, Callable[[], Figures]]:
-    def inside(*call: str, python: str = sys.executable, source: str | None = None) -> Any:
-        command = [python, __file__, "--data-dir", options.data_dir, "--call", *call]
-        return lambda: json.loads(run(command, folder, source).splitlines()[-1])
+    def inside(*call: str) -> Any:
+        command = [sys.executable, __file__, "--data-dir", options.data_dir, "--call", *call]
+        return lambda: json.loads(run(command, folder).splitlines()[-1])
 
     def timed(*words: str, **how: Any) -> Any:
         def once() -> Figures:
@@ -137,13 +107,10 @@ def contenders(part: str, options: Any, folder: str) -> dict[str, Callable[[], F
 
         return once
 
-    if part == "diamonds":
-        found = {"catboost": inside(part, "peer", python=options.peers)}
-        return found | {"other": inside(part, source=options.against), "dubito": inside(part)}
     if part == "memory":
         return {f"{count} members": inside(part, count) for count in ("5", "50", "200")}
     if part == "start":
-        inside("diamonds")()
+        inside("with_one_row")()
         return {
             "import torch": timed("-c", "import torch"),
             "predict": timed("-m", "dubito", "predict", "model", "one.csv", "-o", "OUT/p.csv"),
@@ -159,7 +126,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--data-dir", type=os.path.abspath, required=True, help="holds tables/")
-    parser.add_argument("--peers", type=os.path.abspath, default=sys.executable)
     parser.add_argument("--against", type=os.path.abspath)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)
@@ -167,7 +133,7 @@ def main() -> None:
     if options.call:
         warnings.simplefilter("ignore")
         name, *more = options.call
-        work: Any = {each.__name__: each for each in (diamonds, classes, wide, memory)}[name]
+        work: Any = {each.__name__: each for each in (with_one_row, classes, wide, memory)}[name]
         print(json.dumps(work(options.data_dir, *more)))
         return
     for part in options.parts:

@@ -69,8 +69,9 @@ def short_searches(monkeypatch):
     for name in ("_SEARCH", "_REFINEMENT"):
         monkeypatch.setattr(f"dubito.methods.blend.kernel.{name}", (2, 100, 0.3))
     monkeypatch.setattr("dubito.methods.blend.mix._ITERATIONS", 2)
-    monkeypatch.setattr("dubito.methods.blend.student._FEWEST_STEPS", 24)
-    monkeypatch.setattr("dubito.methods.blend.student._STEPS_A_NAT", 0)
+    monkeypatch.setattr("dubito.methods.blend.teaching._FEWEST_STEPS", 80)
+    monkeypatch.setattr("dubito.methods.blend.teaching._STEPS_A_NAT", 0)
+    monkeypatch.setattr("dubito.methods.blend.teaching._MOST_MISSED", np.inf)
 
 
 @pytest.fixture

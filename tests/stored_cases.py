@@ -185,7 +185,7 @@ def absolute_error(outputs, y):
 
 
 def taught(x, y):
-    with patch("dubito.methods.blend.student._WIDTH", 4):
+    with patch("dubito.methods.blend.teaching._WIDTH", 4):
         return regressed("positive", "blend(folds=2, repeats=1, others=[], student=true)", x, y)
 
 

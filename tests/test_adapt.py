@@ -99,7 +99,7 @@ def test_the_test_for_shift_keeps_its_level_and_sees_a_small_one():
 def test_likelihood_ratios_match_those_of_two_normals():
     rng, mean = np.random.default_rng(0), np.array([0.8, 0, -0.4])
     known = rng.normal(size=(2000, 3))
-    cells, homes = HeldOutCells.of(known)
+    cells, homes = HeldOutCells.of(known, known[:, 0])
     deployed = rng.normal(size=(2000, 3)) + mean
     found, beyond = cells.likelihood_ratios(homes.bincount().numpy(), deployed)
     centres = pd.DataFrame(known).groupby(homes.numpy()).mean()

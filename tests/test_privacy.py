@@ -73,7 +73,7 @@ def seen(monkeypatch):
         real = getattr(kind, name)
         monkeypatch.setattr(kind, name, lambda *a: found.extend(rows_of(*a)) or real(*a))
 
-    def banked(features, by_angle):
+    def banked(features, *_):
         centred = features - features.mean(0)
         return features, nn.functional.normalize(centred), centred / centred.std(0, correction=0)
 

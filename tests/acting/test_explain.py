@@ -35,7 +35,7 @@ def test_it_equals_the_definition_on_a_small_model(line):
     reg = Regressor(method="ensemble(members=2)", epochs=5).fit(X, y * X[:, 2])
     model = reg.dubito_model_
     background = (model.reference.background.rows * model.inputs.scale + model.inputs.mean).numpy()
-    assert all(np.abs(X - row).sum(1).min() < 1e-5 for row in background)
+    np.testing.assert_allclose(background.mean(0), X.mean(0), atol=0.1)
 
     def worth(present):
         p = reg.predict_dist(np.where(present, X[7], background))

@@ -65,7 +65,7 @@ def test_n_grams_keep_the_angles_of_tf_idf():
     texts = sentences(30)[0]
     full = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
     full = full.fit_transform(texts).toarray()
-    folded = F.normalize(NGrams.of(texts, 2048).features(texts, CPU))
+    folded = F.normalize(NGrams.of(texts, 2048, fewest_texts=1).features(texts, CPU))
     assert_allclose(folded @ folded.T, full @ full.T, atol=0.08)
 
 

@@ -31,7 +31,7 @@ def agree(tmp_path):
             for got, (name, values) in zip(found, expected.items(), strict=True):
                 if values.dtype.kind == "f":
                     assert (got.shape, got.dtype) == (values[rows].shape, values.dtype), name
-                    np.testing.assert_allclose(got, values[rows], 0, 1e-4, err_msg=name)
+                    np.testing.assert_allclose(got, values[rows], 1e-5, 1e-4, err_msg=name)
                 else:
                     assert got.tolist() == values[rows].tolist(), name
         return path

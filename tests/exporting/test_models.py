@@ -45,12 +45,20 @@ def test_methods(agree, task, method):
     agree(kind(TINY, method, epochs=4).fit(X, y), new)
 
 
-def test_auto_on_a_table_keeps_every_family(agree, task, monkeypatch):
+@pytest.mark.parametrize("student", [False, True])
+def test_a_blend_of_every_family(agree, task, student, monkeypatch):
     monkeypatch.setattr("dubito.methods.blend.selection._NEGLIGIBLE", 0)
     kind, X, y, new = task
-    estimator = kind(epochs=1, validation=0.5).fit(X[:80], y[:80])
+    estimator = kind(method=f"blend(folds=2, repeats=1, {student=})", epochs=1).fit(X[:80], y[:80])
     assert len(estimator.details_["shares"]) == (4 if kind is Classifier else 5)
     agree(estimator, np.concatenate([new, X]))
+
+
+def test_a_student_is_exported_in_float64_if_float32_differs_too_much(tmp_path, line, monkeypatch):
+    estimator, path = Regressor(epochs=1, validation=0.5).fit(*line), tmp_path / "m.onnx"
+    rounded = dubito.export(estimator, path)
+    monkeypatch.setattr("dubito.exporting.checking._TOLERANCE", 1e-9)
+    assert dubito.export(estimator, path) < 1e-9 < rounded
 
 
 def test_auto_on_a_table_with_an_own_module(agree, task):
@@ -150,7 +158,7 @@ def test_a_forest_of_many_classes(agree):
 
 
 def test_a_gaussian_process_in_cells(agree, monkeypatch):
-    for name, value in [("_MOST_EXACT_ROWS", 50), ("_NEAR", 48)]:
+    for name, value in [("_MOST_EXACT_ROWS", 50), ("_NEAR", 48), ("_ROWS_A_CELL", 16)]:
         monkeypatch.setattr(f"dubito.methods.blend.gaussian_process.{name}", value)
     X = np.random.default_rng(0).normal(size=(180, 2))
     estimator = Regressor(method="blend(folds=2, repeats=1, others=[gaussian-process])", epochs=1)

@@ -183,11 +183,25 @@ def test_boosted_trees_predict_as_lightgbms_do(line, objective, classes, monkeyp
     monkeypatch.setattr(
         lightgbm, "train", lambda *a, **k: boosters.append(train(*a, **k)) or boosters[0]
     )
+    monkeypatch.setattr("dubito.methods.blend.boosted_trees.FEWEST_ROWS", 1)
     settings = {"objective": objective} | ({"num_class": classes} if classes else {})
     trees, rounds = boost(settings, 300, (x[:150], y[:150], None), (x[150:], y[150:], None), 3)
     assert rounds == boosters[0].best_iteration < 300
     expected = boosters[0].predict(x).reshape(len(x), -1)
     assert_allclose(trees(torch.from_numpy(x))[:, -expected.shape[1] :], expected, rtol=1e-9)
+
+
+def test_no_boosted_leaf_has_under_five_rows():
+    x = np.arange(40.0, dtype=np.float32)[:, None]
+    settings = {
+        "objective": "regression",
+        "min_data_in_leaf": 1,
+        "learning_rate": 1,
+        "num_leaves": 2,
+    }
+    for rows, fitted in [(4, 0.1), (5, 1)]:
+        trees, _ = boost(settings, 1, (x, x[:, 0] < rows, None), None, 1)
+        assert float(trees(torch.zeros(1, 1))) == pytest.approx(fitted)
 
 
 def test_a_family_that_adds_nothing_is_fitted_for_one_fold_alone(monkeypatch):

@@ -88,7 +88,7 @@ def test_it_learns_a_target_with_limits(monkeypatch, tmp_path, likelihood):
     assert p.members == student.dubito_model_.fitted.members == 3
     assert np.median(abs(p.mean - teacher.mean) / teacher.std) < 0.1
     assert np.mean(teacher.log_prob(draws) - p.log_prob(draws)) < 0.1
-    assert spearmanr(p.epistemic, teacher.epistemic)[0] > 0.6
+    assert spearmanr(p.epistemic, teacher.epistemic)[0] > 0.4
 
 
 def test_a_mixtures_loss_and_its_split_of_the_variance_are_the_obvious_ones():

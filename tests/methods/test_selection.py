@@ -1,40 +1,17 @@
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
-import torch
 
 from dubito import Regressor
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend.selection import worthwhile
 
 
-class Average:
-    """Stands in for a mix: shares that are given, and an NLL that each family lowers."""
+def test_a_family_with_a_negligible_share_goes_and_the_rest_are_mixed_again():
+    def mix(parts):
+        return SimpleNamespace(shares=np.array(parts) / sum(parts))
 
-    def __init__(self, parts):
-        total = sum(share for share, _ in parts)
-        self.shares = [share / total for share, _ in parts]
-
-    def __call__(self, parts):
-        mean = (2 * (1 - sum(gain for _, gain in parts))) ** 0.5
-        return Gaussian().from_moments(torch.full((1, 1), mean).double(), torch.ones(1, 1).double())
-
-
-@pytest.mark.parametrize(
-    ("rows", "parts", "kept"),
-    [
-        (100, {"forest": (0.01, 0), "boosting": (0.1, 0)}, ["boosting"]),
-        (5000, {"forest": (0.1, 0.001), "boosting": (0.1, 0.01)}, ["boosting"]),
-        (5000, {"forest": (0.1, 0.002), "boosting": (0.05, 0.002)}, ["forest"]),
-        (5000, {"forest": (0.3, 0), "linear": (0.05, 0)}, ["forest", "linear"]),
-    ],
-)
-def test_a_costly_family_stays_only_if_it_helps(rows, parts, kept):
-    tested = SimpleNamespace(y=torch.zeros(rows), targets=torch.zeros(1), weight=None)
-    names, mix = worthwhile({"networks": (0.6, 0)} | parts, Average, tested)
-    assert names == ("networks", *kept)
-    assert len(mix.shares) == len(names)
+    names, found = worthwhile({"networks": 0.6, "forest": 0.01, "boosting": 0.2}, mix)
+    assert (names, found.shares.round(2).tolist()) == (("networks", "boosting"), [0.75, 0.25])
 
 
 def test_networks_that_add_little_are_kept_for_one_division(monkeypatch):

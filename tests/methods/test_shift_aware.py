@@ -74,8 +74,8 @@ def test_distances_equal_scipys(by_angle, floor):
         new_points, points = normalize(new_points), normalize(points)
     else:
         new_points, points = new_points / points.std(0), points / points.std(0)
-    gaps = cdist(new_points, centres_of(torch.from_numpy(points)))
-    expected = np.log(np.sort(gaps)[:, :2].mean(1) + floor)
+    centres = centres_of(torch.from_numpy(points))
+    expected = np.log(cdist(new_points, normalize(centres) if by_angle else centres).min(1) + floor)
     assert_allclose(FeatureBank.of(known, by_angle).signals(new)[:, 0], expected, atol=1e-3)
 
 

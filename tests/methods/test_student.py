@@ -15,8 +15,9 @@ from dubito.core.rows import TensorRows
 from dubito.engine.soap import Soap
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend import method as blending
+from dubito.methods.blend import teaching
 from dubito.methods.blend.made_up_rows import made_up_rows
-from dubito.methods.blend.student import _narrowing
+from dubito.methods.blend.teaching import examined
 
 
 def table(rows, seed):
@@ -124,7 +125,23 @@ def test_held_out_scores_allow_for_what_the_student_misses():
     ones = torch.ones(1, 4000, dtype=torch.float64)
     errors = 0.5 * torch.randn(1, 4000, generator=torch.Generator().manual_seed(0)).double()
     teacher, student = (Gaussian().from_moments(means, ones) for means in (0 * ones, errors))
-    assert _narrowing(teacher, student) == pytest.approx(1 / 1.25, rel=0.03)
+    assert examined(teacher, student) == pytest.approx((0.5**2 / 2, 1 / 1.25), rel=0.06)
+
+
+def test_a_student_that_misses_much_is_taught_again_for_longer(line, monkeypatch):
+    courses, real = [], teaching._trained
+    monkeypatch.setattr(teaching, "_trained", lambda *a: courses.append(a[3]) or real(*a))
+    monkeypatch.setattr(teaching, "_STEPS_A_NAT", 0)
+    monkeypatch.setattr(teaching, "_FEWEST_STEPS", 6)
+    Regressor(epochs=1, validation=0.5).fit(line[0], np.sin(2 * line[0][:, 0]))
+    assert [course.batches * course.epochs for course in courses] == [6, 18]
+
+
+def test_a_line_with_almost_no_noise_is_learned_as_finely_as_the_teacher_knows_it(line):
+    X, noise = line[0], 0.002 * np.random.default_rng(1).normal(size=200)
+    y = X @ [2, -1, 0.5, 0] + noise
+    model = Regressor(epochs=5, validation=0.5).fit(X[:150], y[:150])
+    assert np.median(abs(model.predict(X[150:]) - y[150:])) < 0.01
 
 
 def test_soap_solves_an_ill_conditioned_problem_that_adam_cannot():

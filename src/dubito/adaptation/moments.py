@@ -109,11 +109,13 @@ class ClassMoments(Record, kind="class-moments", holds_rows=False):
 
 
 def root_of(values: np.ndarray) -> Tensor:
-    """A matrix with the same Gram matrix as these rows, whose own rows are their principal axes."""
+    """A matrix with the same Gram matrix as these rows, in half precision. Its own rows are their
+    principal axes.
+    """
     if not len(values):
-        return torch.tensor(values, dtype=torch.float32)
+        return torch.tensor(values).half()
     _, sizes, axes = np.linalg.svd(values, full_matrices=False)
-    return torch.tensor(sizes[:, None] * axes, dtype=torch.float32)
+    return torch.tensor(sizes[:, None] * axes).clamp(-6e4, 6e4).half()
 
 
 def _expanded(points: np.ndarray, centre: np.ndarray) -> np.ndarray:

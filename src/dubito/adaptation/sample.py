@@ -123,8 +123,9 @@ class TargetSample(Record, kind="target-sample", holds_rows="held-out rows with 
     def summarised(self) -> TargetSummary:
         points, weights = self.points.double().numpy(), self.weights.double().numpy()
         moments = ClassMoments.of(points, weights, self.classes.numpy(), self.groups.numpy())
-        cells, homes = HeldOutCells.of(compared(self.features, self.doubt, points))
-        order = torch.from_numpy(np.lexsort((self.losses[:, 0].numpy(), homes.numpy())))
+        losses = self.losses[:, 0].numpy()
+        cells, homes = HeldOutCells.of(compared(self.features, self.doubt, points), losses)
+        order = torch.from_numpy(np.lexsort((losses, homes.numpy())))
         # Numbered anew, since a group's number may be its row's place in the table.
         groups = torch.from_numpy(pd.factorize(self.groups[order].numpy())[0])
         return TargetSummary(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy
@@ -13,12 +12,11 @@ from torch import Tensor
 from dubito.adaptation.moments import root_of
 from dubito.calibration.counting import effective_count
 from dubito.core.privacy import cells_of, means_in
-from dubito.lazy import sklearn
 from dubito.storage.records import Record
 
 # Weights are flattened until they leave this many rows, or else half of those that there are.
 _FEWEST_EFFECTIVE = 100
-_STRENGTHS, _FOLDS = (0.003, 0.02, 0.15, 1.0), 4
+_PENALTIES, _FOLDS, _UNDERSMOOTHING = (3.0, 0.6, 0.12, 0.025), 4, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,11 +30,16 @@ class HeldOutCells(Record, kind="held-out-cells", holds_rows=False):
     """A root of the covariance around those means."""
 
     @classmethod
-    def of(cls, points: np.ndarray) -> tuple[HeldOutCells, Tensor]:
-        """And each row's cell. The first feature, which is the doubt, counts for more."""
+    def of(cls, points: np.ndarray, losses: np.ndarray) -> tuple[HeldOutCells, Tensor]:
+        """And each row's cell.
+
+        A cell's rows get one weight, so it matters most that their `losses` are alike, and their
+        first feature, which is the doubt.
+        """
         centre, scale = points.mean(0), np.maximum(points.std(0), 1e-3)
-        z = (points - centre) / scale
-        cells = cells_of(torch.from_numpy(np.hstack([z, z[:, :1] * np.sqrt(z.shape[1] // 4)])))
+        z, ranks = (points - centre) / scale, scipy.stats.rankdata(losses) / (len(losses) + 1)
+        foremost = np.column_stack([z[:, 0], scipy.special.ndtri(ranks)]) * np.sqrt(z.shape[1] / 4)
+        cells = cells_of(torch.from_numpy(np.hstack([z, foremost])))
         means = means_in(cells, values := torch.from_numpy(_with_squares(z)))
         within = root_of((values - means[cells]).numpy() / np.sqrt(len(z)))
         return cls(torch.tensor(centre), torch.tensor(scale), means.float(), within), cells
@@ -46,9 +49,8 @@ class HeldOutCells(Record, kind="held-out-cells", holds_rows=False):
     ) -> tuple[np.ndarray, float]:
         """The log of how much likelier each cell is in deployment, up to a constant.
 
-        `weights` count the cells' rows. The ratios are the log odds of a logistic regression that
-        tells the two sets apart. With them comes the share of deployed rows whose odds are beyond
-        those of 99% of the held-out ones.
+        `weights` count the cells' rows. With the ratios comes the share of deployed rows whose own
+        are beyond those of 99% of the held-out ones.
         """
         if (cells := len(self.means)) < 2:
             return np.zeros(cells), 0.0
@@ -56,31 +58,43 @@ class HeldOutCells(Record, kind="held-out-cells", holds_rows=False):
         # In the spread of both sets, so that the penalty treats all features alike.
         spreads = np.sqrt((1 + z.var(0)) / 2 + z.mean(0) ** 2 / 4)
         units = np.append(spreads, spreads**2)
-        both = np.vstack([self.means.numpy(), _with_squares(z)]) / units
-        is_deployed, fold = np.arange(len(both)) >= cells, np.arange(len(both)) % min(_FOLDS, cells)
-        counts = np.append(weights, np.ones(len(deployed)))
+        known, new = self.means.numpy() / units, _with_squares(z) / units
+        folds = min(_FOLDS, cells)
+        known_fold, new_fold = np.arange(cells) % folds, np.arange(len(new)) % folds
 
-        def regression(strength: float, rows: np.ndarray) -> Any:
-            model = sklearn.linear_model.LogisticRegression(C=strength, solver="newton-cholesky")
-            return model.fit(both[rows], is_deployed[rows], counts[rows])
+        def out_of_fold(penalty: float) -> tuple[float, np.ndarray, np.ndarray]:
+            """The loss, and the ratios of the cells and of the deployed rows."""
+            loss, of_known, of_new = 0.0, np.empty(cells), np.empty(len(new))
+            for fold in range(folds):
+                a, b = known_fold == fold, new_fold == fold
+                slopes = _tilt(known[~a], weights[~a], new[~b].mean(0), penalty)
+                of_known[a], of_new[b] = known[a] @ slopes, new[b] @ slopes
+                loss += scipy.special.logsumexp(of_known[a], b=weights[a]) - of_new[b].mean()
+            return loss, of_known, of_new
 
-        def out_of_fold(strength: float) -> np.ndarray:
-            each = [
-                regression(strength, fold != k).decision_function(both)
-                for k in range(fold.max() + 1)
-            ]
-            return np.choose(fold, each)
-
-        tried, signs = (
-            {each: out_of_fold(each) for each in _STRENGTHS},
-            np.where(is_deployed, -1, 1),
-        )
-        best = min(tried, key=lambda strength: counts @ np.logaddexp(0, signs * tried[strength]))
-        model, (known, new) = regression(best, fold >= 0), np.split(tried[best], [cells])
+        tried = {penalty: out_of_fold(penalty) for penalty in _PENALTIES}
+        best = min(tried, key=lambda penalty: tried[penalty][0])
+        slopes, (_, of_known, of_new) = _tilt(known, weights, new.mean(0), best), tried[best]
         # Single rows spread further than their cells do.
-        spread = np.linalg.norm(self.within.numpy() @ (model.coef_[0] / units))
-        rows = known[:, None] + spread * scipy.special.ndtri((np.arange(100) + 0.5) / 100)
-        return model.decision_function(both[:cells]), float((new > np.quantile(rows, 0.99)).mean())
+        spread = np.linalg.norm(self.within.numpy() @ (slopes / units))
+        rows = of_known[:, None] + spread * scipy.special.ndtri((np.arange(100) + 0.5) / 100)
+        # The penalty that predicts best leaves part of the shift unmatched, which costs coverage.
+        slopes = _tilt(known, weights, new.mean(0), best / _UNDERSMOOTHING)
+        return known @ slopes, float((of_new > np.quantile(rows, 0.99)).mean())
+
+
+def _tilt(known: np.ndarray, weights: np.ndarray, wanted: np.ndarray, penalty: float) -> np.ndarray:
+    """The slopes of the log weights that bring the known means near the `wanted` ones.
+
+    This is entropy balancing (Hainmueller 2012). It needs only means, which cells keep exactly.
+    """
+
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = known @ slopes + np.log(weights)
+        value = scipy.special.logsumexp(logs) - wanted @ slopes + penalty / 2 * slopes @ slopes
+        return value, scipy.special.softmax(logs) @ known - wanted + penalty * slopes
+
+    return scipy.optimize.minimize(loss, np.zeros(len(wanted)), method="L-BFGS-B", jac=True).x
 
 
 def reweighted(weights: np.ndarray, log_ratios: np.ndarray, groups: np.ndarray) -> np.ndarray:

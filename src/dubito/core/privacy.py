@@ -49,9 +49,9 @@ def means_in(cells: Tensor, values: Tensor) -> Tensor:
     return sums / sizes[:, None]
 
 
-def centres_of(points: Tensor) -> Tensor:
+def centres_of(points: Tensor, strata: Tensor | None = None) -> Tensor:
     """The means of `cells_of` these."""
-    return means_in(cells_of(points), points)
+    return means_in(cells_of(points, strata), points)
 
 
 def quantiles(rising: np.ndarray, parts: int) -> np.ndarray:

@@ -45,8 +45,8 @@ class Background(Record, kind="background", holds_rows="some encoded training ro
         chunks = list(sample_of(source, most, most))
         x = torch.cat([inputs.encode(chunk) for chunk in chunks])
         seasonal = _seasonal(inputs, chunks, x) if isinstance(inputs, Frame) else ()
-        scale = 1 if isinstance(inputs, Frame) else x.std(0, correction=0).clamp(min=1e-6)
-        centres = means_in(cells_of(x / scale), x)
+        scale = 1 if isinstance(inputs, Frame) else x.float().std(0, correction=0).clamp(min=1e-6)
+        centres = _typical(cells_of(x / scale), x)
         return cls(centres[_herded(centres, x)], tuple(dict.fromkeys(seasonal)), of_centres=True)
 
     def calendar(self, inputs: Inputs, profiles: Sequence[Profile]) -> set[str]:
@@ -70,6 +70,13 @@ def owners(inputs: Inputs, width: int) -> tuple[list[str], Tensor]:
 def has_columns(inputs: Inputs) -> bool:
     """Whether a row of a table has parts other than its words or its pixels."""
     return not inputs.backbones or (isinstance(inputs, EmbeddedFrame) and not inputs.lone)
+
+
+def _typical(cells: Tensor, x: Tensor) -> Tensor:
+    """Each cell's mean. Indices have none, so of those it is each column's median."""
+    if x.is_floating_point():
+        return means_in(cells, x)
+    return torch.stack([x[cells == cell].median(0).values for cell in range(int(cells.max()) + 1)])
 
 
 def _herded(x: Tensor, like: Tensor) -> list[int]:

@@ -196,5 +196,6 @@ def _among(
 ) -> Iterator[Neighbours]:
     """Without copies, which would make ordinary new rows look far away."""
     if len(points) and len(first := distinct(points)[0]) >= FEWEST_ROWS:
+        first = first[points[first, 0].argsort()]  # So that the rows' order makes no difference.
         own = torch.zeros_like(first) if classes is None else classes[first]
         yield Neighbours.of(name, seen, points[first], own, unseen, _pairs(info, first.numpy()))

@@ -1,11 +1,12 @@
 """What a fitted method would have predicted, had it known only a part of its rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import scipy
 import torch
 
-from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
 from dubito.core.method import Method
@@ -36,8 +37,10 @@ def rehearsed(
         network = networks.member(number)
         predicted = network.scored(trial.tested, plan).distribution
         if plan.likelihood.task == Categorical.task:
-            stopping = network.scored(trial.rows.take(trial.stopping), plan)
-            found.append(predicted.tempered(best_temperature(stopping)))
+            # The errors are the stand-in's, and it is made as sure as the model is.
+            some = trial.rows.take(trial.stopping)
+            theirs, own = (each.scored(some, plan).distribution for each in (network, fitted))
+            found.append(predicted.tempered(_matching_temperature(theirs, own)))
         else:
             # The errors are the stand-in's, and the doubt is the model's own.
             claimed = fitted.scored(trial.tested, plan).distribution
@@ -45,3 +48,13 @@ def rehearsed(
             each = [own.matched_to(theirs.answers()) for own, theirs in pairs]
             found.append(claimed.with_marginals(each))
     return found
+
+
+def _matching_temperature(stand_in: Distribution, own: Distribution) -> float:
+    """The one at which the stand-in's mean entropy is nearest to the model's own."""
+
+    def gap(log_temperature: float) -> float:
+        entropies = stand_in.tempered(math.exp(log_temperature)).total_uncertainty()
+        return abs(float(entropies.mean() - own.total_uncertainty().mean()))
+
+    return math.exp(scipy.optimize.minimize_scalar(gap, bounds=(-2, 2), options={"xatol": 0.01}).x)

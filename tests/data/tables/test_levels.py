@@ -44,7 +44,7 @@ def test_a_training_row_sees_only_earlier_targets_of_other_groups(grouped):
 
 def test_thousands_of_levels_keep_their_meaning_and_a_new_one_widens_the_interval():
     rng = np.random.default_rng(0)
-    effects, level = rng.normal(size=1500), rng.integers(1500, size=9000)
+    effects, level = rng.normal(size=1500), np.arange(9000) % 1500
     X = pd.DataFrame({"maker": [f"m{each}" for each in level], "x": rng.normal(size=9000)})
     y = effects[level] + X["x"] + 0.3 * rng.normal(size=9000)
     model = Regressor(method="blend(folds=2, repeats=1, others=[])", epochs=5)

@@ -44,7 +44,7 @@ class Cells(Record, kind="process-cells", holds_rows=False):
     def of(cls, x: Tensor, kernel: Kernel) -> Cells:
         """By k-means, for rows in random order."""
         scales = (kernel.sizes[:2] @ kernel.lengths**-2).sqrt()
-        scaled, count = x * scales, len(x) // _ROWS_A_CELL
+        scaled, count = x * scales, max(len(x) // _ROWS_A_CELL, 1)
         centres = scaled[:count].unique(dim=0)
         for _ in range(_ROUNDS):
             homes = torch.cdist(scaled, centres).argmin(1)

@@ -42,7 +42,7 @@ from dubito.methods.blend.out_of_fold import (
 from dubito.methods.blend.recipes import Recipe, recipe_for
 from dubito.methods.blend.rehearsal import families_for
 from dubito.methods.blend.selection import needs_every_network, worthwhile
-from dubito.methods.blend.student import student_of
+from dubito.methods.blend.teaching import student_of
 from dubito.storage.records import UNSTORED, walk, with_replaced
 
 

@@ -34,6 +34,7 @@ from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.categorical import Categorical
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.regression import RegressionLikelihood
+from dubito.methods.blend.method import Blend
 from dubito.methods.distillation.mixture import StudentMixture, lessons_for_numbers
 from dubito.methods.distillation.student import (
     StudentClasses,
@@ -117,7 +118,10 @@ class Distill(Method):
         train = stand_ins.usual("distill", data.inputs) if self.train is None else self.train
         usual = float(data.inputs.is_image and isinstance(plan.likelihood, Categorical))
         weight = usual if self.label_weight is None else self.label_weight
-        return replace(self, base=self.base.resolve(plan, data), train=train, label_weight=weight)
+        base = self.base.resolve(plan, data)
+        if plan.as_checkpointed and isinstance(base, Blend):
+            base = replace(base, student=False)
+        return replace(self, base=base, train=train, label_weight=weight)
 
     def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
         return {} if self.resolve(plan, data).train else {"share": "there are no stand-ins"}

@@ -20,7 +20,7 @@ from dubito.nets.anatomy import WEIGHTED
 from dubito.storage.records import OPTIONAL, Record, walk
 
 BANK_ROWS = 2000
-_NEAREST_CENTRES, _NEAREST_ROWS = 2, 5
+_NEAREST_CENTRES, _NEAREST_ROWS = 1, 5
 _MOST_FEATURES = 1024
 _POOLS = {3: F.adaptive_avg_pool1d, 4: F.adaptive_avg_pool2d, 5: F.adaptive_avg_pool3d}
 
@@ -43,12 +43,13 @@ class FeatureBank(Record, kind="bank", holds_rows="training rows or their thumbn
         return bool(self.of_centres)
 
     @classmethod
-    def of(cls, features: Tensor, by_angle: bool) -> FeatureBank:
+    def of(cls, features: Tensor, by_angle: bool, classes: Tensor | None = None) -> FeatureBank:
         centre = features.mean(0)
         scale = (features - centre).square().mean(dim=None if by_angle else 0).sqrt()
         scale = scale.where(scale > 1e-9, 1)
         points = (features - centre) / scale
-        centres = centres_of(F.normalize(points) if by_angle else points)
+        unit = F.normalize if by_angle else torch.clone
+        centres = unit(centres_of(unit(points), classes))
         return cls(centre, scale, centres.half(), by_angle, of_centres=True)
 
     def signals(self, features: Tensor) -> Tensor:
@@ -87,8 +88,9 @@ class Novelty(Record, kind="novelty", holds_rows=False):
         member = network and network.member(0)
         novelty = cls(member, _probe_layers(member, known.x[:3].to(device)) if member else ())
         views = zip(*(novelty.views(x.to(device)) for x in known.x.split(256)), strict=True)
+        classes = None if known.y.is_floating_point() or known.y.ndim > 1 else known.y
         novelty = replace(
-            novelty, banks=tuple(FeatureBank.of(torch.cat(v), not table) for v in views)
+            novelty, banks=tuple(FeatureBank.of(torch.cat(v), not table, classes) for v in views)
         )
         signals = novelty(unseen.to(device))
         scale = signals.std(0, correction=0).clamp(min=0.02)
