@@ -165,15 +165,6 @@ def test_one_member_borrows_the_spread_of_the_others():
     assert abs(np.corrcoef(one.mean**2, one.uncertainty()[1])[0, 1]) < 0.03
 
 
-def test_joined_folds_hold_out_what_their_parts_did():
-    y = torch.zeros(40)
-    folds = Splitter().folds(rows_of(y, y), 10, seed=0)
-    joined = folds.at_most(5)
-    assert (joined.fold_of(torch.arange(40)) == folds.fold_of(torch.arange(40)) // 2).all()
-    for kept, held in joined.pairs():
-        assert sorted([*kept, *held]) == [*range(40)]
-
-
 @pytest.mark.parametrize(
     ("objective", "classes"), [("regression", 0), ("poisson", 0), ("binary", 0), ("multiclass", 3)]
 )
@@ -285,11 +276,11 @@ def test_the_recipes_rate_and_decay_go_only_with_its_network_and_optimizer(line,
 @pytest.mark.parametrize(
     ("rows", "classes", "settings", "expected"),
     [
-        (100, 3, {}, "blend(folds=10, repeats=1, effort=0.4, student=true)"),
+        (100, 3, {}, "blend(effort=0.2, student=true)"),
         (5000, 3, {}, "blend(repeats=1, effort=0.4, student=true)"),
         (30_000, 20, {}, "blend(repeats=1, others=[forest, linear], student=true)"),
         (3000, 200, {}, "blend(repeats=1, others=[], effort=0.4, student=true)"),
-        (100, 3, {"validation": 0.5}, "blend(folds=2, repeats=1, effort=0.4, student=true)"),
+        (100, 3, {"validation": 0.5}, "blend(folds=2, effort=0.2, student=true)"),
         (100, 3, {"validation": 0}, "ensemble"),
         (100, 3, {"net": "mlp"}, "ensemble"),
         (100, 3, {"net": Small}, "ensemble"),

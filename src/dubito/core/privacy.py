@@ -29,14 +29,14 @@ def cells_of(points: Tensor, strata: Tensor | None = None) -> Tensor:
 
 def _fill(cells: np.ndarray, points: Tensor, among: np.ndarray) -> None:
     """Put those rows in new cells, and the last few in the nearest. Too few may stay in none."""
-    free = among[cells[among] < 0]
+    free, candidates = among[cells[among] < 0], _CANDIDATES
     while len(free) >= FEWEST_ROWS:
-        nearest, distances = _nearest(points[free], points[free], min(_CANDIDATES, len(free)))
-        # The tightest first. A row whose neighbours are taken waits for the next round.
+        nearest, distances = _nearest(points[free], points[free], min(candidates, len(free)))
+        # The tightest first. A row whose neighbours are taken waits for a round that looks further.
         for near in free[nearest[distances[:, FEWEST_ROWS - 1].argsort(kind="stable")]]:
             if cells[near[0]] < 0 and len(near := near[cells[near] < 0]) >= FEWEST_ROWS:
                 cells[near[:FEWEST_ROWS]] = near[0]
-        free = free[cells[free] < 0]
+        free, candidates = free[cells[free] < 0], 2 * candidates
     placed = among[cells[among] >= 0]
     if len(free) and len(placed):
         cells[free] = cells[placed[_nearest(points[free], points[placed], 1)[0][:, 0]]]

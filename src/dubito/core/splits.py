@@ -53,20 +53,6 @@ class Folds:
         order = shuffles([derive(seed, "tested")], self.rows)[0]
         return order[self.fold_of(order) >= 0]
 
-    def at_most(self, count: int) -> Folds:
-        """With neighbouring folds joined, if there are more."""
-        if len(self) <= count:
-            return self
-        if self.are_one:
-            return Folds(self.held[:count], self.kept[:count], self.rows)
-        held, kept = [], []
-        for first, *others in np.array_split(np.arange(len(self)), count):
-            held.append(torch.cat([self.held[fold] for fold in (first, *others)]))
-            kept.append(self.kept[first])
-            for fold in others:
-                kept[-1] = kept[-1][torch.isin(kept[-1], self.kept[fold])]
-        return Folds(tuple(held), tuple(kept), self.rows)
-
     def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """(kept, held) for each fold, as scikit-learn's `cv` takes them."""
         return [(k.numpy(), h.numpy()) for k, h in zip(self.kept, self.held, strict=True)]

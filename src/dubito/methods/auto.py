@@ -23,7 +23,6 @@ from dubito.storage.records import walk, with_replaced
 _FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
 _MOST_CLASSES = {"forest": 100, "boosting": 10, "linear": 100, PROCESS: 10}
-_SMALL = 2000
 _STREAMED_BYTES = 256 * 2**20
 
 
@@ -102,14 +101,11 @@ def _for_table(plan: Plan, data: Data) -> Method | None:
     if rows < _FEWEST_ROWS or (streamed and rows * data.train.head(1).nbytes > _STREAMED_BYTES):
         return None
     others = tuple(name for name in OTHERS if plan.likelihood.width <= _MOST_CLASSES[name])
-    # A large table has finer detail to learn, and more of it shows in the scores.
-    blend = Blend(folds, 1, others, min(max(round(rows / 25_000, 1), 0.4), 1.0), student=True)
+    # A small table gains most from many members, and a large one from training each for longer.
+    repeats, effort = (4, 0.2) if rows <= 2000 else (1, min(max(round(rows / 25_000, 1), 0.4), 1))
     if plan.as_checkpointed:
-        repeats = 4 if rows <= _SMALL else 2 if rows <= 10 * _SMALL else 1
-        blend = replace(blend, repeats=repeats, effort=1.0)
-    elif folds == Blend.folds and 2 * _FEWEST_ROWS <= rows <= _SMALL:
-        # Each network then misses fewer of the rows, and there are more to average.
-        blend = replace(blend, folds=2 * folds)
+        repeats, effort = 4 if rows <= 2000 else 2 if rows <= 20_000 else 1, 1
+    blend = Blend(folds, repeats, others, float(effort), student=True)
     if data.inputs.embedded:  # With no student to teach, a process would be stored with its rows.
         return replace(blend, others=tuple(n for n in others if n != PROCESS), student=False)
     return blend

@@ -36,7 +36,7 @@ from dubito.process import one_blas_thread
 
 PROCESS, ON_FEATURES = "gaussian-process", "forest on features"
 OTHERS = (*LEARNERS, PROCESS)
-_ROWS_A_LENGTH, _MOST_FOLDS = 60, 5
+_ROWS_A_LENGTH = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +72,12 @@ def fit_families(
     recipe: Recipe,
 ) -> dict[str, Family]:
     """The networks, for every division, and then the others, for the first."""
-    summary, plan = with_summary(rows, others_folds(divisions), plan, splitter)
+    folds = divisions[0]
+    summary, plan = with_summary(rows, folds, plan, splitter)
     whole = summary if summary.weight is None else Summary(rows)
     networks = _networks(summary, divisions, plan, recipe)
     families: dict[str, Family | None] = {"networks": networks}
-    folds = others_folds(divisions)
-    screen = Screen.of(networks.on_folds, summary.rows, divisions[0], plan)
+    screen = Screen.of(networks.on_folds, summary.rows, folds, plan)
     if PROCESS in others and not isinstance(plan.likelihood, Categorical):
         with stage(plan.runtime.callbacks, f"fitting {PROCESS}"), one_blas_thread():
             families[PROCESS] = _process(summary, folds, plan, screen)
@@ -96,11 +96,6 @@ def fit_families(
             families["heads"] = Family(heads, whole, on_all_rows)
     order = ("networks", *others, ON_FEATURES, "heads")
     return {name: family for name in order if (family := families.get(name))}
-
-
-def others_folds(divisions: list[Folds]) -> Folds:
-    """Networks train together, so more folds cost them little. The other families pay for each."""
-    return divisions[0].at_most(_MOST_FOLDS)
 
 
 def with_summary(

@@ -30,7 +30,7 @@ from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.families import OTHERS, Family, fit_families, others_folds
+from dubito.methods.blend.families import OTHERS, Family, fit_families
 from dubito.methods.blend.horizon import as_seen, held_at_newest
 from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.out_of_fold import (
@@ -61,8 +61,7 @@ class Blend(Method):
         How many times the rows are divided. Each fold of each division has a network.
     others : list of str
         The models beside the networks, from "forest", "boosting", "linear" and, for regression,
-        "gaussian-process". Each is fitted for every fold of the first division, whose folds are
-        joined into five if there are more.
+        "gaussian-process". Each is fitted for every fold of the first division.
     effort : float
         The share of the usual steps that the networks take. Fewer steps have larger batches.
     student : bool
@@ -198,16 +197,16 @@ def _blended(
     """The best mix, by the out-of-fold predictions for a sample of the rows."""
     likelihood, networks = plan.likelihood, families["networks"]
     positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
-    joined = others_folds(divisions)
 
     def unseen(name: str, some: Tensor, x: Tensor) -> Distribution:
         """For the rows at these positions with the features `x`, by models that held them out."""
-        family, used = families[name], divisions if name == "networks" else [joined]
-        x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, used[0], some)
+        family, used = families[name], divisions if name == "networks" else divisions[:1]
+        x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, divisions[0], some)
+        folds = divisions[0].fold_of(some)
         if isinstance(family.on_folds, Pool) and not divisions[0].are_one:
-            return by_own_fold(family.on_folds, x, joined.fold_of(some))
+            return by_own_fold(family.on_folds, x, folds)
         every = family.on_folds(x.to(plan.runtime.device))
-        return recipe.unseen(out_of_fold(every, used, some), every, used[0].fold_of(some))
+        return recipe.unseen(out_of_fold(every, used, some), every, folds)
 
     parts = {name: unseen(name, positions, rows.x[positions]) for name in families}
     tested = rows.take(positions).scored_by(parts["networks"], likelihood)

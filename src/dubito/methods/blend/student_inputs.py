@@ -38,9 +38,8 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
     @classmethod
     def of(cls, x: Tensor, taught: Tensor) -> StudentInputs:
         """From the training rows, and the rows that the student will learn from."""
-        low, high = torch.from_numpy(outer_bounds(torch.cat([x, taught]).double().numpy()))[
-            :, :, None
-        ]
+        bounds = outer_bounds(torch.cat([x, taught]).numpy())
+        low, high = torch.from_numpy(bounds).double()[:, :, None]
         counts = [column.unique(return_counts=True)[1] for column in x.T]
         columns, middles, widths = ramps_for(x.double(), _RAMPS_A_COLUMN, _RAMPS_IN_ALL)
         shared = torch.tensor([own[own >= FEWEST_ROWS].sum() / len(x) for own in counts])
@@ -49,12 +48,10 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
         values = values * ((shared > _LEAST_REPEATED) & (values > _RAMPS_A_COLUMN))
         repeating = values.argsort(descending=True, stable=True)[:_MOST_REPEATING]
         repeating = repeating[values[repeating] > 0]
-        empty = cls(
-            low, high, columns, middles[:, None], 1 / widths[:, None], repeating, repeating[:0]
-        )
-        rows = empty._bins(x.double().T).flatten().bincount(minlength=len(repeating) * (_BINS + 1))
-        places = (rows >= FEWEST_ROWS).cumsum(0) * (rows >= FEWEST_ROWS)
-        return cls(**vars(empty) | {"places": places.short()})
+        ramps = columns, middles[:, None], 1 / widths[:, None]
+        bins = _bins(x.double().T, low, high, repeating).flatten()
+        enough = bins.bincount(minlength=len(repeating) * (_BINS + 1)) >= FEWEST_ROWS
+        return cls(low, high, *ramps, repeating, (enough.cumsum(0) * enough).int())
 
     @property
     def vectors(self) -> int:
@@ -66,12 +63,16 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
         With the rows last, picking a feature copies one block.
         """
         x = x.maximum(self.low).minimum(self.high)
-        places = self.places[self._bins(x)].long() if len(self.places) else None
+        places = None
+        if len(self.places):
+            places = self.places[_bins(x, self.low, self.high, self.repeating)].long()
         x, middles, slopes = (each.to(dtype) for each in (x, self.middles, self.slopes))
         ramps = ((x.index_select(0, self.columns) - middles) * slopes).clamp(-0.5, 0.5)
         return torch.cat([x, ramps]), places
 
-    def _bins(self, x: Tensor) -> Tensor:
-        own, low, high = (each.index_select(0, self.repeating) for each in (x, self.low, self.high))
-        firsts = (_BINS + 1) * torch.arange(int(self.repeating.shape[0]))[:, None]
-        return ((own - low) * (_BINS / (high - low))).long() + firsts
+
+def _bins(x: Tensor, low: Tensor, high: Tensor, features: Tensor) -> Tensor:
+    """(those features, rows), numbered in one run."""
+    own, low, high = (each.index_select(0, features) for each in (x, low, high))
+    firsts = (_BINS + 1) * torch.arange(int(features.shape[0]))[:, None]
+    return ((own - low) * (_BINS / (high - low))).long() + firsts

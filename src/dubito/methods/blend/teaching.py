@@ -106,7 +106,7 @@ def examined(teacher: Any, student: Distribution) -> tuple[float, float]:
 def _trained(
     x: Tensor, lessons: Tensor, rows: TensorRows, course: _Course, given: Likelihood, seed: int
 ) -> Student:
-    inputs = StudentInputs.of(rows.x[: len(x)], x)
+    inputs = StudentInputs.of(rows.thinned(len(x)).head(len(x)), x)
     parts = (inputs(part.double().T, torch.float32) for part in x.split(ROWS_AT_ONCE))
     x = torch.cat([torch.cat([each.float() for each in p if each is not None]).T for p in parts])
     likelihood: StudentClasses | StudentMixture
