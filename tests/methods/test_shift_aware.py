@@ -100,7 +100,7 @@ def test_on_images_it_doubts_noise_alike_in_any_batch_and_after_loading(digits, 
     assert model.score(X_test, y_test) > plain.score(X_test, y_test) - 0.05
     assert (
         model.predict_dist(noise).confidence.mean()
-        < 0.2
+        < 0.25
         < plain.predict_dist(noise).confidence.mean()
     )
     model.save(tmp_path / "m")

@@ -1,6 +1,6 @@
 """SOAP: Adam along the principal axes of each matrix's gradients (Vyas et al. 2024).
 
-On targets without noise, such as a teacher's, it gets as close as Adam in under half of the steps.
+On targets without noise, such as a teacher's, it gets closer than Adam in half of the steps.
 """
 
 import math

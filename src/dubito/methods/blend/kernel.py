@@ -31,6 +31,8 @@ _BETAS = 0.8, 0.99
 # The likelihood has one peak where the rough part is long, and one where it is short.
 _ROUGH_STARTS = (0.5, -2.5)
 _JUDGING_ROWS = 600
+# As a logarithm. With shorter lengths, rounding would spoil the squared distances.
+_SHORTEST = -10
 _LEAST_NOISE = 1e-5
 # Added to each squared distance, since the root's slope at 0 would magnify rounding.
 _BLUR = 1e-4
@@ -91,6 +93,7 @@ class Kernel(Record, kind="kernel", holds_rows=False):
             mean += (slopes - mean) * (1 - _BETAS[0]) / (1 - _BETAS[0] ** (step + 1))
             square += (slopes**2 - square) * (1 - _BETAS[1]) / (1 - _BETAS[1] ** (step + 1))
             logs = logs - rate * min(2 * (1 - step / steps), 1) * mean / (np.sqrt(square) + 1e-8)
+            logs[:-3] = logs[:-3].clip(min=_SHORTEST)
             kernel = self._from_logs(logs)
         return kernel
 
@@ -111,7 +114,7 @@ class Kernel(Record, kind="kernel", holds_rows=False):
     def slopes(self, x: Tensor, y: Tensor, weight: Tensor) -> np.ndarray:
         """Of twice the rows' negative log likelihood, by the logarithms of the lengths and sizes.
 
-        In closed form, which takes a third of the time that autograd does.
+        In closed form, which is quicker than autograd.
         """
         squares = (self.left(x) @ self.right(x)).clamp_(min=_BLUR / 2)
         reciprocals = squares.rsqrt()
