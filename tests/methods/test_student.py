@@ -11,7 +11,8 @@ from tiny_backbones import sentences
 from torch import nn
 
 from dubito import Classifier, DubitoError, Regressor, methods
-from dubito.core.rows import TensorRows
+from dubito.core.input_spec import InputSpec
+from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.soap import Soap
 from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend import method as blending
@@ -119,6 +120,15 @@ def test_made_up_rows_keep_a_categorys_features_together(numbers):
     assert torch.isin(found[:1000, 1], x[:, 1]).float().mean() > 0.95
     assert torch.isin(found[:1000, 0], x[:, 0]).float().mean() < 0.05
     assert found[:, 0].abs().max() > x[:, 0].abs().max() + 1
+
+
+def test_made_up_rows_look_like_new_groups_and_later_times():
+    rng, group = torch.Generator().manual_seed(0), torch.arange(400) // 20
+    x = torch.stack([torch.randn(20, generator=rng)[group], torch.arange(400.0) % 20], 1)
+    spec = replace(InputSpec.of(x), time_feature=1)
+    found = made_up_rows(TensorRows(x, x[:, 0], spec, RowInfo(group=group)), 2000, 2000, rng)
+    assert torch.isin(found[:, 0], x[:, 0]).float().mean() < 0.05
+    assert 0.4 < (found[:, 1] == 19).float().mean() < 0.5
 
 
 def test_held_out_scores_allow_for_what_the_student_misses():

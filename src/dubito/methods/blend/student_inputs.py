@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dubito.core.privacy import outer_bounds
+from dubito.core.rows import TensorRows
 from dubito.methods.blend.piecewise_linear import ramps_for
 from dubito.storage.records import FEWEST_ROWS, Record
 
@@ -36,21 +37,23 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
     """(those × bins,): the vector of each fine bin of their range, or 0 if it has few rows."""
 
     @classmethod
-    def of(cls, x: Tensor, taught: Tensor) -> StudentInputs:
+    def of(cls, rows: TensorRows, taught: Tensor) -> StudentInputs:
         """From the training rows, and the rows that the student will learn from."""
+        x, groups = rows.x, torch.arange(len(rows)) if rows.info.group is None else rows.info.group
         bounds = outer_bounds(torch.cat([x, taught]).numpy())
         low, high = torch.from_numpy(bounds).double()[:, :, None]
-        counts = [column.unique(return_counts=True)[1] for column in x.T]
         columns, middles, widths = ramps_for(x.double(), _RAMPS_A_COLUMN, _RAMPS_IN_ALL)
-        shared = torch.tensor([own[own >= FEWEST_ROWS].sum() / len(x) for own in counts])
-        values = torch.tensor([(own >= FEWEST_ROWS).sum() for own in counts])
+        codes = (column.unique(return_inverse=True)[1] for column in x.T)
+        each = [(own, _repeated(own, groups)) for own in codes]
+        shared = torch.stack([repeated[own].float().mean() for own, repeated in each])
+        values = torch.stack([repeated.sum() for _, repeated in each])
         # The ramps already tell a few values apart.
         values = values * ((shared > _LEAST_REPEATED) & (values > _RAMPS_A_COLUMN))
         repeating = values.argsort(descending=True, stable=True)[:_MOST_REPEATING]
         repeating = repeating[values[repeating] > 0]
         ramps = columns, middles[:, None], 1 / widths[:, None]
         bins = _bins(x.double().T, low, high, repeating).flatten()
-        enough = bins.bincount(minlength=len(repeating) * (_BINS + 1)) >= FEWEST_ROWS
+        enough = _repeated(bins, groups.repeat(len(repeating)), len(repeating) * (_BINS + 1))
         return cls(low, high, *ramps, repeating, (enough.cumsum(0) * enough).int())
 
     @property
@@ -69,6 +72,13 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
         x, middles, slopes = (each.to(dtype) for each in (x, self.middles, self.slopes))
         ramps = ((x.index_select(0, self.columns) - middles) * slopes).clamp(-0.5, 0.5)
         return torch.cat([x, ramps]), places
+
+
+def _repeated(codes: Tensor, groups: Tensor, count: int = 0) -> Tensor:
+    """For each code, whether several groups have it. One group's own would not come again."""
+    groups = groups.unique(return_inverse=True)[1]
+    pairs = (codes * (size := len(groups) + 1) + groups).unique()
+    return (pairs // size).bincount(minlength=count) >= FEWEST_ROWS
 
 
 def _bins(x: Tensor, low: Tensor, high: Tensor, features: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ The student never sees a target.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ _FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
 # With more rows than this a teacher has finer detail, and the steps grow with their root.
 _USUAL_ROWS, _ROWS_FOR_CLASSES, _MOST_GROWTH = 8000, 3000, 6
 # A small table gets fewer made-up rows, but with more epochs than these it learns them by heart.
-_MOST_A_ROW, _EPOCHS, _MOST_EPOCHS, _MOST_VALUES = 25, 6, 12, 2**26
+_MOST_A_ROW, _EPOCHS, _MOST_EPOCHS, _MOST_VALUES = 25, 6, 12, 2**24
 # A student that misses more nats than this on new made-up rows starts again, for longer.
 _EXAM_ROWS, _EXAM_DRAWS, _MOST_MISSED, _LONGER = 1500, 4, 0.1, 3
 _LINEAR_ROWS, _RIDGE = 10_000, 1e-3
@@ -82,7 +83,32 @@ def student_of(
         missed, temperature = examined(teacher(exam.to(plan.runtime.device)), student(exam))
         if missed <= _MOST_MISSED:
             break
-    return student, tested if temperature == 1 else tested.tempered(temperature)
+    tested = tested if temperature == 1 else tested.tempered(temperature)
+    return student, tested._replace(again=_again(student, tested, plan.likelihood))
+
+
+def _again(
+    student: Student, tested: Scored, likelihood: Likelihood
+) -> Callable[[Tensor, Tensor], Distribution]:
+    """The student's own answers for the held-out rows with gaps, less what it remembers of each.
+
+    That is taken to be how far its answer for the whole row lies from the out-of-fold one.
+    """
+
+    def scaled(predicted: Distribution) -> Tensor:
+        if not isinstance(likelihood, RegressionLikelihood):
+            return predicted.answers()
+        return likelihood.outputs_for((predicted.answers() - likelihood.centre) / likelihood.scale)
+
+    def again(some: Tensor, x: Tensor) -> Distribution:
+        moved = scaled(predicted := student(x)) - remembered[some]
+        if not isinstance(likelihood, RegressionLikelihood):
+            return predicted.matched_to(moved.log_softmax(1))
+        return predicted.matched_to(likelihood.in_target_units(likelihood.means_of(moved)))
+
+    assert tested.rows is not None
+    remembered = scaled(student(tested.rows.loaded().x)) - scaled(tested.distribution)
+    return again
 
 
 def examined(teacher: Any, student: Distribution) -> tuple[float, float]:
@@ -106,7 +132,7 @@ def examined(teacher: Any, student: Distribution) -> tuple[float, float]:
 def _trained(
     x: Tensor, lessons: Tensor, rows: TensorRows, course: _Course, given: Likelihood, seed: int
 ) -> Student:
-    inputs = StudentInputs.of(rows.thinned(len(x)).head(len(x)), x)
+    inputs = StudentInputs.of(rows.thinned(len(x)).loaded(), x)
     parts = (inputs(part.double().T, torch.float32) for part in x.split(ROWS_AT_ONCE))
     x = torch.cat([torch.cat([each.float() for each in p if each is not None]).T for p in parts])
     likelihood: StudentClasses | StudentMixture
