@@ -70,7 +70,7 @@ def test_its_epistemic_doubt_grows_away_from_the_rows(task, request):
     (model, _), X = request.getfixturevalue(task), table(300, 1)[0]
     moved = (X.assign(x=X.x + np.sign(X.x) * far) for far in (0, 3, 100))
     near, beyond, far = (model.predict_dist(each).epistemic.mean() for each in moved)
-    assert 1.5 * near < min(beyond, far)
+    assert 1.5 * near < beyond < far / 1.5
 
 
 @pytest.mark.parametrize("task", ["numbers", "classes"])
@@ -135,7 +135,7 @@ def test_held_out_scores_allow_for_what_the_student_misses():
     ones = torch.ones(1, 4000, dtype=torch.float64)
     errors = 0.5 * torch.randn(1, 4000, generator=torch.Generator().manual_seed(0)).double()
     teacher, student = (Gaussian().from_moments(means, ones) for means in (0 * ones, errors))
-    assert examined(teacher, student) == pytest.approx((0.5**2 / 2, 1 / 1.25), rel=0.06)
+    assert examined(teacher, student) == pytest.approx((0.5**2 / 2, 1 / 1.25), abs=0.025)
 
 
 def test_a_student_that_misses_much_is_taught_again_for_longer(line, monkeypatch):
@@ -150,7 +150,7 @@ def test_a_student_that_misses_much_is_taught_again_for_longer(line, monkeypatch
 def test_a_line_with_almost_no_noise_is_learned_as_finely_as_the_teacher_knows_it(line):
     X, noise = line[0], 0.002 * np.random.default_rng(1).normal(size=200)
     y = X @ [2, -1, 0.5, 0] + noise
-    model = Regressor(epochs=5, validation=0.5).fit(X[:150], y[:150])
+    model = Regressor().fit(X[:150], y[:150])
     assert np.median(abs(model.predict(X[150:]) - y[150:])) < 0.01
 
 

@@ -39,8 +39,8 @@ def rehearsed(
         if plan.likelihood.task == Categorical.task:
             # The errors are the stand-in's, and it is made as sure as the model is.
             some = trial.rows.take(trial.stopping)
-            theirs, own = (each.scored(some, plan).distribution for each in (network, fitted))
-            found.append(predicted.tempered(_matching_temperature(theirs, own)))
+            pair = (each.scored(some, plan).distribution for each in (network, fitted))
+            found.append(predicted.tempered(_matching_temperature(*pair)))
         else:
             # The errors are the stand-in's, and the doubt is the model's own.
             claimed = fitted.scored(trial.tested, plan).distribution

@@ -1,8 +1,9 @@
-"""Doubt about a number, for rows beyond the range of the training rows.
+"""Doubt for rows beyond the range of the training rows.
 
 Trees and ramps are flat out there, and so agree with each other for no good reason. Instead, each
 column is taken to have an unknown slope beyond its range. With D columns the slopes' variance is
-Var(y) / D for each squared standard deviation, as in a linear model that explains all of y.
+Var(y) / D for each squared standard deviation, as in a linear model that explains all of y. For
+classes that variance v is on the scale of the logits, which cool by √(1 + v).
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.plan import Plan
 from dubito.core.privacy import outer_bounds
 from dubito.core.rows import TensorRows
+from dubito.likelihoods.base import Likelihood
+from dubito.likelihoods.categorical import ClassMixture
 from dubito.likelihoods.distribution import Distribution
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.likelihoods.scored import Scored
@@ -33,19 +36,25 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced", holds_rows=False):
     def forward(self, x: Tensor) -> Distribution:
         predicted, x = cast(Any, self.base(x)), x.cpu().double()
         beyond = x - x.maximum(self.low).minimum(self.high)
-        return predicted.with_epistemic((beyond**2 * self.slopes).sum(1))
+        variances = (beyond**2 * self.slopes).sum(1)
+        if isinstance(predicted, ClassMixture):
+            cooled = predicted.log_probs / (1 + variances).sqrt()[:, None]
+            return predicted.doubted(cooled.log_softmax(1), variances)
+        return predicted.with_epistemic(variances)
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         return self.base.held_out(plan, data)
 
 
 def with_extrapolation_variance(
-    model: Fitted, rows: TensorRows, likelihood: RegressionLikelihood
+    model: Fitted, rows: TensorRows, likelihood: Likelihood
 ) -> ExtrapolationVariance:
     """The model, with doubt beyond the range of these rows."""
     low, high = torch.from_numpy(outer_bounds(rows.x.numpy()))
     spreads = rows.x.var(0).double()
-    variance = float(rows.y.var(correction=0)) * likelihood.scale**2
+    variance = 1.0
+    if isinstance(likelihood, RegressionLikelihood):
+        variance = float(rows.y.var(correction=0)) * likelihood.scale**2
     # A backbone's features are bounded, and `unfamiliar` watches them.
     plain = len(spreads) - rows.spec.embedded
     # A column that never varied has no scale to measure by.

@@ -85,7 +85,7 @@ class Recipe(ABC):
 
     def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
         """Anything that goes around the mix."""
-        return blended
+        return with_extrapolation_variance(blended, rows, plan.likelihood)
 
     def _trees(self, usual: int) -> int:
         """A teacher needs fewer, since its student smooths them."""
@@ -112,6 +112,10 @@ class _ForClasses(Recipe):
 
     def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
         return fit_classes(parts, tested, len(rows))
+
+    def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
+        """Networks disagree more the further out a row lies. A student's answer stays put."""
+        return super().finish(blended, rows, plan) if self.teaches else blended
 
 
 class _ForNumbers(Recipe):
@@ -144,9 +148,6 @@ class _ForNumbers(Recipe):
     def mix(self, parts: Sequence[Any], tested: Scored, rows: Rows, likelihood: Any) -> Mix:
         floor = max(variance_floor(rows.y.double().numpy()), VARIANCE_FLOOR)
         return fit_numbers(parts, tested, floor * likelihood.scale**2)
-
-    def finish(self, blended: Fitted, rows: TensorRows, plan: Plan) -> Fitted:
-        return with_extrapolation_variance(blended, rows, cast(Gaussian, plan.likelihood))
 
 
 class _ForBounded(_ForNumbers):

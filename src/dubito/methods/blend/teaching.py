@@ -38,7 +38,7 @@ _FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
 # With more rows than this a teacher has finer detail, and the steps grow with their root.
 _USUAL_ROWS, _ROWS_FOR_CLASSES, _MOST_GROWTH = 8000, 3000, 6
 # A small table gets fewer made-up rows, but with more epochs than these it learns them by heart.
-_MOST_A_ROW, _EPOCHS, _MOST_EPOCHS, _MOST_VALUES = 25, 6, 12, 2**24
+_MOST_A_ROW, _EPOCHS, _MOST_EPOCHS, _MOST_VALUES = 25, 6, 12, 2**23
 # A student that misses more nats than this on new made-up rows starts again, for longer.
 _EXAM_ROWS, _EXAM_DRAWS, _MOST_MISSED, _LONGER = 1500, 4, 0.1, 3
 _LINEAR_ROWS, _RIDGE = 10_000, 1e-3
@@ -159,9 +159,10 @@ def _linear_start(x: Tensor, wanted: Tensor, outputs: int) -> tuple[Tensor, Tens
     Where a line nearly suffices, the layers could not otherwise be precise enough.
     """
     x, wanted = x[:_LINEAR_ROWS].double(), wanted[:_LINEAR_ROWS]
-    centred = x - x.mean(0)
-    gram = centred.T @ centred / len(x) + _RIDGE * torch.eye(x.shape[1])
-    weight = torch.linalg.solve(gram, centred.T @ wanted / len(x))
+    centred, weight = x - x.mean(0), x.new_zeros(x.shape[1], wanted.shape[1])
+    if len(x) > 4 * x.shape[1]:  # With fewer rows a line would learn them by heart.
+        gram = centred.T @ centred / len(x) + _RIDGE * torch.eye(x.shape[1])
+        weight = torch.linalg.solve(gram, centred.T @ wanted / len(x))
     bias = (left := wanted - x @ weight).mean(0)
     gains = (3 * (left - bias).abs().mean(0)).clamp(0.01, 1)
     others = (0, outputs - len(bias))
