@@ -3,7 +3,8 @@
     python benchmarks/pace.py --data-dir DATA --peers PYTHON [--against SRC] [TABLE ...]
 
 PYTHON has catboost and pandas. SRC is the `src` folder of another version of dubito. Contenders
-take turns, each in a new process with its default settings. Imports are left out of the times.
+take turns, each in a new process with its default settings, and a figure is the median of the
+rounds. Imports are left out of the times.
 """
 
 import argparse
@@ -133,6 +134,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=os.path.abspath, required=True, help="holds tables/")
     parser.add_argument("--peers", type=os.path.abspath, default=sys.executable)
     parser.add_argument("--against", type=os.path.abspath)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--call", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.call:
@@ -143,7 +145,11 @@ def main() -> None:
         return
     contenders, each = ["catboost", *["other"] * bool(options.against), "dubito"], {}
     for table in options.tables:
-        each[table] = pd.DataFrame({name: measured(table, name, options) for name in contenders})
+        rounds = [
+            pd.DataFrame({name: measured(table, name, options) for name in contenders})
+            for _ in range(options.rounds)
+        ]
+        each[table] = pd.concat(rounds).groupby(level=0, sort=False).median()
         print(f"\n{table}\n{each[table].round(3).to_string(na_rep='')}", flush=True)
     for name in contenders[:-1]:
         ratios = pd.DataFrame({t: own["dubito"] / own[name] for t, own in each.items()}).T

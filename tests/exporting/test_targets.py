@@ -1,8 +1,10 @@
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
 from dubito import Classifier, Regressor
+from dubito.exporting import writing
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3))
@@ -32,3 +34,11 @@ def test_later_dates_and_new_levels(agree):
     assert "mean target" in model.columns_["shop"]
     rows = rows.replace("3", "new")
     agree(model, rows, {"dates": 86400.0 * day[:, None], "text": rows[["shop"]].to_numpy(object)})
+
+
+@pytest.mark.parametrize("rows", [14, 15])
+def test_the_default_for_a_table_takes_its_rows_in_pieces(agree, rows, monkeypatch, short_searches):
+    monkeypatch.setattr(writing, "_PIECE", 7)
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    path = agree(Classifier(epochs=2).fit(X, np.where(X[:, 0] > 0, "up", "down")), X[:rows])
+    assert onnxruntime.InferenceSession(path).run(["set"], {"x": X[:0]})[0].shape == (0, 2)

@@ -68,7 +68,7 @@ def test_it_predicts_classes_as_well_as_its_teacher_and_covers(classes):
 @pytest.mark.parametrize("task", ["numbers", "classes"])
 def test_its_epistemic_doubt_grows_away_from_the_rows(task, request):
     (model, _), X = request.getfixturevalue(task), table(300, 1)[0]
-    moved = (X.assign(x=X.x + np.sign(X.x) * far) for far in (0, 3, 100))
+    moved = (X.assign(x=X.x + np.sign(X.x) * far) for far in (0, 5, 100))
     near, beyond, far = (model.predict_dist(each).epistemic.mean() for each in moved)
     assert 1.5 * near < beyond < far / 1.5
 

@@ -99,6 +99,48 @@ def share_nodes(proto: onnx.ModelProto) -> None:
     graph.node.extend(kept)
 
 
+def in_pieces(proto: onnx.ModelProto, rows: int) -> None:
+    """Make the graph loop over so many rows at a time, which bounds its working memory."""
+    graph, node = proto.graph, helper.make_node
+    given = [each.name for each in graph.input]
+    wanted = {each.name: each.type.tensor_type.elem_type for each in graph.output}
+    for name in (*given, *wanted):
+        _rename(graph, name, f"{name}/piece")
+    constants = {"pieces/rows": [rows], "pieces/1": [1], "pieces/on": True}
+    graph.initializer.extend(numpy_helper.from_array(np.array(x), n) for n, x in constants.items())
+
+    def ends(stage: str) -> list[onnx.ValueInfoProto]:
+        """Whether to go on, and the pieces of each output so far."""
+        sequence = helper.make_tensor_sequence_value_info
+        flag = helper.make_tensor_value_info(f"pieces/on/{stage}", TensorProto.BOOL, ())
+        return [flag, *(sequence(f"{y}/{stage}", kind, None) for y, kind in wanted.items())]
+
+    steps = [
+        node("Identity", ["pieces/on/before"], ["pieces/on/after"]),
+        node("Mul", ["pieces/number", "pieces/rows"], ["pieces/start"]),
+        node("Add", ["pieces/start", "pieces/rows"], ["pieces/stop"]),
+        *(node("Slice", [x, "pieces/start", "pieces/stop"], [f"{x}/piece"]) for x in given),
+        *graph.node,
+        *(node("SequenceInsert", [f"{y}/before", f"{y}/piece"], [f"{y}/after"]) for y in wanted),
+    ]
+    number = helper.make_tensor_value_info("pieces/number", TensorProto.INT64, ())
+    body = helper.make_graph(steps, "piece", [number, *ends("before")], ends("after"))
+    nothing, found = ([f"{y}/{stage}" for y in wanted] for stage in ("none", "all"))
+    loop = [
+        node("Shape", given[:1], ["pieces/all rows"], end=1),
+        # Whole numbers divide towards 0, so even no rows make one piece.
+        node("Sub", ["pieces/all rows", "pieces/1"], ["pieces/last row"]),
+        node("Div", ["pieces/last row", "pieces/rows"], ["pieces/last"]),
+        node("Add", ["pieces/last", "pieces/1"], ["pieces/counts"]),
+        node("Squeeze", ["pieces/counts"], ["pieces/count"]),
+        *(node("SequenceEmpty", [], [f"{y}/none"], dtype=kind) for y, kind in wanted.items()),
+        node("Loop", ["pieces/count", "pieces/on", *nothing], found, body=body),
+        *(node("ConcatFromSequence", [f"{y}/all"], [y], axis=0) for y in wanted),
+    ]
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(loop)
+
+
 def give_defaults(proto: onnx.ModelProto, defaults: Mapping[str, np.ndarray]) -> None:
     """Let a caller leave these inputs out."""
     proto.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in defaults.items())

@@ -29,7 +29,7 @@ from dubito.storage.records import walk
 
 FORMAT = 1
 _INSTALL = "Run: pip install 'dubito[onnx]'"
-_TRACED_ROWS = 3
+_TRACED_ROWS, _PIECE = 3, 8192
 
 
 def export(
@@ -81,7 +81,7 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
         with suppress(DubitoError):  # The module needs the length that it was trained on.
             model.fitted(free.encoded)
             graph = _with_any_safeguard(model, free, level, safeguard)
-    elif any(each.replays for each in walk(model.fitted, Fitted)):
+    elif _is_small(model):
         with allowing_float32(), suppress(DubitoError):  # Its doubt may be smaller than rounding.
             graph = _checked(model, inputs, level, safeguard)
     content, difference, cautions = graph or _with_any_safeguard(model, inputs, level, safeguard)
@@ -90,6 +90,11 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
     write_atomically(path, content)
     warn_of_rows(path, (model.fitted, model.reference and model.reference.neighbours))
     return difference
+
+
+def _is_small(model: Model) -> bool:
+    """Whether it is so quick that moving its numbers about takes much of its time."""
+    return any(each.replays for each in walk(model.fitted, Fitted))
 
 
 def _with_any_safeguard(
@@ -158,6 +163,8 @@ def _graph(
     editing.give_defaults(proto, inputs.defaults)
     if inputs.lookups:
         editing.read_text(proto, TEXT, inputs.lookups)
+    if _is_small(model):
+        editing.in_pieces(proto, _PIECE)
     about = {
         "format": FORMAT,
         "method": model.method,

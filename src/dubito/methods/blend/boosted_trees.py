@@ -59,10 +59,11 @@ def _tree(text: str) -> tuple[np.ndarray, ...]:
     branches, places = np.nonzero(sides < 0)[0], ~sides[sides < 0]
     small = numbers("leaf_count")[places] < FEWEST_ROWS
     leaves[places[small]] = inner[branches[small]]
-    children, ends = np.where(sides < 0, len(inner) + ~sides, sides), (0, len(leaves))
+    children = np.where(sides < 0, len(inner) + ~sides, sides)
+    of_leaves = np.zeros(len(leaves), int)
     return (
-        np.pad(numbers("split_feature"), ends),
-        np.pad(numbers("threshold"), ends),
-        np.pad(children, (ends, (0, 0))),
+        np.append(numbers("split_feature"), of_leaves),
+        np.append(numbers("threshold"), of_leaves),
+        np.concatenate([children, np.stack([of_leaves] * 2, 1)]),
         np.append(np.zeros_like(inner), leaves)[:, None],
     )

@@ -35,8 +35,8 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced", holds_rows=False):
 
     def forward(self, x: Tensor) -> Distribution:
         predicted, x = cast(Any, self.base(x)), x.cpu().double()
-        beyond = x - x.maximum(self.low).minimum(self.high)
-        variances = (beyond**2 * self.slopes).sum(1)
+        beyond = x - x.clamp(self.low, self.high)
+        variances = ((beyond * beyond) @ self.slopes[:, None])[:, 0]
         if isinstance(predicted, ClassMixture):
             cooled = predicted.log_probs / (1 + variances).sqrt()[:, None]
             return predicted.doubted(cooled.log_softmax(1), variances)

@@ -62,12 +62,12 @@ class Student(Fitted, kind="table-student", holds_rows=False):
         dtype = torch.float32 if is_exporting_float32() else torch.float64
         vectors, shortcut, *layers, last = self._tensors[dtype]
         values, places = self.inputs(x.T.contiguous().double(), dtype)
-        linear = torch.addmm(last[1].T, values.T, shortcut)
+        linear = torch.addmm(last[1], shortcut.T, values)
         if places is not None:
             values = torch.cat([values, F.embedding(places.T, vectors).flatten(1).T])
         for weight, bias in layers:
             values = F.silu(torch.addmm(bias, weight, values))
-        return torch.addmm(linear, values.T, last[0].T)
+        return torch.addmm(linear, last[0], values).T.contiguous()
 
     @cached_property
     @torch.inference_mode(False)

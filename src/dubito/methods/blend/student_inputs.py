@@ -65,7 +65,7 @@ class StudentInputs(Record, kind="student-inputs", holds_rows=False):
 
         With the rows last, picking a feature copies one block.
         """
-        x = x.maximum(self.low).minimum(self.high)
+        x = x.clamp(self.low, self.high)
         places = None
         if len(self.places):
             places = self.places[_bins(x, self.low, self.high, self.repeating)].long()
