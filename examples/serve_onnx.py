@@ -13,7 +13,7 @@ import pandas as pd
 BOOLEANS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 
 
-def read(cells, kind, form, missing):
+def read(cells, kind, form, zone, missing):
     """One column of text, as the graph's input of that kind takes it."""
     cells = cells.str.strip()
     cells = cells.mask(cells.isin(missing), "")
@@ -23,7 +23,12 @@ def read(cells, kind, form, missing):
     if kind == "dates":
         dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
         others = pd.to_datetime(cells[dates.isna()], dayfirst=form == "dmy", utc=True)
-        return (dates.fillna(others) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+        dates = dates.fillna(others)
+        local = ~cells.str.contains(r":.*(?:Z|[+-]\d\d:?\d\d)$", na=True)
+        if zone and local.any():
+            clock = dates[local].dt.tz_localize(None)
+            dates[local] = clock.dt.tz_localize(zone, True, "shift_forward").dt.tz_convert("UTC")
+        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     if form == ",":
         cells = cells.str.replace(".", "").str.replace(",", ".")
     return cells.str.lower().replace(BOOLEANS).astype(float)
@@ -40,7 +45,10 @@ def predict(graph, csv):
         )
     feeds = {}
     for kind, names in about["columns"].items():
-        columns = [read(table[n], kind, about["forms"].get(n), about["missing"]) for n in names]
+        columns = [
+            read(table[n], kind, about["forms"].get(n), about["zones"].get(n), about["missing"])
+            for n in names
+        ]
         feeds[kind] = pd.concat(columns, axis=1).to_numpy()
     names = [output.name for output in session.get_outputs()]
     found = dict(zip(names, session.run(names, feeds), strict=True))

@@ -57,7 +57,7 @@ def _no_downloads(request):
 
     class Tiny(dict):
         def __missing__(self, takes):
-            return str(request.getfixturevalue("backbones")[takes])
+            return str(request.getfixturevalue("backbones")[takes.split()[-1]])
 
     with mock.patch("dubito.api.backbones.DEFAULTS", Tiny()):
         yield

@@ -24,11 +24,15 @@ def to_numpy(values: Any, name: str) -> np.ndarray:
     if np.ma.is_masked(values):
         raise DubitoError(f"{name} has masked values. Fill them in, or drop those rows.")
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except ValueError as error:
-        raise DubitoError(
-            f"The rows of {name} differ in length. Pad or trim them to one shape."
-        ) from error
+        cure = "Pad or trim them to one shape"
+        if name == "y":
+            cure = "Give each row a 0 or a 1 for every label, as MultiLabelBinarizer does"
+        raise DubitoError(f"The rows of {name} differ in length. {cure}.") from error
+    # A column may hold a list in each cell.
+    nested = array.ndim == 1 and array.size and isinstance(array[0], list | np.ndarray | Tensor)
+    return to_numpy(array.tolist(), name) if nested else array
 
 
 def to_floats(values: Any, name: str, unit: str | None = None) -> np.ndarray:
@@ -131,25 +135,25 @@ def to_targets(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
     return array if array.ndim == 2 and array.shape[1] > 1 else to_column(y, warning)
 
 
-def to_weights(values: Any, rows: int | None) -> np.ndarray:
+def to_weights(values: Any, rows: int | None, name: str = "sample_weight") -> np.ndarray:
     """A `sample_weight` in float64, checked.
 
     Whole numbers count rows. Any others are scaled, so that those above 0 average 1.
     """
-    weights = to_floats(values, "sample_weight")
+    weights = to_floats(values, name)
     weights = np.full(rows, weights) if weights.ndim == 0 and rows else weights
     if weights.ndim != 1 or rows not in (None, len(weights)):
         raise DubitoError(
-            f"sample_weight has shape {weights.shape}, for {rows} rows. Give one weight a row."
+            f"{name} has shape {weights.shape}, for {rows} rows. Give one weight a row."
         )
     if not (valid := np.isfinite(weights) & (weights >= 0)).all():
         row = valid.argmin()
         raise DubitoError(
-            f"sample_weight is {weights[row]} in row {row}, counting from 0. Weights must be "
+            f"{name} is {weights[row]} in row {row}, counting from 0. Weights must be "
             "finite and not negative; 0 leaves a row out."
         )
     if not weights.any():
-        raise DubitoError("Every sample_weight is zero. Give some rows a weight above zero.")
+        raise DubitoError(f"Every {name} is zero. Give some rows a weight above zero.")
     return weights / weights[weights > 0].mean() if (weights % 1).any() else weights.copy()
 
 

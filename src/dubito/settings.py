@@ -23,7 +23,7 @@ from dubito.core.data import Data
 from dubito.core.expression import construct, parse
 from dubito.core.input_spec import InputSpec
 from dubito.core.plan import Augment, Optimizer, Plan, Runtime
-from dubito.core.schedules import SCHEDULES, Schedule, constant
+from dubito.core.schedules import SCHEDULES, MakeScheduler, Schedule, constant
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.distributed.ranks import launched
@@ -75,7 +75,7 @@ class Settings:
     lr: float | str = "auto"
     weight_decay: float | str = "auto"
     momentum: float = 0.9
-    schedule: str | Schedule = "auto"
+    schedule: str | Callable[..., Any] = "auto"
     clip: float | None = None
     augment: str | Augment | None = None
     validation: float = 0.1
@@ -297,9 +297,18 @@ def _check_loss(loss: Any) -> None:
         )
 
 
-def _schedule(schedule: Any) -> Schedule:
+def _schedule(schedule: Any) -> Schedule | MakeScheduler:
+    if isinstance(schedule, torch.optim.lr_scheduler.LRScheduler):
+        raise DubitoError(
+            "Each member needs a scheduler of its own. Give its class, or a function such as "
+            f"schedule=lambda optimizer: {type(schedule).__name__}(optimizer, ...)."
+        )
     if callable(schedule):
-        check_number("schedule(0)", schedule(0.0))
+        try:
+            factor = schedule(0.0)
+        except (TypeError, AttributeError):  # It wants an optimiser.
+            return MakeScheduler(schedule)
+        check_number("schedule(0)", factor)
         return schedule
     check_choice("schedule", schedule, ["auto", *SCHEDULES])
     return SCHEDULES.get(schedule, constant)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -147,3 +148,20 @@ def test_a_number_that_python_changes_unseen_is_caught_by_the_check(blobs):
     scales = itertools.count(1)
     settings = {"augment": lambda x, rng: x * next(scales), "execution": "graph"}
     assert "a replayed step gave other" in Classifier(**QUICK, **settings).fit(*blobs).execution_
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, rng: x * torch.tensor(0.5, device=x.device),
+        lambda x, rng: x * x.new_tensor(0.5),
+        lambda x, rng: x @ torch.linalg.inv(torch.eye(4, device=x.device)),
+        lambda x, rng: x * torch.linalg.svdvals(torch.eye(4, device=x.device)),
+        lambda x, rng: torch.normal(x, torch.full_like(x, 0.1)),
+    ],
+)
+def test_calls_that_would_wait_for_a_gpu_are_not_replayed(step):
+    X = np.random.default_rng(0).normal(size=(160, 4))
+    settings = {"method": "single", "epochs": 1, "batch_size": 32, "execution": "graph"}
+    clf = Classifier(**settings, augment=step, device="cpu").fit(X, X[:, 0] > 0)
+    assert re.search("from the host|reads a tensor's values", clf.execution_)

@@ -10,7 +10,6 @@ from sklearn.base import clone
 from support import planned
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
@@ -376,13 +375,6 @@ def test_the_default_for_a_table_keeps_to_members_that_hear_the_loss(rows):
 def test_mistakes_name_their_cure(rows, settings, message):
     with pytest.raises(DubitoError, match=message):
         Classifier(Net, **RUN | {"validation": 0.2} | settings).fit(*rows)
-
-
-def test_a_sampler_is_pointed_to_sample_weight(rows):
-    sampler = WeightedRandomSampler(np.ones(150), 150)
-    loader = DataLoader(TensorDataset(*map(torch.tensor, rows)), 16, sampler=sampler)
-    with pytest.raises(DubitoError, match="sample_weight"):
-        Classifier(Net).fit(loader)
 
 
 def test_soft_labels_train_as_in_the_plain_loop(rows):

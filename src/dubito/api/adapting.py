@@ -7,7 +7,6 @@ from dubito.adaptation.adapting import Adaptation, Unadapted, adapt
 from dubito.adaptation.sample import FEWEST_ROWS, HeldOutSample
 from dubito.api.model import Model
 from dubito.calibration.adaptive import Adaptive
-from dubito.data.sources import open_source
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
 
@@ -33,7 +32,7 @@ def adapted(model: Model, X: Any) -> tuple[Model, Adaptation]:
     sample = check_adaptable(model)
     if before := model.unadapted:
         model = replace(model, fitted=before.fitted, conformal=before.conformal, unadapted=None)
-    _, chunks = model.encoded_sample(open_source(X))
+    _, chunks = model.encoded_sample(model.opened(X))
     if (rows := sum(map(len, chunks))) < FEWEST_ROWS:
         raise DubitoError(
             f"adapt needs at least {FEWEST_ROWS} rows, and got {rows}. Give a few hundred."

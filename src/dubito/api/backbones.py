@@ -22,15 +22,18 @@ from dubito.backbones.base import (
     NetworkBackbone,
 )
 from dubito.backbones.files import locate
-from dubito.backbones.hub import HubBackbone, takes_of
+from dubito.backbones.hub import HubBackbone
+from dubito.backbones.literacy import Literacy
 from dubito.backbones.module import ModuleBackbone
 from dubito.backbones.ngrams import NGrams
+from dubito.backbones.preprocessing import reads
 from dubito.core.dictionary import keys_of
 from dubito.core.method import Method
 from dubito.data import items
 from dubito.data.embedded import LONE_NAMES, EmbeddedColumn, EmbeddedFrame, cells_of
-from dubito.data.embedding import Embedder, opened, text_of
-from dubito.data.image_files import BrokenImage, survey
+from dubito.data.embedding import Embedder, item_of, opened, text_of
+from dubito.data.greys import GreyRange
+from dubito.data.image_files import BrokenImage, grey_range_of, survey
 from dubito.data.inputs import Inputs
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream
@@ -43,10 +46,17 @@ from dubito.methods.ensembles.lora import LoRA
 from dubito.settings import Settings
 from dubito.storage.records import walk
 
-DEFAULTS = {IMAGES: "facebook/dinov2-small", TEXTS: "sentence-transformers/all-MiniLM-L6-v2"}
+MULTILINGUAL = "multilingual texts"
+DEFAULTS = {
+    IMAGES: "facebook/dinov2-small",
+    TEXTS: "sentence-transformers/all-MiniLM-L6-v2",
+    MULTILINGUAL: "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 
 # Images up to this size are trained on from nothing, and larger ones are then cut down to it.
 _SMALL = 64
+# A backbone that a user names is refused if it knows less of the texts' characters than this.
+_LEAST_KNOWN = 0.25
 _N_GRAMS_ALONE, _N_GRAMS_IN_A_TABLE = 2048, 512
 
 
@@ -63,6 +73,8 @@ class Reading:
     """Which of the given rows it holds, if some may have been skipped."""
     notes: list[str] = field(default_factory=list)
     """What was chosen for the user."""
+    grey_range: GreyRange | None = None
+    """What any pixels were read with."""
 
 
 def read_media(
@@ -83,7 +95,7 @@ class _Chooser:
     method: Method
     skip_broken: bool
     as_checkpointed: bool
-    """Whether even the rarest n-grams keep their own weights, as in a checkpoint of format 1."""
+    """Whether to choose, pool and weigh as for a checkpoint of format 1."""
 
     def __post_init__(self) -> None:
         settings, self.notes = self.settings, list[str]()
@@ -166,7 +178,7 @@ class _Chooser:
                 "the backbone out."
             )
         if plain.used and self.given is None:
-            return Reading(self.source)
+            return self._without_media(table, plain, media)
         alone, backbones = not plain.used and len(media) == 1, {}
         for name, takes in media.items():
             cells = table[name].to_numpy(object)
@@ -178,9 +190,7 @@ class _Chooser:
                     " ".join(self.notes) + " A table's images need a backbone; without one, give "
                     "a folder or a list of them."
                 )
-            return Reading(
-                self.source, plain if plain.used and not media else None, notes=self.notes
-            )
+            return self._without_media(table, plain, media)
         if self.adapts:
             if not alone:
                 raise DubitoError(
@@ -200,6 +210,13 @@ class _Chooser:
         inputs = EmbeddedFrame.over(replace(plain, aside=aside), plain.names, columns)
         return Reading(replace(self.source, x=table), inputs, notes=self.notes)
 
+    def _without_media(self, table: pd.DataFrame, plain: Frame, media: dict[str, str]) -> Reading:
+        if media or not plain.used:
+            plain = Frame.of(table)  # Sentences that repeat are a category after all.
+        images = [name for name in plain.aside if media.get(name) == IMAGES]
+        aside = plain.aside | dict.fromkeys(images, "images, with no backbone to read them")
+        return Reading(self.source, replace(plain, aside=aside), notes=self.notes)
+
     def _wants_backbone(self, images: np.ndarray) -> bool:
         if not self.auto:
             return self.named
@@ -212,43 +229,55 @@ class _Chooser:
         self, cells: np.ndarray, takes: str, alone: bool, wanted: set[str] | None = None
     ) -> Backbone | None:
         """None for images that get none. A named one serves those of the `wanted` that it can."""
-        given, several = self.given, len(wanted or ()) > 1
-        if isinstance(given, nn.Module) and not (several and takes == TEXTS):
-            return ModuleBackbone.of(given, takes, _first_readable(cells, takes))
-        if self.named and not isinstance(given, nn.Module):
-            name = os.fspath(given)
-            if not several or takes in takes_of(locate(name)[0]):
-                return HubBackbone.of(name, takes)
-        if given is not None:
-            try:
-                backbone = HubBackbone.of(DEFAULTS[takes], takes)
-            except BackboneUnavailable as error:
-                if self.adapts:
-                    raise
-                instead = (
-                    "Texts are read as n-grams" if takes == TEXTS else "Images get no backbone"
-                )
-                self._note(f"{instead}, which is far less accurate. {error}")
-            else:
-                self._note(f"The {takes} are read by the pretrained backbone {backbone}.")
-                return backbone
+        texts = [*map(text_of, items.probe(cells))] if takes == TEXTS else []
+        backbone = self._named(cells, takes, several=len(wanted or ()) > 1)
+        if isinstance(backbone, HubBackbone) and texts:
+            _check_known(backbone, texts)
+        if backbone is None and self.given is not None:
+            backbone = self._default(takes, texts)
         if takes != TEXTS:
-            return None
+            return backbone and replace(backbone, grey_range=self._grey_range(cells))
+        if backbone:
+            return backbone
         texts = [text_of(cell) for cell in cells if not items.is_blank(cell)]
         width = _N_GRAMS_ALONE if alone else _N_GRAMS_IN_A_TABLE
         return NGrams.of(texts, width, 1) if self.as_checkpointed else NGrams.of(texts, width)
 
+    def _named(self, cells: np.ndarray, takes: str, several: bool) -> Backbone | None:
+        given, own_pooling = self.given, not self.as_checkpointed
+        if isinstance(given, nn.Module):
+            if not (several and takes == TEXTS):
+                return ModuleBackbone.of(given, takes, _first_readable(cells, takes), own_pooling)
+        elif self.named and (not several or reads(locate(os.fspath(given))[0], takes)):
+            return HubBackbone.of(os.fspath(given), takes, own_pooling)
+        return None
+
+    def _default(self, takes: str, texts: list[str]) -> Backbone | None:
+        try:
+            backbone = HubBackbone.of(DEFAULTS[takes], takes)
+            if texts and not self.as_checkpointed:
+                backbone = _most_literate(backbone, texts)
+        except BackboneUnavailable as error:
+            if self.adapts:
+                raise
+            instead = "Texts are read as n-grams" if takes == TEXTS else "Images get no backbone"
+            self._note(f"{instead}, which is far less accurate. {error}")
+            return None
+        self._note(f"The {takes} are read by the pretrained backbone {backbone}.")
+        return backbone
+
+    def _grey_range(self, images: np.ndarray) -> GreyRange | None:
+        return None if self.as_checkpointed else grey_range_of(map(item_of, images))
+
     def _as_pixels(self) -> Reading:
         parts, targets = zip(*self.source.chunks(), strict=True)
         images, y = np.concatenate(parts), _joined(targets)
-        if items.are_alike(images):
-            return Reading(InMemory(items.as_pixels(images), y), notes=self.notes)
-        found = survey(images)
-        shape = found.shape(items.LONGEST_SIDE if self.own_net else _SMALL)
+        found, grey_range = survey(images), self._grey_range(images)
+        shape = items.shape_for_module(images) if self.own_net else found.shape(_SMALL)
         if not found.alike or shape[:0:-1] != found.size:
             self._note(f"Images are resized to {shape[2]}×{shape[1]}.")
-        pixels, kept = items.readable_pixels(images, shape, self.skip_broken)
-        return Reading(InMemory(pixels), None, y, kept, self.notes)
+        pixels, kept = items.readable_pixels(images, shape, grey_range, self.skip_broken)
+        return Reading(InMemory(pixels), None, y, kept, self.notes, grey_range)
 
     def _for_adapters(self, name: str, backbone: Backbone) -> Reading:
         if not isinstance(backbone, NetworkBackbone) or self.own_net:
@@ -279,6 +308,30 @@ class _Chooser:
     def _note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
+
+
+def _most_literate(english: HubBackbone, texts: list[str]) -> HubBackbone:
+    """The English backbone, unless the multilingual one reads the texts clearly better."""
+    if (usual := Literacy.of(english.processor, texts)).is_fluent:
+        return english
+    try:
+        other = HubBackbone.of(DEFAULTS[MULTILINGUAL], TEXTS)
+        if Literacy.of(other.processor, texts).beats(usual):
+            return other
+    except BackboneUnavailable as error:
+        if not usual.knows_the_script:
+            raise BackboneUnavailable(f"{english} cannot read the texts. {error}") from error
+    if usual.reads:
+        return english
+    raise BackboneUnavailable("No default backbone knows their characters. Name one that does.")
+
+
+def _check_known(backbone: HubBackbone, texts: list[str]) -> None:
+    if (unknown := Literacy.of(backbone.processor, texts).unknown) > 1 - _LEAST_KNOWN:
+        raise DubitoError(
+            f"The backbone {backbone} cannot read these texts: {unknown:.0%} of their characters "
+            "are unknown to it. Name one for their language, or leave the backbone as auto."
+        )
 
 
 def _lone_column(x: Any) -> np.ndarray | None:

@@ -30,7 +30,6 @@ from dubito.api.modules import plain_modules
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method
 from dubito.core.plan import Augment
-from dubito.core.schedules import Schedule
 from dubito.data.sampling import Sampling
 from dubito.data.tables.frame import Frame, reasons
 from dubito.drift.outliers import FALSE_ALARMS
@@ -39,6 +38,7 @@ from dubito.likelihoods.base import Likelihood
 from dubito.likelihoods.prediction import Prediction
 from dubito.settings import DEFAULTS, Settings
 from dubito.storage.files import PathLike, say
+from dubito.storage.replacing import MODEL, check_replaceable
 
 P = TypeVar("P", bound=Prediction)
 
@@ -83,7 +83,8 @@ class Estimator(BaseEstimator, Generic[P]):
         The momentum of SGD.
     schedule : str or callable
         "constant", "cosine", "one-cycle", "step", or a function from the share of the run that is
-        done to a factor on `lr`. "auto" is constant unless the method knows better.
+        done to a factor on `lr`. Or one of torch's schedulers, as a class or as a function of an
+        optimiser. "auto" is constant unless the method knows better.
     clip : float or None
         The largest gradient norm for each member.
     augment : str, callable or None
@@ -155,7 +156,7 @@ class Estimator(BaseEstimator, Generic[P]):
         lr: float | str = "auto",
         weight_decay: float | str = "auto",
         momentum: float = 0.9,
-        schedule: str | Schedule = "auto",
+        schedule: str | Callable[..., Any] = "auto",
         clip: float | None = None,
         augment: str | Augment | None = None,
         validation: float = 0.1,
@@ -436,6 +437,7 @@ class Estimator(BaseEstimator, Generic[P]):
             The file to write.
         """
         params = storable_params(self.get_params(deep=False))
+        check_replaceable(path, MODEL)
         write_model(path, replace(model_of(self), params=params))
 
     @property

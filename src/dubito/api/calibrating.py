@@ -20,7 +20,7 @@ from dubito.calibration.temperature import best_temperature
 from dubito.core.fitted import Fitted
 from dubito.data.copies import fingerprints, with_targets
 from dubito.data.sampling import Sampling, weights_of
-from dubito.data.sources import InMemory, Stream, open_source
+from dubito.data.sources import InMemory, Stream
 from dubito.data.tables.frame import Frame
 from dubito.drift.neighbours import Layers
 from dubito.drift.reference import Reference
@@ -48,7 +48,7 @@ def calibrated(
 
     Each kind of row is calibrated on the rows of that kind.
     """
-    given = open_source(X)
+    given = model.opened(X)
     source = model.embedded(given)
     model = replace(model, inputs=model.inputs.named_after(source.table))
     targets = model.targets(source, y)

@@ -198,8 +198,11 @@ class Explainer:
         def encode(items: np.ndarray) -> Tensor:
             return inputs.encode(inputs.embed(items, how))
 
-        takes = next(iter(inputs.backbones.values())).takes
-        return (Words.of if takes == TEXTS else Regions)(opened(item, takes), encode)
+        backbone = next(iter(inputs.backbones.values()))
+        item = opened(item, backbone.takes, backbone.grey_range)
+        if backbone.takes == TEXTS:
+            return Words.of(backbone.part_read(item), encode)
+        return Regions(item, encode)
 
     @cached_property
     def _monitor(self) -> DriftMonitor | None:

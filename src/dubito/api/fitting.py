@@ -19,7 +19,6 @@ from dubito.api.model import Model
 from dubito.api.prepared import PreparedFit
 from dubito.api.progress import ProgressBar
 from dubito.api.training_set import TrainingSet, read_training_set, warn_of_one_hot, with_given
-from dubito.backbones.ngrams import NGrams
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.data import Data
@@ -216,7 +215,8 @@ class _Planner:
 
     def _as_checkpointed(self, plainly: bool) -> PreparedFit:
         usable = self.found.usable(self.kind, stray_only=False)
-        found = self.read(True) if any(walk(self.found.inputs, NGrams)) else self.found
+        inputs = self.found.inputs
+        found = self.read(True) if inputs.backbones or inputs.grey_range else self.found
         return replace(self, found=found, usable=usable, as_checkpointed=True).plan(plainly)
 
     @property

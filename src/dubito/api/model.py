@@ -124,16 +124,20 @@ class Model(Record, kind="model", holds_rows=False):
     def signs_of(self, values: Tensor | None) -> Tensor | None:
         return None if self.signs is None or values is None else self.signs(values)
 
+    def opened(self, X: Any) -> InMemory | Stream:
+        """Rows in any form that this model takes."""
+        return open_source(X, self.inputs.takes_dictionaries)
+
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
-        source = open_source(X)
+        source = self.opened(X)
         if isinstance(source, InMemory) and (quick := self._one_row.distribution(source.x)):
             return iter([quick])
         return (predicted for predicted, _ in self.flagged(source, None))
 
     def distribution(self, X: Any) -> Distribution:
         """The predictions for all rows of X."""
-        source = open_source(X)
+        source = self.opened(X)
         return join_rows(self.distributions(source), source.rows)
 
     def predict(self, X: Any) -> Prediction:
@@ -163,7 +167,7 @@ class Model(Record, kind="model", holds_rows=False):
     def chunks(self, X: Any) -> Iterator[Any]:
         """Some rows of X at a time, with any backbone's work done."""
         how = Embedder(resolve_device(self.device))
-        for chunk, _ in open_source(X).chunks(self.inputs.shape):
+        for chunk, _ in self.opened(X).chunks(self.inputs.shape):
             self.inputs.check_kind(chunk)
             yield self.inputs.embed(chunk, how)
 
@@ -218,7 +222,7 @@ class Model(Record, kind="model", holds_rows=False):
         for caution in self.cautions(level):
             warnings.warn(caution, stacklevel=3)
         threshold = self.calibration.threshold(level)
-        parts = [part.region(threshold) for part, _ in self.flagged(open_source(X), None)]
+        parts = [part.region(threshold) for part, _ in self.flagged(self.opened(X), None)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
     @property
@@ -347,7 +351,7 @@ def embedded(
     inputs: Inputs, X: Any, device: Any, skip_broken: bool = False, verbose: bool = False
 ) -> InMemory | Stream:
     """As `Model.embedded`, before there is a model."""
-    source = open_source(X)
+    source = open_source(X, inputs.takes_dictionaries)
     if not isinstance(inputs, EmbeddedFrame):
         return source
     from dubito.api.progress import counting_rows  # rich takes a while to import

@@ -22,7 +22,7 @@ from dubito.data import training
 from dubito.data.inputs import Inputs
 from dubito.data.sampling import Sampling, without_columns
 from dubito.data.soft_labels import soft_labels
-from dubito.data.sources import InMemory, Stream, open_source
+from dubito.data.sources import InMemory, Stream, draw_weights, open_source
 from dubito.data.tables.columns import Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
@@ -162,9 +162,12 @@ def read_training_set(
     as_checkpointed: bool = False,
 ) -> TrainingSet:
     """Learn how to read X, unless the model to `start` from says. A module has its own needs."""
-    source, given_y = open_source(X), y
+    dictionaries = start.inputs.takes_dictionaries if isinstance(start, Model) else bool(start)
+    source, given_y = open_source(X, dictionaries), y
     training.check_targets(source, y)  # Before a pass that may take hours.
     info = sampling.info(source.table, source.rows or (None if y is None else len(y)))
+    if (draws := draw_weights(X)) is not None:
+        info = info.drawn_by(torch.from_numpy(draws))
     names = () if source.table is None else tuple(map(str, source.table.columns))
     aside = sampling.no_inputs(source.table, takes_dates=isinstance(settings.net, str))
     if not isinstance(start, Model):
@@ -197,6 +200,8 @@ def read_training_set(
         weight = None if info.weight is None else info.weight.numpy()
         known = weight if source.rows or y is not None else None
         inputs, y = training.scan(source, y, dtype, pretrained, read.inputs, known)
+        if read.grey_range is not None:
+            inputs = replace(inputs, grey_range=read.grey_range)
         if kind.task != Gaussian.task and (soft := soft_labels(y, given_y)):
             y = soft.drawn()
         several = target_names(given_y, y.shape[1]) if y.ndim == 2 else []
@@ -221,7 +226,7 @@ def with_given(
             raise DubitoError("y_val needs its rows. Give X_val too, or leave both out.")
         return found
     try:
-        given = open_source(X_val)
+        given = open_source(X_val, found.inputs.takes_dictionaries)
         source = embedded(found.inputs, given, settings.device, verbose=settings.verbose)
         y, classes = training.targets_of(source, y_val), found.classes
         soft = None if classes is None else soft_labels(y, y_val, classes)

@@ -5,17 +5,21 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from dubito.errors import DubitoError
-from dubito.storage.records import Record
+from dubito.storage.records import OPTIONAL, Record
 
 IMAGES, TEXTS, ARRAYS = "images", "texts", "arrays"
 """What a backbone takes: PIL images or float (channels, height, width) arrays; strings; rows."""
+
+LONGEST_TEXT = 10_000_000
+"""In characters: about three times the longest novels."""
 
 PADDING = -1
 """Fills the places after a text's last token, so that one tensor also holds the mask."""
@@ -23,6 +27,8 @@ PADDING = -1
 # On a CPU, larger batches fall out of the cache and run slower.
 _CPU_ROWS, _GPU_ROWS = 8, 64
 _CHARACTERS_FOR_AN_IMAGE = 400
+# Of the features' length. A network in half precision rounds nearly so much.
+_MOST_ROUNDING = 0.03
 
 
 class BackboneUnavailable(DubitoError):
@@ -36,7 +42,19 @@ class Backbone(Record, ABC):
     takes: str
     width: int
     digest: str
-    """A hash of all that its features depend on."""
+    """A hash of its weights and its files."""
+    grey_range: tuple[float, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """For images; see `data/greys.py`."""
+
+    @cached_property
+    def identity(self) -> str:
+        """Backbones that share it give the same features."""
+        later = (each.name for each in fields(self) if each.metadata == OPTIONAL)
+        return str([self.digest, *(getattr(self, name) for name in later)])
+
+    def part_read(self, text: str) -> str:
+        """As much of a text as its features depend on."""
+        return text
 
     @abstractmethod
     def features(self, items: Sequence[Any], device: torch.device) -> Tensor:
@@ -76,8 +94,14 @@ class Encoder(nn.Module):
         return self.run(self.net, x)
 
 
+@dataclass(frozen=True, eq=False)
 class NetworkBackbone(Backbone):
     """One that is a torch module, which can then be adapted and exported."""
+
+    own_pooling: bool | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """False or None in a stored model that learned from `pooling.py`'s plain rule."""
+    fingerprint: tuple[float, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """What its tokenizer or image processor makes of a fixed sample."""
 
     @abstractmethod
     def preprocess(self, items: Sequence[Any]) -> Tensor:
@@ -103,15 +127,14 @@ class NetworkBackbone(Backbone):
             raise DubitoError(f"The backbone {self} gives NaN or infinity. Use another.")
         return found
 
-
-def pooled_features(returned: Any) -> Tensor:
-    """(rows, width) from what an image network returns: a map's mean, or the class token."""
-    if getattr(returned, "pooler_output", None) is not None:
-        return returned.pooler_output.flatten(1)
-    hidden = getattr(returned, "last_hidden_state", returned)
-    if not isinstance(hidden, Tensor) or hidden.ndim not in (2, 3, 4):
-        raise DubitoError(
-            f"The backbone returned a {type(returned).__name__} that holds no features. Make it "
-            "return a tensor, (rows, features)."
-        )
-    return hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 0] if hidden.ndim == 3 else hidden
+    def tried_on(self, sample: Any) -> Self:
+        """With its `width`, once the sample's features have proved the same in two batches."""
+        other = f"{sample} {sample}" if self.takes == TEXTS else sample
+        cpu = torch.device("cpu")
+        first, second = (self.features([sample, each], cpu)[0] for each in (sample, other))
+        if (first - second).norm() > _MOST_ROUNDING * first.norm():
+            raise DubitoError(
+                f"The backbone {self} gives a row other features at each call, or in another "
+                "batch. Switch off whatever is random in it, or use another."
+            )
+        return replace(self, width=len(first))

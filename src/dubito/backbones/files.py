@@ -1,7 +1,9 @@
-"""Finding a pretrained model's files, on the Hugging Face Hub or in a folder."""
+"""Finding and opening a pretrained model's files, on the Hugging Face Hub or in a folder."""
 
 import hashlib
-from contextlib import suppress
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,14 +11,18 @@ from textwrap import shorten
 from typing import Any
 
 from dubito.backbones.base import BackboneUnavailable
+from dubito.core.seeds import seeded
 from dubito.errors import DubitoError
 
-# All that features depend on. A folder's other files are neither hashed nor downloaded.
+SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+
+# These are hashed. A backbone's fingerprint covers any other file that its preprocessing reads.
 _SETTINGS = (
     "config.json preprocessor_config.json tokenizer.json tokenizer_config.json vocab.txt "
     "vocab.json merges.txt special_tokens_map.json added_tokens.json *.model modules.json "
     "sentence_bert_config.json *_Pooling/config.json"
 ).split()
+_ALSO_DOWNLOADED = ["processor_config.json", "*.codes", "*.spm"]
 # transformers reads the second kind with torch's weights_only, which runs no code.
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")
 
@@ -69,12 +75,50 @@ def digest_of(folder: Path) -> str:
     total = hashlib.sha256()
     for file in files + _weights(folder):
         status = file.stat()
-        total.update(_hash(file, status.st_size, status.st_ctime_ns))
+        total.update(_hash(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return total.hexdigest()
 
 
+def settings_in(folder: Path, pattern: str) -> dict[str, Any]:
+    """Those of the first such JSON file, if there is one."""
+    return next((json.loads(file.read_bytes()) for file in folder.glob(pattern)), {})
+
+
+@contextmanager
+def loading(folder: Path, what: str, without_its_code: str) -> Iterator[Any]:
+    """`transformers`, with no draw from the global generators and no report on unused heads."""
+    with seeded(0):
+        import transformers
+
+        logging = transformers.utils.logging
+        level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield transformers
+        except Exception as error:  # Damaged files fail in each library's own way.
+            if "trust_remote_code" in str(error):
+                raise DubitoError(
+                    f"The {what} in {folder} needs code of its own, which dubito never runs. "
+                    f"{without_its_code}."
+                ) from error
+            raise DubitoError(
+                f"Cannot read the backbone's {what} in {folder} ({_gist(error)}). Fetch it again, "
+                "or use another."
+            ) from error
+        finally:
+            logging.set_verbosity(level)
+            if bars:
+                logging.enable_progress_bar()
+
+
+def _gist(error: Exception) -> str:
+    """A library may put its cause on any line."""
+    return shorten(str(error), 300).rstrip(". ") or type(error).__name__
+
+
 @lru_cache(maxsize=256)
-def _hash(file: Path, size: int, changed: int) -> bytes:
+def _hash(file: Path, *status: int) -> bytes:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()
 
@@ -89,17 +133,23 @@ def _is_whole(folder: Path) -> bool:
 
 def _download(name: str, revision: str | None) -> Path:
     """With no network, the Hub's client gives what its cache holds."""
+    cure = "Check the name and the network"
     try:
         for weights in _WEIGHTS:
             if _is_whole(folder := _snapshot(name, revision, weights, cached=False)):
                 return folder
         cause = "it has no weights for torch"
     except Exception as error:  # Those of the Hub and of its HTTP client have no common base.
-        cause = (
-            shorten(str(error).strip().partition("\n")[0], 200).rstrip(". ") or type(error).__name__
-        )
+        from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+        cause = _gist(error)
+        if isinstance(error, GatedRepoError | RepositoryNotFoundError):
+            gated = isinstance(error, GatedRepoError)
+            cause = "it is gated" if gated else "there is no such model, or it is private"
+            cure = "Accept its terms on the Hub" if gated else "Check the name"
+            cure += " and log in with 'hf auth login'"
     raise BackboneUnavailable(
-        f"Could not download the backbone {name} ({cause}). Check the name and the network, or "
+        f"Could not download the backbone {name} ({cause}). {cure}, or "
         f"run 'hf download {name} --local-dir FOLDER' elsewhere and give that folder."
     )
 
@@ -117,7 +167,7 @@ def _snapshot(name: str, revision: str | None, weights: str, cached: bool) -> Pa
     folder = snapshot_download(
         name,
         revision=revision,
-        allow_patterns=[*_SETTINGS, weights],
+        allow_patterns=[*_SETTINGS, *_ALSO_DOWNLOADED, weights],
         ignore_patterns=["onnx/*", "openvino/*"],
         local_files_only=cached,
         tqdm_class=Delayed,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from dubito.backbones import hub
-from dubito.backbones.base import ARRAYS, TEXTS, Encoder, NetworkBackbone, pooled_features
+from dubito.backbones import preprocessing
+from dubito.backbones.base import ARRAYS, TEXTS, Encoder, NetworkBackbone
 from dubito.backbones.files import locate
+from dubito.backbones.pooling import as_encoder, pooled_features, takes_first_token
 from dubito.engine.execution import explained
 from dubito.engine.runner import tensors_of
 from dubito.errors import DubitoError
@@ -39,9 +40,13 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
     """A private copy."""
 
     @classmethod
-    def of(cls, module: nn.Module, takes: str, sample: Any) -> Self:
-        found = cls(takes, 0, _digest(module), type(module).__name__, copy.deepcopy(module).cpu())
-        return replace(found, width=found.features([sample] * 2, torch.device("cpu")).shape[1])
+    def of(cls, module: nn.Module, takes: str, sample: Any, own_pooling: bool = True) -> Self:
+        label, own = type(module).__name__, copy.deepcopy(module).cpu()
+        found = cls(takes, 0, _digest(module), label, own, own_pooling=own_pooling)
+        if found._folder:
+            fingerprint = preprocessing.fingerprint_of(found._processor, takes)
+            found = replace(found, fingerprint=fingerprint)
+        return found.tried_on(sample[:200] if takes == TEXTS else sample)
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:
@@ -55,14 +60,27 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
                 f"This backbone has other weights than the {stored['label']} that the model was "
                 "trained on. Pass the original, or fit again."
             )
-        return cls(**stored, module=copy.deepcopy(module).cpu())
+        found = cls(**stored, module=copy.deepcopy(module).cpu())
+        if found.fingerprint and not found._folder:
+            raise DubitoError(
+                f"This {found} does not say where it came from, and so where its preprocessing "
+                "is. Load it with from_pretrained."
+            )
+        if found._folder:
+            processor = found._processor
+            if found.fingerprint:
+                preprocessing.check_fingerprint(
+                    processor, found.takes, found.fingerprint, str(found)
+                )
+        return found
 
     def __str__(self) -> str:
         return self.label
 
     def preprocess(self, items: Sequence[Any]) -> Tensor:
         if self._folder:
-            return (hub.tokens if self.takes == TEXTS else hub.pixels)(self._processor, items)
+            read = preprocessing.tokens if self.takes == TEXTS else preprocessing.pixels
+            return read(self._processor, items)
         if self.takes == TEXTS:
             raise DubitoError(
                 f"{self} reads its texts itself, so it cannot be adapted or exported. Give the "
@@ -72,6 +90,9 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
         x = torch.from_numpy(np.stack(arrays))
         return x.float() if x.is_floating_point() else x
 
+    def part_read(self, text: str) -> str:
+        return preprocessing.tokenised_part(self._processor, text) if self._folder else text
+
     def longest(self) -> int:
         return self._processor.model_max_length
 
@@ -80,10 +101,12 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
         with taking_turns():
             if device not in self._encoders:
                 net = self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)
+                # Of an array's steps, its module's maker may mean the first.
+                first_token = self.takes == ARRAYS or takes_first_token(net, self.own_pooling)
                 self._encoders[device] = (
-                    hub.as_encoder(net.base_model, self._folder, self.takes)
+                    as_encoder(net.base_model, self._folder, self.takes, self.own_pooling)
                     if self._folder
-                    else Encoder(net, _run)
+                    else Encoder(net, partial(_run, first_token))
                 )
             return self._encoders[device]
 
@@ -100,17 +123,19 @@ class ModuleBackbone(NetworkBackbone, kind="module-backbone", holds_rows=False):
                     f"The backbone {self} fails on a list of texts ({error}). Make it take one, "
                     "or give a model of transformers by its folder, which has the tokenizer."
                 ) from error
-        return pooled_features(torch.as_tensor(found)).float().cpu()
+        return pooled_features(torch.as_tensor(found), first_token=True).float().cpu()
 
     @cached_property
     def _folder(self) -> Any:
         """Where a model from `transformers` came from."""
         name = getattr(self.module, "name_or_path", None)
-        return locate(name)[0] if name and self.takes != ARRAYS else None
+        if not name or self.takes == ARRAYS:
+            return None
+        return locate(name, getattr(self.module.config, "_commit_hash", None) or "")[0]
 
     @cached_property
     def _processor(self) -> Any:
-        return hub.read_processor(self._folder, self.takes)
+        return preprocessing.read_processor(self._folder, self.takes)
 
     @cached_property
     def _encoders(self) -> dict[torch.device, Encoder]:
@@ -125,11 +150,11 @@ def _digest(module: nn.Module) -> str:
     return digest(tensors_of(module).values())
 
 
-def _run(net: nn.Module, x: Tensor) -> Tensor:
+def _run(first_token: bool, net: nn.Module, x: Tensor) -> Tensor:
     floats = (p.dtype for p in net.parameters() if p.is_floating_point())
     with explained(x):
         returned = net(x.to(next(floats, x.dtype)) if x.is_floating_point() else x)
-    return pooled_features(returned).float()
+    return pooled_features(returned, first_token).float()
 
 
 def _fitted(image: Image.Image) -> np.ndarray:

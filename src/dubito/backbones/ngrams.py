@@ -1,5 +1,6 @@
 """Features for text that need no download: TF-IDF of character n-grams."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,6 +16,10 @@ from dubito.storage.archive import digest
 from dubito.storage.records import FEWEST_ROWS
 
 _BUCKETS, _MOST_COUNTED, _BATCH = 2**17, 20_000, 1024
+# Hashing takes some 300 bytes a character, so it gets so many at a time.
+_CHARACTERS = 100_000
+# A piece ends at a space if it can, which changes no n-gram.
+_PIECE = re.compile(rf".{{1,{_CHARACTERS}}}(?:\s|\Z)|.{{{_CHARACTERS}}}", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,4 +58,14 @@ def _counts(texts: Sequence[str]) -> Any:
     hashing = sklearn.feature_extraction.text.HashingVectorizer(
         analyzer="char_wb", ngram_range=(2, 5), n_features=_BUCKETS, alternate_sign=False, norm=None
     )
-    return hashing.transform(texts)
+    parts, short, size = [], list[str](), 0
+    for text in texts:
+        if short and size + len(text) > _CHARACTERS:
+            parts.append(hashing.transform(short))
+            short, size = [], 0
+        if len(text) > _CHARACTERS:
+            parts.append(sum(hashing.transform([piece[0]]) for piece in _PIECE.finditer(text)))
+        else:
+            short.append(text)
+            size += len(text)
+    return scipy.sparse.vstack([*parts, hashing.transform(short)] if short else parts, "csr")

@@ -7,6 +7,7 @@ from dubito import choices, methods
 from dubito.core.expression import parse
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.storage.files import check_writable
+from dubito.storage.replacing import Output, check_replaceable
 
 
 def check_data(path: str) -> None:
@@ -19,8 +20,8 @@ def check_model(path: Path) -> None:
         raise DubitoError(f"There is no model file {path}. Check the path, or run dubito fit.")
 
 
-def check_output(path: Path, *inputs: str | Path) -> None:
-    """Refuse a path that cannot be written, or that is one of the inputs."""
+def check_output(path: Path, output: Output, *inputs: str | Path) -> None:
+    """Refuse a path that cannot be written, is one of the inputs, or holds another kind of file."""
     if str(path) == "-":
         raise DubitoError("The output - is not an ordinary file. Give a file's name.")
     check_writable(path)
@@ -28,6 +29,7 @@ def check_output(path: Path, *inputs: str | Path) -> None:
     for source in (Path(each).expanduser() for each in inputs):
         if target.exists() and source.exists() and target.samefile(source):
             raise DubitoError(f"The output would overwrite the input {source}. Give another name.")
+    check_replaceable(path, output)
 
 
 def check_level(level: float) -> None:

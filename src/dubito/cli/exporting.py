@@ -8,6 +8,7 @@ from typer import Option
 from dubito.cli import checks
 from dubito.cli.console import say
 from dubito.cli.flags import Level, ModelPath
+from dubito.storage.replacing import GRAPH
 
 
 def export(
@@ -17,7 +18,7 @@ def export(
 ) -> None:
     """Write a model as one ONNX graph, to serve without dubito."""
     checks.check_level(level)
-    checks.check_output(out, model)
+    checks.check_output(out, GRAPH, model)
     checks.check_model(model)
     from dubito.cli.predicting import open_model
     from dubito.exporting.writing import write_graph

@@ -22,6 +22,7 @@ from dubito.cli.flags import (
     reads_tables,
 )
 from dubito.errors import DubitoError, check_choice, check_count, check_number
+from dubito.storage.replacing import MODEL, PREDICTIONS, REPORT, taking_turn_at
 
 _ALARM = 3
 """The exit status of monitor. Python itself uses 1, and a mistake gives 2."""
@@ -98,7 +99,7 @@ def fit(
     checks.check_call("network", net, choices.NETWORKS)
     checks.check_call("likelihood", likelihood, choices.LIKELIHOODS)
     checks.check_device(device)
-    checks.check_output(out, data)
+    checks.check_output(out, MODEL, data)
     checks.check_data(data)
     from dubito.cli.fitting import run
     from dubito.io.training import Roles
@@ -143,7 +144,7 @@ def predict(
         check_number("--quantile", each, 0, 1, "()")
     (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
     if out := None if str(out) == "-" else out:
-        checks.check_output(out, data, model)
+        checks.check_output(out, PREDICTIONS, data, model)
     _check_inputs(model, data, device)
     from dubito.cli.predicting import Asked, run
 
@@ -176,7 +177,7 @@ def evaluate(
     for each in shift or ():
         checks.check_call("shift", each, choices.SHIFTS)
     if report:
-        checks.check_output(report, data, model)
+        checks.check_output(report, REPORT, data, model)
     _check_inputs(model, data, device)
     from dubito.cli.labelled import Labelled
     from dubito.cli.predicting import open_model
@@ -203,7 +204,7 @@ def monitor(
     """Estimate a model's scores without labels. An alarm gives exit status 3."""
     check_choice("period", period, choices.PERIODS)
     if report:
-        checks.check_output(report, data, model)
+        checks.check_output(report, REPORT, data, model)
     _check_inputs(model, data, device)
     from dubito.cli.labelled import Labelled
     from dubito.cli.monitoring import run
@@ -233,17 +234,16 @@ def calibrate(
     if update and (weight or group):
         flag = "--weight" if weight else "--group"
         raise DubitoError(f"--update counts each row once, as it arrives. Leave {flag} out.")
-    checks.check_output(out, data)
+    checks.check_output(out, MODEL, data)
     _check_inputs(model, data, device)
     from dubito.cli.labelled import Labelled
     from dubito.cli.predicting import open_model
     from dubito.cli.scoring import calibrate, update_with
 
     work = update_with if update else calibrate
-    work(
-        Labelled(open_model(model, device), data, options, target or (), weight, group, "--group"),
-        out,
-    )
+    with taking_turn_at(out, reading=model):
+        opened = open_model(model, device)
+        work(Labelled(opened, data, options, target or (), weight, group, "--group"), out)
 
 
 @reads_tables
@@ -251,8 +251,9 @@ def adapt(
     model: ModelPath, data: Data, out: ModelOut, device: Device = "auto", options: Any = None
 ) -> None:
     """Fit a model to rows from where it is used, with no labels."""
-    checks.check_output(out, data)
+    checks.check_output(out, MODEL, data)
     _check_inputs(model, data, device)
     from dubito.cli.adapting import run
 
-    run(model, data, out, options, device)
+    with taking_turn_at(out, reading=model):
+        run(model, data, out, options, device)

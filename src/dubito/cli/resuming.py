@@ -15,6 +15,7 @@ from dubito.api.model_file import write_model
 from dubito.cli.console import say
 from dubito.errors import CheckpointMismatch, DubitoError
 from dubito.storage import archive
+from dubito.storage.replacing import taking_turn_at
 
 
 def fit_and_save(fit: PreparedFit, out: Path, resume: bool) -> Model:
@@ -64,7 +65,8 @@ def _run(fit: PreparedFit, out: Path, folder: Path) -> Model:
     runtime = replace(fit.plan.runtime, checkpoint=folder, runs=count())
     try:
         model = replace(fit, plan=replace(fit.plan, runtime=runtime)).run()
-        write_model(out, model)
+        with taking_turn_at(out):
+            write_model(out, model)
     except KeyboardInterrupt:
         say("Interrupted. Run the same command with --resume to go on.")
         raise

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from dubito.errors import DubitoError
 from dubito.likelihoods.base import Likelihood, logits_of
 from dubito.likelihoods.gaussian import Gaussian, MeanOnly
 from dubito.storage.archive import digest
-from dubito.storage.identity import checkpoint_tag
+from dubito.storage.identity import NOT_HASHED, checkpoint_tag
 from dubito.storage.records import UNSTORED
 
 # An odd number, so that a loss which broadcasts the rows against anything else shows it.
@@ -46,12 +47,15 @@ class OwnLoss:
     """Its values on made-up outputs, which tell one loss from another."""
     ignored: tuple[int, ...] = ()
     """The columns that it gives no gradient."""
+    y_as_column: bool = field(default=False, metadata=NOT_HASHED)
+    """Whether it gets targets of (rows, 1), without which it would broadcast them."""
 
     def __call__(self, outputs: Tensor, y: Tensor) -> Tensor:
         """(members, rows), from (members, rows, width)."""
         if outputs.shape[-1] != self.width:
             raise DubitoError("This method has a loss of its own. Leave loss out, or use another.")
-        return torch.stack([self._of_member(*pair) for pair in zip(outputs, y, strict=True)])
+        with _in_mode(self.function, training=torch.is_grad_enabled()):
+            return torch.stack([self._of_member(*pair) for pair in zip(outputs, y, strict=True)])
 
     def for_network(
         self, architecture: Architecture, likelihood: Likelihood, rows: Rows, device: torch.device
@@ -77,7 +81,14 @@ class OwnLoss:
             function = copy.deepcopy(function).to(device)
         dtype = (returned[0] if in_tuple else returned).dtype
         loss = replace(loss, function=function, columns=columns, width=len(read))
-        return loss.tried_on(_trial_targets(rows, likelihood).to(device), dtype)
+        y = _trial_targets(rows, likelihood).to(device)
+        try:
+            return loss.tried_on(y, dtype)
+        except DubitoError:
+            if y.ndim == 1 and shapes[0] == (1,):
+                with suppress(DubitoError):
+                    return replace(loss, y_as_column=True).tried_on(y, dtype)
+            raise
 
     @torch.inference_mode(False)
     @torch.enable_grad()
@@ -98,9 +109,29 @@ class OwnLoss:
             signature.append(f"{float(losses.detach().nansum()):.4g}")
         if isinstance(self.function, nn.Module):
             signature.append(digest(self.function.buffers()))
+        self._check_rows_apart(draws.to(y.device, dtype), y)
         # A loss that is flat on these made-up values says nothing of which outputs it uses.
         ignored = tuple(column for column in self.columns if used.any() and not used[column])
         return replace(self, signature=tuple(signature), ignored=ignored)
+
+    @torch.no_grad()
+    def _check_rows_apart(self, outputs: Tensor, y: Tensor) -> None:
+        """Other rows may only scale all losses alike, as when class weights are normalised."""
+        half = len(y) // 2
+        others = (
+            torch.cat([outputs[:half], outputs[half:] + 1]),
+            torch.cat([y[:half], y[: len(y) - half]]),
+        )
+        with seeded(0), _in_mode(self.function, training=False):
+            before = self._of_member(outputs, y)[:half].double()
+        with seeded(0), _in_mode(self.function, training=False):
+            after = self._of_member(*others)[:half].double()
+        factor = (after @ before / (before @ before)).nan_to_num(1)
+        if (after - factor * before).norm() > 1e-3 * after.norm():
+            raise DubitoError(
+                "The loss of a row depends on other rows, as when outputs and targets of unlike "
+                f"shapes broadcast. Compare each output with its own target. {self._given(y)}"
+            )
 
     def suiting(self, likelihood: Likelihood) -> Likelihood:
         """The likelihood, made to read no output that this loss leaves untrained."""
@@ -127,6 +158,7 @@ class OwnLoss:
         values = torch.stack([outputs[:, c] for c in self.columns], 1) if moved else outputs
         # Only a single class is an index. torch's losses take all else in the outputs' type.
         y = y.to(outputs.dtype) if y.is_floating_point() or y.ndim > 1 else y
+        y = y[:, None] if self.y_as_column else y
         try:
             losses = self.function(self.as_returned(values), y)
         except torch.OutOfMemoryError:
@@ -145,7 +177,7 @@ class OwnLoss:
         )
         raise DubitoError(
             f"The loss returned {got} for {len(y)} rows. Return one number for each row, "
-            "for instance with .sum(1) over several targets. "
+            "and give outputs and targets one shape before you compare them. "
             f"{self._given(y)}"
         )
 
@@ -155,6 +187,20 @@ class OwnLoss:
             f"It was called as loss(outputs, y), with outputs of shape {shapes} and y of shape "
             f"{tuple(y.shape)} and type {y.dtype}."
         )
+
+
+@contextmanager
+def _in_mode(function: Any, training: bool) -> Iterator[None]:
+    """A module scores held-out rows in evaluation mode. In training it is as its owner left it."""
+    parts = function.modules() if isinstance(function, nn.Module) and not training else ()
+    switched = [part for part in parts if part.training]
+    for part in switched:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in switched:
+            part.training = True
 
 
 def _trial_targets(rows: Rows, likelihood: Likelihood) -> Tensor:

@@ -15,7 +15,7 @@ from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.own_loss import OwnLoss
 from dubito.core.rows import Rows
-from dubito.core.schedules import Schedule, constant
+from dubito.core.schedules import MakeScheduler, Schedule, constant
 from dubito.core.seeds import member_seed
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
@@ -101,6 +101,7 @@ class Optimizer:
     clip: float | None = None
     make: Callable[[nn.Module], Any] | None = None
     """Gives a member's own torch optimisers. `lr` is then a factor on their rates."""
+    scheduler: MakeScheduler | None = None
     soap: bool = False
     """Whether to use `engine/soap.py`, which takes one member, `lr` alone, and no checkpoint."""
 
@@ -117,9 +118,17 @@ class Optimizer:
         if self.clip is not None:
             check_number("clip", self.clip, ends="()")
 
+    @property
+    def is_torchs(self) -> bool:
+        """Whether each member has optimisers of torch's, in place of one update for all."""
+        return bool(self.make or self.scheduler)
+
     def using(self, settings: Mapping[str, Any]) -> Optimizer:
         """With those of an estimator's settings that are the optimiser's."""
         changes = {_RULE[name]: value for name, value in settings.items() if name in _RULE}
+        if "schedule" in settings:
+            given = settings["schedule"]
+            changes["scheduler"] = given if isinstance(given, MakeScheduler) else None
         if callable(make := changes.get("name")):
             changes |= {"name": "adam", "make": make, "lr": 1.0, "weight_decay": 0.0}
         elif make and self.make:
@@ -222,6 +231,8 @@ class Plan:
         if optimizer.make:
             unset -= {"lr", "weight_decay"}
         others = {name: value for name, value in settings.items() if name not in _RULE}
+        if optimizer.scheduler:
+            others["schedule"] = constant
         return replace(self, optimizer=optimizer, unset=unset, **others)
 
     def spawn(self, members: int) -> Plan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -39,6 +39,15 @@ class RowInfo:
     """In float64; only the order matters."""
     soft_labels: Tensor | None = None
     """(rows, classes): the probabilities that its target was drawn from, which networks learn."""
+    draws: Tensor | None = None
+    """How often networks train on it, as a sampler's weight says. It still counts as one row."""
+
+    def drawn_by(self, draws: Tensor) -> RowInfo:
+        """A row that is never drawn is left out, as one of no weight is."""
+        weight = self.weight
+        if not draws.all():
+            weight = (draws > 0) * (torch.ones_like(draws) if weight is None else weight)
+        return replace(self, weight=weight, draws=draws)
 
     @property
     def independent(self) -> bool:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dubito.backbones.base import ARRAYS, IMAGES, TEXTS, Backbone
+from dubito.backbones.base import ARRAYS, IMAGES, LONGEST_TEXT, TEXTS, Backbone
+from dubito.data.greys import GreyRange
 from dubito.data.image_files import BrokenImage, as_shown, is_image
 from dubito.data.items import is_blank, objects, skip
 from dubito.errors import DubitoError
@@ -25,7 +26,7 @@ class Embedding:
 
     item: Any
     features: np.ndarray
-    digest: str
+    identity: str
     """The backbone's."""
 
 
@@ -53,33 +54,33 @@ class Embedder:
         todo = [items[wanted[key][0]] for key in keys]
         todo = [*map(text_of, todo)] if backbone.takes == TEXTS else todo
         for batch in backbone.batches(todo, self.device):
-            opened = {keys[i]: self._opened(todo[i], backbone.takes) for i in batch}
+            opened = {keys[i]: self._opened(todo[i], backbone) for i in batch}
             if opened := {key: item for key, item in opened.items() if item is not None}:
                 # Copied, since many small tensors would pin the freed activations between them.
                 rows = backbone.features(list(opened.values()), self.device).numpy().copy()
                 for key, row in zip(opened, rows, strict=True):
                     item = items[wanted[key][0]] if self.keep_items else None
-                    found[wanted[key]] = Embedding(item, row, backbone.digest)
+                    found[wanted[key]] = Embedding(item, row, backbone.identity)
                     if memory is not None and isinstance(key, str):
-                        memory[backbone.digest, key] = row
+                        memory[backbone.identity, key] = row
             self.advance(len(batch))
         return found
 
-    def _opened(self, item: Any, takes: str) -> Any:
+    def _opened(self, item: Any, backbone: Backbone) -> Any:
         try:
-            return opened(item, takes)
+            return opened(item, backbone.takes, backbone.grey_range)
         except BrokenImage as error:
             return skip(error, self.skip_broken)
 
 
-def opened(item: Any, takes: str) -> Any:
+def opened(item: Any, takes: str, grey_range: GreyRange | None = None) -> Any:
     """An item as a backbone takes it."""
     if takes == TEXTS:
         return text_of(item)
     if isinstance(item, np.ndarray) and (takes == ARRAYS or item.ndim == 3):
         return item
     if takes == IMAGES and is_image(item):
-        return as_shown(item)
+        return as_shown(item, grey_range)
     raise DubitoError(
         f"X holds {str(item)[:60]!r}, but the model reads {takes}. Give rows like those that it "
         "was trained on."
@@ -87,10 +88,15 @@ def opened(item: Any, takes: str) -> Any:
 
 
 def text_of(item: Any) -> str:
-    if (is_image(item) and not isinstance(item, str)) or isinstance(item, np.ndarray):
+    if not isinstance(item, str) and (is_image(item) or isinstance(item, np.ndarray)):
         raise DubitoError("X holds images or arrays, but the model reads texts. Give strings.")
+    if len(text := str(item)) > LONGEST_TEXT:
+        raise DubitoError(
+            f"The text that begins {text[:40]!r} has {len(text):,} characters, and the limit is "
+            f"{LONGEST_TEXT:,}. Split it."
+        )
     # Half a surrogate pair, as from a cut-off emoji, would stop a tokenizer.
-    return str(item).strip().encode(errors="replace").decode()
+    return text.strip().encode(errors="replace").decode()
 
 
 def item_of(cell: Any) -> Any:
@@ -110,11 +116,11 @@ def remembering_features() -> Iterator[None]:
 
 
 def _known(cell: Any, backbone: Backbone, memory: Any) -> Embedding | None:
-    if isinstance(cell, Embedding) and cell.digest == backbone.digest:
+    if isinstance(cell, Embedding) and cell.identity == backbone.identity:
         return cell
     item = item_of(cell)
-    if memory and (key := (backbone.digest, _key(item, backbone))) in memory:
-        return Embedding(item, memory[key], backbone.digest)
+    if memory and (key := (backbone.identity, _key(item, backbone))) in memory:
+        return Embedding(item, memory[key], backbone.identity)
     return None
 
 

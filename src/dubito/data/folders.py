@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from dubito.data.image_files import SUFFIXES
+from dubito.data.image_files import is_in_a_known_format
 from dubito.errors import DubitoError, counted, listed
 
 _SPLIT = re.compile(r"(?i)(?:\w+_)?(?:train(?:ing)?|test(?:ing)?|val(?:id|idation)?|dev)(?:_?set)?")
@@ -25,7 +25,7 @@ def list_images(path: str, say: Callable[[str], None]) -> dict[str, Path]:
         if not file.is_dir()
         if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(root).parts)
     }
-    found = {name: file for name, file in shown.items() if file.suffix.lower() in SUFFIXES}
+    found = {name: file for name, file in shown.items() if is_in_a_known_format(file)}
     if not found:
         raise DubitoError(
             f"{path} is a folder with no images in a format that is read, such as PNG or JPEG. "

@@ -1,6 +1,7 @@
-"""Data frames of any library, and their columns by name."""
+"""The one way from any container of a table to a pandas frame, and its columns by name."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,21 @@ import pandas as pd
 from dubito.errors import DubitoError, listed
 
 
-def as_pandas(X: Any) -> Any:
-    """A polars, Arrow or other frame as a pandas one. Anything else is left as it is."""
-    if isinstance(X, pd.DataFrame | np.ndarray):
+def as_pandas(X: Any, dictionaries: bool = False) -> Any:
+    """A table as a pandas frame. Anything else is left as it is.
+
+    A table is a frame of any library, lazy or not. Unless the model takes `dictionaries`, it may
+    also be a dictionary of columns, one row or a list of rows as dictionaries, or a record array.
+    """
+    if isinstance(X, pd.DataFrame):
         return X
+    if isinstance(X, np.ndarray | list | tuple | Mapping):
+        return X if dictionaries else _from_dictionaries(X)
     import narwhals as nw
 
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame: Any = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         if not (hasattr(X, "__arrow_c_stream__") and hasattr(X, "column_names")):
             return X
@@ -24,6 +33,50 @@ def as_pandas(X: Any) -> Any:
     return pd.DataFrame(
         {name: _values(frame.get_column(name)) for name in frame.columns}, copy=False
     )
+
+
+def _from_dictionaries(X: Any) -> Any:
+    if isinstance(X, np.ndarray):
+        flat = X.dtype.names and X.ndim == 1 and all(X[name].ndim == 1 for name in X.dtype.names)
+        return pd.DataFrame(X) if flat else X
+    if isinstance(X, Mapping) and X and not hasattr(X, "toarray"):  # Some sparse matrices are.
+        if any(map(_is_one_value, X.values())):
+            return _from_dictionaries([X])
+        if any(len(getattr(column, "shape", ())) > 1 for column in X.values()):
+            return X
+        columns = {name: _column(values) for name, values in X.items()}
+        if len({*map(len, columns.values())}) > 1:
+            sizes = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
+            raise DubitoError(f"Every column of X needs the same rows; {sizes}.")
+        return pd.DataFrame(columns)
+    if not (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping)):
+        return X
+    if not all(isinstance(row, Mapping) for row in X):
+        raise DubitoError("Only some rows of X are dictionaries. Give every row as one.")
+    if any(getattr(value, "ndim", 0) > 1 for value in X[0].values()):
+        return X
+    names = dict.fromkeys(name for row in X for name in row)
+    return pd.DataFrame({name: _column([row.get(name) for row in X]) for name in names})
+
+
+def _is_one_value(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+
+def _column(values: Any) -> pd.Series:
+    if not isinstance(values, list | tuple):
+        series = pd.Series(values.detach().cpu() if hasattr(values, "detach") else values)
+        return series if isinstance(values, Mapping) else series.reset_index(drop=True)
+    column = pd.Series(np.fromiter(values, object))
+    # Among blanks, whole numbers would become floats and lose digits.
+    exact = column.hasnans and pd.api.types.infer_dtype(column) == "integer"
+    return column if exact else column.infer_objects()
+
+
+def is_nested(column: pd.Series) -> bool:
+    """Whether its cells are lists, arrays or dictionaries."""
+    some = column.dropna().iloc[:1].tolist() if column.dtype.kind == "O" else []
+    return any(isinstance(cell, list | dict | np.ndarray) for cell in some)
 
 
 def column_names(frame: pd.DataFrame) -> tuple[str, ...] | None:
@@ -44,6 +97,10 @@ def _values(column: Any) -> Any:
         return pd.Categorical(column.to_list())
     if column.dtype == nw.Date:
         return column.cast(nw.Datetime).to_numpy()
+    if zone := getattr(column.dtype, "time_zone", None):  # NumPy's times are in UTC, with no zone.
+        return pd.Series(column.to_numpy()).dt.tz_localize("UTC").dt.tz_convert(zone)
+    if column.dtype.is_nested():
+        return np.fromiter(column.to_list(), object)
     # NumPy has no missing whole number or boolean, and floats would round long ones.
     exact = column.dtype.is_integer() or column.dtype == nw.Boolean
     return pd.array(column.to_list()) if exact and column.null_count() else column.to_numpy()

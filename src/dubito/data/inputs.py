@@ -19,6 +19,7 @@ from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedding import Embedder
 from dubito.data.frames import column_names, positions, select
+from dubito.data.greys import GreyRange
 from dubito.data.images import as_images
 from dubito.data.items import are_items, as_pixels
 from dubito.errors import DubitoError, listed
@@ -36,6 +37,8 @@ class Inputs(Record):
     shape: tuple[int, ...]
     """The shape of one encoded row."""
     dtype: str = "float32"
+    grey_range: GreyRange | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    """For a network that learned from image files or PIL images, with no backbone."""
 
     @property
     def spec(self) -> InputSpec:
@@ -51,6 +54,11 @@ class Inputs(Record):
     def reads_images_alone(self) -> bool:
         """Whether a row of X is one image and nothing else."""
         return self.spec.is_image
+
+    @property
+    def takes_dictionaries(self) -> bool:
+        """If not, a dictionary of columns is a table, and so is a list of rows as dictionaries."""
+        return False
 
     def spec_of(self, encoded: InputBatch) -> InputSpec:
         """The same, given some rows that `encode` returned."""
@@ -79,7 +87,8 @@ class Inputs(Record):
 
     def check_kind(self, chunk: Any) -> None:
         """Refuse a dictionary, unless the model takes one."""
-        _refuse_dictionary(chunk)
+        if not self.takes_dictionaries:
+            _refuse_dictionary(chunk)
 
     def named_after(self, chunk: Any) -> Inputs:
         """The same, or for a wrapped module's first named columns, inputs that match by name."""
@@ -179,7 +188,9 @@ class Images(Inputs, kind="images", holds_rows=False):
         return replace(self, mean=mean, scale=scale.where(scale > 1e-6, 1), unit=peak < _BRIGHTEST)
 
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> Tensor:
-        chunk = as_pixels(chunk, self.shape) if are_items(chunk) else chunk
+        if are_items(chunk):
+            limit = math.inf if self.unit is False else _BRIGHTEST
+            chunk = as_pixels(chunk, self.shape, self.grey_range, limit)
         images = as_images(chunk)
         if images.shape[1:] != self.shape:
             raise DubitoError(
@@ -216,9 +227,9 @@ class AsGiven(Inputs, kind="as-given", holds_rows=False):
         # A module may take rows of another size than it was trained on.
         return replace(InputSpec.of(encoded), entries=self.spec.entries)
 
-    def check_kind(self, chunk: Any) -> None:
-        if not self.dictionary:
-            super().check_kind(chunk)
+    @property
+    def takes_dictionaries(self) -> bool:
+        return self.dictionary is not None
 
     def named_after(self, chunk: Any) -> Inputs:
         names = column_names(chunk) if isinstance(chunk, pd.DataFrame) else None
@@ -229,7 +240,10 @@ class AsGiven(Inputs, kind="as-given", holds_rows=False):
     def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
         if self.dictionary and (self.dictionary.entries or keys_of(chunk)):
             return self.dictionary.encode(chunk, start)
-        chunk = as_pixels(chunk, self.shape) if are_items(chunk) else chunk
+        if are_items(chunk):
+            # Nothing tells a wrapped module's scale, and most were trained on one of 1.
+            limit = math.inf if self.shape and not self.pixels else _BRIGHTEST
+            chunk = as_pixels(chunk, self.shape, self.grey_range, limit)
         x, dtype = _tensor(chunk), getattr(torch, self.dtype)
         if self.pixels:
             _check_unit_scale(float(x.max()), owner)
@@ -272,8 +286,8 @@ def recognise(
 def _refuse_dictionary(chunk: Any) -> None:
     if keys_of(chunk):
         raise DubitoError(
-            "X is a dictionary, which only your own module can take, and only if it is trained "
-            "on one or wrapped. Pass an array, or for a table pandas.DataFrame(X)."
+            "X is a dictionary of arrays, which only your own module can take, and only if it is "
+            "trained on one or wrapped. Pass one array, or a table with one value in each cell."
         )
 
 

@@ -1,7 +1,7 @@
 """Rows that are single things, such as paths, PIL images or texts. They are held as a 1-D array."""
 
+import math
 import os
-import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,13 +11,13 @@ import pandas as pd
 from PIL import Image
 
 from dubito.backbones.base import IMAGES, TEXTS
-from dubito.data.image_files import BrokenImage, DatasetImage, as_shown, is_image, pixels_of, survey
+from dubito.data.greys import GreyRange
+from dubito.data.image_files import BrokenImage, as_shown, is_image, numbers_of, pixels_of, survey
 from dubito.data.tables import cells
-from dubito.errors import DubitoError, listed
+from dubito.errors import DubitoError
 
-LONGEST_SIDE = 224
-"""For images from files whose size nothing else settles."""
-
+# For a user's module, where nothing else settles the size.
+_LONGEST_SIDE = 224
 _PROBE = 200
 
 
@@ -66,36 +66,53 @@ def exists(item: Any) -> bool:
     return not isinstance(item, str | os.PathLike) or os.path.isfile(os.path.expanduser(item))
 
 
-def are_alike(items: np.ndarray) -> bool:
-    """Whether these are PIL images of one size and mode, which count as the array of them."""
-    opened = all(isinstance(each, Image.Image) for each in items)
-    return opened and len({(each.size, each.mode) for each in items}) == 1
+def shape_for_module(images: np.ndarray) -> tuple[int, int, int]:
+    """Images that a user has opened and brought to one size keep it."""
+    found = survey(images)
+    sized = found.alike and all(isinstance(each, Image.Image) for each in images)
+    return found.shape(math.inf if sized else _LONGEST_SIDE)
 
 
-def as_pixels(items: np.ndarray, shape: tuple[int, ...] = ()) -> np.ndarray:
-    """Images as one array. Unless they are alike and of this shape, they are resized to it."""
-    first = items[0]
-    if are_alike(items) and (
-        len(shape) != 3 or shape == (len(first.getbands()), first.height, first.width)
-    ):
-        return np.stack([np.asarray(each) for each in items])
+def as_pixels(
+    items: np.ndarray,
+    shape: tuple[int, ...] = (),
+    grey_range: GreyRange | None = None,
+    numbers_below: float = 0,
+) -> np.ndarray:
+    """Images as one array of rows of that shape, or else of their usual one.
+
+    A model with no `grey_range` may have learned from arrays. It gets an image of over eight bits
+    as the numbers that it holds, if those are below that limit.
+    """
     if kind_of(items) != IMAGES:
         raise DubitoError(
-            f"X holds texts, such as {str(first)[:40]!r}, but the model takes numbers or images. "
-            "Give rows like those that it was trained on."
+            f"X holds texts, such as {str(items[0])[:40]!r}, but the model takes numbers or "
+            "images. Give rows like those that it was trained on."
         )
-    shape = shape if len(shape) == 3 else survey(items).shape(LONGEST_SIDE)
-    return np.stack([pixels_of(each, shape) for each in items])
+    if len(shape) == 2:
+        return as_pixels(items, (1, *shape), grey_range, numbers_below)[:, 0]
+    shape = shape if len(shape) == 3 else shape_for_module(items)
+
+    def read(item: Any) -> np.ndarray:
+        numbers = numbers_of(item, shape) if numbers_below and grey_range is None else None
+        if numbers is not None and numbers.max() < numbers_below:
+            return numbers
+        return pixels_of(item, shape, grey_range)
+
+    each = [*map(read, items)]
+    if any(image.dtype != np.uint8 for image in each):
+        each = [image / np.float32(255) if image.dtype == np.uint8 else image for image in each]
+    return np.stack(each)
 
 
 def readable_pixels(
-    items: Sequence[Any] | np.ndarray, shape: tuple[int, ...], skip_broken: bool
+    items: np.ndarray, shape: tuple[int, ...], grey_range: GreyRange | None, skip_broken: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Images as uint8 of this shape, and a flag for each item that is among them."""
     found, kept = np.empty((len(items), *shape), np.uint8), np.ones(len(items), bool)
     for place, item in enumerate(items):
         try:
-            found[place] = pixels_of(item, shape)
+            found[place] = pixels_of(item, shape, grey_range)
         except BrokenImage as error:
             skip(error, skip_broken)
             kept[place] = False
@@ -116,31 +133,3 @@ def skip(error: BrokenImage, allowed: bool) -> None:
     if not allowed:
         raise error
     warnings.warn(f"{error.cause} It is skipped.", stacklevel=2)
-
-
-def is_hugging_face(X: Any) -> bool:
-    """Whether this is a `datasets.Dataset`. That package is never imported for it."""
-    datasets = sys.modules.get("datasets")
-    if datasets and isinstance(X, datasets.DatasetDict):
-        raise DubitoError(f"X has the splits {listed(X)}. Give one of them, as in X['train'].")
-    return isinstance(X, getattr(datasets, "Dataset", ()))
-
-
-def table_of(dataset: Any) -> pd.DataFrame | None:
-    """A Hugging Face dataset's columns, with its images left in it. None if it holds tensors.
-
-    Lists of strings, such as tags, are left out.
-    """
-    datasets, columns = sys.modules["datasets"], {}
-    for name, feature in dataset.features.items():
-        alone = dataset.with_format(None).select_columns(name)
-        if isinstance(feature, datasets.Image):
-            alone = alone.cast_column(name, datasets.Image(decode=False))
-            columns[name] = objects(DatasetImage(alone, name, row) for row in range(len(alone)))
-        elif isinstance(feature, datasets.Value | datasets.ClassLabel):
-            columns[name] = values = alone.to_pandas()[name]
-            if isinstance(feature, datasets.ClassLabel) and (values < 0).any():
-                columns[name] = values.where(values >= 0)  # -1 marks a row with no label.
-        elif "string" not in str(getattr(getattr(feature, "feature", None), "dtype", "")):
-            return None
-    return pd.DataFrame(columns)

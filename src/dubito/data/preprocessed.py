@@ -63,7 +63,9 @@ class Preprocessed(Inputs, kind="preprocessed", holds_rows=False):
         return x
 
     def _one(self, item: Any) -> Tensor:
-        (x,) = self.backbone.preprocess([opened(item, self.backbone.takes)])
+        (x,) = self.backbone.preprocess(
+            [opened(item, self.backbone.takes, self.backbone.grey_range)]
+        )
         if x.shape != self.shape:
             raise DubitoError(
                 f"The model takes rows of shape {self.shape}, but one has {tuple(x.shape)}. "

@@ -11,7 +11,7 @@ import torch
 
 from dubito.arrays import to_numpy, to_weights
 from dubito.core.rows import RowInfo
-from dubito.data.frames import select
+from dubito.data.frames import as_pandas, select
 from dubito.data.tables import cells
 from dubito.data.tables.reading import DATES, NUMBERS, CellError, Cells
 from dubito.errors import DubitoError, counted, listed
@@ -101,6 +101,12 @@ def _named(what: str, value: Any, table: pd.DataFrame | None) -> Any:
 
 
 def _one_a_row(what: str, values: Any, rows: int | None) -> pd.Series:
+    if isinstance(values, pd.MultiIndex):
+        values = values.to_flat_index()
+    elif what == "groups" and isinstance(frame := as_pandas(values), pd.DataFrame):
+        values = pd.MultiIndex.from_frame(frame).to_flat_index() if frame.shape[1] > 1 else frame
+    elif isinstance(values, list) and values and isinstance(values[0], tuple):
+        values = pd.Series(values)
     array = values if isinstance(values, pd.Series | pd.Index) else to_numpy(values, what)
     if isinstance(values, list | tuple) and array.dtype.kind == "U":
         array = np.array(values, object)  # NumPy would turn a missing value into "nan".
@@ -122,9 +128,9 @@ def times_of(time: Any, table: pd.DataFrame | None, rows: int) -> pd.Series:
         return column
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    if isinstance(column.dtype, pd.DatetimeTZDtype):
-        column = column.dt.tz_localize(None)  # A month begins at local midnight.
     times = _read(Cells(str(column.name), column.infer_objects())).rename(column.name)
+    if isinstance(times.dtype, pd.DatetimeTZDtype):
+        times = times.dt.tz_localize(None)  # A month begins at local midnight.
     _check_complete("time", (times.isna() | times.isin([np.inf, -np.inf])).to_numpy())
     return times
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from functools import partial
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,15 @@ import scipy
 import torch
 from torch.utils import data
 
-from dubito.arrays import to_numpy, to_targets
+from dubito.arrays import to_numpy, to_targets, to_weights
 from dubito.core.dictionary import as_records, keys_of
 from dubito.core.seeds import derive, seeded
+from dubito.data import hugging_face
 from dubito.data.folders import folder_labels, list_images
 from dubito.data.frames import as_pandas
+from dubito.data.hugging_face import TARGET_KEYS
 from dubito.data.image_files import is_image
-from dubito.data.items import as_items, is_hugging_face, objects, table_of
+from dubito.data.items import are_items, as_items, objects
 from dubito.errors import DubitoError
 
 Chunk = tuple[Any, np.ndarray | None]
@@ -32,7 +34,6 @@ Chunk = tuple[Any, np.ndarray | None]
 
 _CHUNK_VALUES = 2**21
 _STREAM_ROWS = 256
-_TARGET_KEYS = ("labels", "label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,34 +179,29 @@ def sample_positions(rows: int, most: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:most]
 
 
-def open_source(X: Any) -> InMemory | Stream:
-    """Recognise an array, frame, dict, Dataset or DataLoader, images or texts, or a folder."""
+def open_source(X: Any, dictionaries: bool = False) -> InMemory | Stream:
+    """Recognise an array, table, Dataset or DataLoader, images or texts, or a folder.
+
+    For a module that may take `dictionaries`, those stay as they are and do not count as tables.
+    """
     if isinstance(X, InMemory | Stream):
         return X
     if isinstance(X, str | os.PathLike):
         return _folder(os.fspath(X))
-    if is_hugging_face(X):
-        if (table := table_of(X)) is None:
+    if hugging_face.is_dataset(X):
+        if dictionaries and hugging_face.holds_tensors(X):
             return _checked(Stream(X))
-        label = next((key for key in _TARGET_KEYS if key in table), None)
-        return _held(table.drop(columns=label or []), table[label].to_numpy() if label else None)
-    X = list(X) if isinstance(X, GeneratorType | map | filter) else as_pandas(X)
+        return _held(*hugging_face.table_of(X))
+    X = as_pandas(list(X) if isinstance(X, GeneratorType | map | filter) else X, dictionaries)
     if (items := as_items(X)) is not None:
         return InMemory(items)
     if isinstance(X, data.DataLoader):
-        plain = isinstance(X.sampler, data.SequentialSampler | data.RandomSampler)
-        iterable = isinstance(X.dataset, data.IterableDataset)
-        if X.batch_size is None or not (iterable or (plain and len(X.sampler) == len(X.dataset))):  # type: ignore[arg-type]
-            raise DubitoError(
-                "dubito draws its own batches, so it cannot follow this DataLoader's sampler. "
-                "Pass the dataset, or a Subset of it. To make some rows count for more, as a "
-                "WeightedRandomSampler does, give its weights as sample_weight."
-            )
+        draw_weights(X)
         usual = X.collate_fn is data.default_collate
         if usual and _tensors(X.dataset):
             return open_source(X.dataset)
         collate, start = _collate if usual else X.collate_fn, X.worker_init_fn
-        rows = X.batch_size if X.num_workers > 1 else _STREAM_ROWS
+        rows = cast(int, X.batch_size) if X.num_workers > 1 else _STREAM_ROWS
         return _checked(
             Stream(X.dataset, X.num_workers, collate, start, X.multiprocessing_context, rows)
         )
@@ -225,6 +221,25 @@ def open_source(X: Any) -> InMemory | Stream:
             )
         X = X.toarray()
     return _held(X if isinstance(X, pd.DataFrame) else to_numpy(X, "X"))
+
+
+def draw_weights(X: Any) -> np.ndarray | None:
+    """How often a DataLoader draws each row, unless all alike. Other samplers are refused."""
+    if not isinstance(X, data.DataLoader):
+        return None
+    sampler, dataset = cast(Any, X.sampler), cast(Any, X.dataset)
+    if X.batch_size is not None:
+        if isinstance(dataset, data.IterableDataset):
+            return None
+        if isinstance(sampler, data.WeightedRandomSampler) and sampler.replacement:
+            return to_weights(sampler.weights, len(dataset), "the sampler's weight")
+        each_once = data.SequentialSampler | data.RandomSampler | data.WeightedRandomSampler
+        if isinstance(sampler, each_once) and len(sampler) == len(dataset):
+            return None
+    raise DubitoError(
+        "dubito draws its own batches, so it cannot follow this DataLoader's sampler. Pass the "
+        "dataset, or a Subset of it. A WeightedRandomSampler with replacement is followed."
+    )
 
 
 def _folder(path: str) -> InMemory:
@@ -275,9 +290,9 @@ def _split(batch: Any) -> Chunk:
         )
     x, *targets = parts
     if isinstance(x, Mapping):
-        targets += [x[key] for key in _TARGET_KEYS if key in x]
-        x = as_records({key: value for key, value in x.items() if key not in _TARGET_KEYS})
-    return to_numpy(x, "X"), to_targets(targets[0]) if targets else None
+        targets += [x[key] for key in TARGET_KEYS if key in x]
+        x = as_records({key: value for key, value in x.items() if key not in TARGET_KEYS})
+    return x if are_items(x) else to_numpy(x, "X"), to_targets(targets[0]) if targets else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Members that take their steps together, and the passes over the rows that drive them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -14,6 +15,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.execution import ExecutionPlan
 from dubito.engine.member import Member
+from dubito.engine.own_optimizer import OwnOptimizers
 from dubito.engine.replay.cuda import ParallelRunners
 from dubito.engine.replay.driver import Replaying
 from dubito.engine.runner import ChainedRunners, Runner
@@ -48,11 +50,15 @@ class MemberGroup:
         driver = self.driver = self.driver or self.make_driver(self.step, rows)
         orders = [derive(seed, "shuffle", epoch) for seed in self.shuffle_seeds]
         self.step.reseed(epoch)
-        with seeded(members[0].seed, "python", epoch):
+        optimizer = self.step.optimizer
+        stepping = optimizer.stepping() if isinstance(optimizer, OwnOptimizers) else nullcontext()
+        with seeded(members[0].seed, "python", epoch), stepping:
             for clock in driver.epoch(epoch, orders):
                 if clock.step == 0:
                     for member, loss in zip(members, total.tolist(), strict=True):
                         member.first_loss = loss / driver.sizes[0]
+                for member in members:
+                    member.schedulers.after_step(clock.step + 1)
                 for collect in self.plan.collectors:
                     for member in members:
                         collect(member.memory, member.module, clock._replace(step=clock.step + 1))
@@ -64,7 +70,7 @@ class MemberGroup:
     def validate(self, rows: Rows, chunk: int) -> None:
         """Score each member on held-out rows."""
         points, parts, start = [], [], 0
-        weight, soft = RowExtras.of(rows, self.step.device)
+        weight, soft, _ = RowExtras.of(rows, self.step.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y in rows.chunks(chunk):
                 targets = y if soft is None else soft[start : start + len(y)]
@@ -89,7 +95,7 @@ class MemberGroup:
         seeds = [derive(member.seed, "fold") for member in self.members]
         sizes = [len(part) for part in folds[0].split(chunk)]
         total = torch.zeros(len(self.members), device=self.plan.runtime.device, dtype=torch.float32)
-        weight, soft = RowExtras.of(rows, self.step.device)
+        weight, soft, _ = RowExtras.of(rows, self.step.device)
         with seeded(self.members[0].seed, "validation"):
             for x, y, index in rows.batches(seeds, sizes, folds):
                 losses = self._evaluate(x, y if soft is None else soft[index])[1]

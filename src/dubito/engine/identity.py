@@ -18,7 +18,7 @@ from dubito.engine.runner import tensors_of
 from dubito.storage import archive
 from dubito.storage.identity import describe, tag_of
 
-ONLY_IF_USED = ("loss", "your own optimizer", "accumulate", "soft labels")
+ONLY_IF_USED = ("loss", "your own optimizer", "accumulate", "soft labels", "sampler")
 """Entries that other runs lack, so that those keep the identity that they have in older files."""
 
 
@@ -48,9 +48,10 @@ def identity_of(plan: Plan, data: Data) -> dict[str, str]:
     soft = [rows.info.soft_labels for rows in (data.train, data.validation) if rows]
     extras = (
         plan.own_loss,
-        settings_of(plan, module),
+        settings_of(plan, module, len(data.train)),
         plan.accumulate if plan.accumulate > 1 else None,
         [labels for labels in soft if labels is not None],
+        [] if data.train.info.draws is None else [data.train.info.draws],
     )
     settings |= {name: value for name, value in zip(ONLY_IF_USED, extras, strict=True) if value}
     return {name: archive.digest([], describe(value)) for name, value in settings.items()}

@@ -62,7 +62,7 @@ def _pooled_outputs(networks: Networks, plan: Plan, rows: Rows) -> Iterator[Held
 def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     """Train this process's share of the members; every process gets all of the result."""
     count, device = len(plan.seeds), plan.runtime.device
-    members = [_build_member(plan, index) for index in ranks.share_of(count)]
+    members = [_build_member(plan, index, len(data.train)) for index in ranks.share_of(count)]
     execution = _execution(plan, data, members)
     checkpoint = Checkpoint(plan, data, members, ranks)
     rows, held_out = data.train.to(device), data.validation and data.validation.to(device)
@@ -85,6 +85,8 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
                     group.validate_on_folds(rows, execution.chunk)
                 elif held_out:
                     group.validate(held_out, execution.chunk)
+            for member in running:
+                member.schedulers.after_epoch(member.curves)
             _end_epoch(plan, members, ranks, state.epochs_done + 1, validated)
             state = _state(plan, rows, members, ranks, state.epochs_done + 1)
             checkpoint.maybe_save(state.epochs_done, last=state.finished)
@@ -116,15 +118,16 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     )
 
 
-def _build_member(plan: Plan, index: int) -> Member:
+def _build_member(plan: Plan, index: int, rows: int) -> Member:
     seed, device = plan.seeds[index], plan.runtime.device
     module = plan.architecture.build(seed).to(device)
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise DubitoError("The network has no parameters to train. Unfreeze some of them.")
     for norm in frozen_norms(module):
         keep_in_evaluation_mode(norm)
-    optimizers = make_optimizers(plan, module)
-    return Member(index, seed, module, torch.Generator(device), optimizers=optimizers)
+    optimizers, schedulers = make_optimizers(plan, module, rows)
+    rng = torch.Generator(device)
+    return Member(index, seed, module, rng, optimizers=optimizers, schedulers=schedulers)
 
 
 def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPlan:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.engine.runner import copy_tensors, set_tensors
+from dubito.engine.schedulers import Schedulers
 
 
 @dataclass(eq=False)
@@ -25,7 +26,8 @@ class Member:
     moments: dict[str, Tensor] = field(default_factory=dict)
     """The built-in optimiser's state."""
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
-    """The user's own, if any."""
+    """torch's, where the user gave an optimiser or a scheduler."""
+    schedulers: Schedulers = field(default_factory=Schedulers)
     memory: dict[str, Tensor] = field(default_factory=dict)
     """The collectors' state."""
     curves: dict[str, list[float]] = field(default_factory=dict)
@@ -83,6 +85,7 @@ class Member:
         fresh = copy_tensors(self.module)
         self.best = fresh | state["best"] if state["best"] else None
         set_tensors(self.module, fresh | state["weights"])
+        self.schedulers.catch_up(self.curves)
         for optimizer, stored in zip(self.optimizers, state.get("optimizers", ()), strict=True):
             groups = zip(optimizer.state_dict()["param_groups"], stored["groups"], strict=True)
             each = {int(place): _with_lists(kept) for place, kept in stored["state"].items()}

@@ -11,6 +11,7 @@ from dubito.core.plan import Augment, Clock, Plan, Step, sizes_of_batches
 from dubito.core.rows import Batch, Rows
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch, as_batch
+from dubito.engine import sampler
 from dubito.engine.member import Member
 from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.own_optimizer import OwnOptimizers
@@ -23,6 +24,8 @@ class RowExtras(NamedTuple):
 
     weight: Tensor | None = None
     soft_labels: Tensor | None = None
+    offsets: Tensor | None = None
+    """(classes,): added to the logits; see `sampler.py`."""
 
     @classmethod
     def of(cls, rows: Rows, device: torch.device) -> "RowExtras":
@@ -32,6 +35,17 @@ class RowExtras(NamedTuple):
             None if weight is None else (weight / weight.mean()).float().to(device),
             None if soft is None else soft.to(device),
         )
+
+    @classmethod
+    def for_training(cls, rows: Rows, plan: Plan) -> "RowExtras":
+        """With what makes up for a sampler."""
+        extras = cls.of(rows, device := plan.runtime.device)
+        if (factors := sampler.loss_factors(plan, rows)) is not None:
+            factors = factors.float().to(device)
+            weight = factors if extras.weight is None else factors * extras.weight
+            return extras._replace(weight=weight)
+        offsets = sampler.logit_offsets(plan, rows)
+        return extras._replace(offsets=None if offsets is None else offsets.to(device))
 
 
 class TrainStep:
@@ -105,7 +119,9 @@ class TrainStep:
     def _objective(self, batch: Batch, clock: Clock, extras: RowExtras) -> tuple[Tensor, Tensor]:
         """What one batch minimises, and its losses, (members, rows)."""
         plan, forward, (x, y, index) = self.plan, self.forward_in_training, batch
-        weight, soft = (None if v is None else v[self.for_each_member(index)] for v in extras)
+        weight, soft = (None if v is None else v[self.for_each_member(index)] for v in extras[:2])
+        if extras.offsets is not None:
+            forward = partial(self._with_offsets, extras.offsets)
         head, rngs, own = plan.training_head, self.member_rngs, None if plan.head else plan.own_loss
         step = Step(x, y, forward(x), clock, head, forward, self.everyone, weight, rngs, soft, own)
         losses = plan.loss(step) if weight is None else plan.loss(step) * weight
@@ -117,6 +133,9 @@ class TrainStep:
         for prior in plan.priors:
             objective = objective + sum(prior(stack).sum() for stack in self._weights())
         return objective, losses
+
+    def _with_offsets(self, offsets: Tensor, x: InputBatch, training: bool = True) -> Tensor:
+        return self.forward(x, training) + offsets
 
     def forward(self, x: InputBatch, training: bool) -> Tensor:
         """(members, rows, width)."""
@@ -153,11 +172,13 @@ class Eager:
 
     def __init__(self, step: TrainStep, rows: Rows) -> None:
         self.step, self.rows, self.sizes = step, rows, step.plan.batch_sizes(len(rows))
-        self.extras = RowExtras.of(rows, step.device)
+        self.extras = RowExtras.for_training(rows, step.plan)
 
     def epoch(self, epoch: int, seeds: Sequence[int]) -> Iterator[Clock]:
         """Shuffle by these seeds, and after each step give the clock that it had."""
-        batches = self.rows.batches(seeds, self.sizes, self.step.plan.samples)
+        samples, draws = self.step.plan.samples, self.rows.info.draws
+        samples = samples if draws is None else sampler.drawn(draws, seeds, samples)
+        batches = self.rows.batches(seeds, self.sizes, samples)
         for batch, clock in zip(batches, self.clocks(epoch), strict=True):
             self.step(batch, clock, self.extras)
             yield clock
@@ -171,8 +192,8 @@ class Eager:
 def _optimizer(
     plan: Plan, runner: Runner, members: Sequence[Member]
 ) -> OwnOptimizers | Soap | FusedOptimizer:
-    if plan.optimizer.make:
-        return OwnOptimizers(plan.optimizer.clip, runner.leaves, members)
+    if plan.optimizer.is_torchs:
+        return OwnOptimizers(plan.optimizer, runner.leaves, members)
     if plan.optimizer.soap:
         return Soap([leaf.tensor for leaf in runner.leaves])
     return FusedOptimizer(plan.optimizer, runner.leaves, members)

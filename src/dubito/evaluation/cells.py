@@ -27,7 +27,7 @@ def detail(
     """What the report draws, as plain JSON. If `gated`, the weights are a gate's."""
     first = slice(0, _EXAMPLES)
     truths = [None] * len(p[first]) if y is None else y[first]
-    X = X if hasattr(X, "ndim") else next(open_source(X).chunks())[0]
+    X = X if hasattr(X, "ndim") else next(open_source(X, dictionaries=True).chunks())[0]
     pairs = zip(_inputs(getattr(X, "iloc", X)[first]), truths, strict=True)
     found: dict[str, Any] = {
         "inputs": [each | {"truth": as_text(truth)} for each, truth in pairs],

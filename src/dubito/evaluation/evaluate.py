@@ -23,6 +23,7 @@ from dubito.report.assessment import Assessment
 from dubito.report.cell import Cell, Setting
 from dubito.shifts import Shift, parse
 from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.replacing import REPORT, check_replaceable
 
 
 def evaluate(
@@ -68,7 +69,8 @@ def evaluate(
     subjects = {str(name): _subject(each) for name, each in given.items()}
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
-    test = in_memory(X)
+    dictionaries = any(each.model.inputs.takes_dictionaries for each in subjects.values())
+    test = in_memory(X, dictionaries)
     table = test.table
     alone = isinstance(model, Estimator) and ood is None and not shifts
     priced = costs is not None or defer is not None
@@ -86,7 +88,7 @@ def evaluate(
         test.x,
         targets,
         parse(shifts or []),
-        None if ood is None else in_memory(ood).x,
+        None if ood is None else in_memory(ood, dictionaries).x,
         weight=weights_of(sample_weight, table, len(targets)),
     )
     with remembering_features():
@@ -170,6 +172,7 @@ class _TableResults(Results):
 def write_report(found: Sequence[Assessment], path: PathLike, source: str | None = None) -> None:
     from dubito.report.table_page import render  # matplotlib takes a while to import
 
+    check_replaceable(path, REPORT)
     write_atomically(path, render(found, source))
 
 
@@ -184,9 +187,9 @@ def _subject(model: Any) -> Subject:
     return Subject(model_of(final), final.predict_dist, final.random_state, steps)
 
 
-def in_memory(X: Any) -> InMemory:
+def in_memory(X: Any, dictionaries: bool) -> InMemory:
     """All of the rows at once. A Dataset is read into memory only if its rows are alike."""
-    source = open_source(X)
+    source = open_source(X, dictionaries)
     if isinstance(source, InMemory):
         return source
     inputs, targets = zip(*source.chunks(), strict=True)

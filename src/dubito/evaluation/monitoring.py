@@ -32,6 +32,7 @@ from dubito.process import ignoring_warnings
 from dubito.report.assessment import show_score
 from dubito.report.monitoring import Drifted, Monitoring, Period
 from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.replacing import REPORT, check_replaceable
 
 # An error is worse once it is this many times as large, and for classes a point larger too.
 _WORSE, _WORSE_BY = 1.25, 0.01
@@ -69,6 +70,7 @@ class MonitorResults:
         """
         from dubito.report.monitor_page import render  # matplotlib takes a while to import
 
+        check_replaceable(path, REPORT)
         write_atomically(path, render(self._found))
 
     def __repr__(self) -> str:
@@ -100,7 +102,8 @@ def monitor(
             f"monitor takes a fitted Classifier or Regressor; got a {type(model).__name__}. Of a "
             "Pipeline, give the last step and the transformed rows."
         )
-    if not hasattr((rows := in_memory(X)).x, "shape"):
+    rows = in_memory(X, model_of(model).inputs.takes_dictionaries)
+    if not hasattr(rows.x, "shape"):
         raise DubitoError(
             "monitor needs rows of one shape. Pad them, or use estimate on each period."
         )

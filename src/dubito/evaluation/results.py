@@ -7,6 +7,7 @@ import pandas as pd
 from dubito.report import tables
 from dubito.report.cell import Cell, Setting
 from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.replacing import REPORT, check_replaceable
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,7 @@ class Results:
         """
         from dubito.report.page import render  # matplotlib takes a while to import
 
+        check_replaceable(path, REPORT)
         write_atomically(path, render(self._cells, self._setting))
 
     def __repr__(self) -> str:

@@ -27,6 +27,8 @@ from dubito.shifts.corruption import Corruption, Published
 Keep = Callable[[Any, Callable[[], np.ndarray]], np.ndarray]
 """From what tells some shifted images apart, and a way to make them, to those images."""
 
+_OBLONG = 5
+
 
 class Domain(NamedTuple):
     """Labelled rows from another place, which are a natural shift."""
@@ -124,6 +126,8 @@ class TestData:
                     f"{label} shifts images, but X has shape {self.X.shape}. Pass images as (rows, "
                     "channels, height, width), or leave shifts out and pass other rows as ood."
                 )
+            if not isinstance(shift, FGSM):
+                _check_no_signals(label, self.X)
             first = self.X[:1] if self.X.ndim == 2 else as_images(self.X[:1])
             for level in shift.levels_for(first.shape[1:]):
                 yield Trial(label, level, shift)
@@ -138,8 +142,9 @@ class TestData:
         """A function that gives one model's scores and detail for a trial."""
         model, steps = subject.model, subject.steps
         if self.pictures is not None and self.shifts:
+            reader = next(iter(model.inputs.backbones.values()), model.inputs)
             shape = () if model.inputs.backbones else model.inputs.shape
-            return self._as_pixels(shape).scorer(subject, keep)
+            return self._as_pixels(shape, reader.grey_range).scorer(subject, keep)
 
         def predict(X: Any) -> Prediction:
             return subject.predict(X if steps is None else steps.transform(X))
@@ -171,13 +176,12 @@ class TestData:
 
         return score
 
-    def _as_pixels(self, shape: tuple[int, ...]) -> "TestData":
+    def _as_pixels(self, shape: tuple[int, ...], grey_range: Any = None) -> "TestData":
         """Shifts work on an array, so the images get one size: this, or else their usual one."""
         assert self.pictures is not None
-        arrays = isinstance(self.pictures[0], np.ndarray)
-        return replace(
-            self, X=np.stack([*self.pictures]) if arrays else as_pixels(self.pictures, shape)
-        )
+        if isinstance(self.pictures[0], np.ndarray):
+            return replace(self, X=np.stack([*self.pictures]))
+        return replace(self, X=as_pixels(self.pictures, shape, grey_range))
 
     def _in_own_layout(self, images: np.ndarray) -> np.ndarray:
         """Without an axis for the channel, if the test images have none."""
@@ -188,3 +192,12 @@ class TestData:
         if self.X.ndim == 2:
             return to_floats(self.X, "X") if isinstance(self.X, np.ndarray) else self.X
         return self._in_own_layout(as_images(self.X))
+
+
+def _check_no_signals(label: str, X: Any) -> None:
+    """Three axes may be grey images, or signals of (channels, time), which are far from square."""
+    if X.ndim == 3 and max(X.shape[1:]) >= _OBLONG * min(X.shape[1:]):
+        raise DubitoError(
+            f"{label} shifts images, but rows of shape {X.shape[1:]} look like signals. Leave "
+            "shifts out, and pass other rows as ood. If they are images, give X[:, None]."
+        )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from dubito.data.items import objects
+from dubito.data.tables.cells import UNSPACED
 
 Encode = Callable[[np.ndarray], Tensor]
 """From images or texts to encoded rows."""
@@ -91,20 +94,35 @@ class Words(Parts):
     """A word that is left out is dropped. In a long text, neighbours go together."""
 
     phrases: Sequence[str]
+    """Each with the space after it, so that they join to the text."""
     encode: Encode
 
     @classmethod
     def of(cls, text: str, encode: Encode) -> Words:
-        words = objects(text.split())
-        runs = np.array_split(words, min(len(words), _MOST_PHRASES))
-        return cls([" ".join(run) for run in runs], encode)
+        """In a script with no spaces, each character counts as a word, with its marks."""
+        starts = [0, *(place for place in range(1, len(text)) if _starts_word(text, place))]
+        runs = np.array_split(starts, min(len(starts), _MOST_PHRASES))
+        cuts = [*(run[0] for run in runs), len(text)]
+        return cls([text[start:stop] for start, stop in pairwise(cuts)], encode)
 
     @property
     def names(self) -> Sequence[str]:
-        return self.phrases
+        return [" ".join(phrase.split()) for phrase in self.phrases]
 
     def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
-        return self.encode(objects(" ".join(objects(self.phrases)[mask]) for mask in present))
+        return self.encode(objects("".join(compress(self.phrases, mask)) for mask in present))
+
+    @property
+    def step(self) -> int:
+        return min(max(_VALUES // sum(map(len, self.phrases)), 1), 256)
+
+
+def _starts_word(text: str, place: int) -> bool:
+    before, here = text[place - 1], text[place]
+    if here.isspace() or before.isspace():
+        return not here.isspace()
+    is_letter = unicodedata.category(here)[0] in "LN"
+    return is_letter and bool(UNSPACED.match(here) or UNSPACED.match(before))
 
 
 @dataclass(frozen=True, eq=False)

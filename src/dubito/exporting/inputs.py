@@ -60,7 +60,7 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
     """For a model that reads these inputs. Without an `example`, rows are made up."""
     chunk, rng = None, np.random.default_rng(0)
     if example is not None:
-        chunk = next(iter(open_source(example).chunks()))[0]
+        chunk = next(iter(open_source(example, inputs.takes_dictionaries).chunks()))[0]
         # However few they are, the check must see another number of rows than the trace did.
         rows = _ROWS_FOR_A_BACKBONE if inputs.backbones else _ROWS
         chunk = chunk.take(np.arange(rows) % len(chunk), axis=0)

@@ -71,6 +71,11 @@ def trace(
                 dynamo=False,
             )
         except (RuntimeError, TypeError, ValueError, AssertionError) as error:
+            if re.search(r"\b2 ?Gi?B\b", str(error)):
+                raise DubitoError(
+                    "The model is too large for one ONNX file, which holds at most 2 GB. Fit fewer "
+                    "members or draws, distill it, or serve it with dubito.load."
+                ) from error
             raise DubitoError(
                 f"torch cannot turn this model into ONNX: {first_line(error)} Write that step of "
                 "the network in another way, or serve the model with dubito.load."

@@ -17,6 +17,7 @@ from dubito.api.model import Model
 from dubito.api.model_file import warn_of_rows
 from dubito.core.fitted import Fitted
 from dubito.core.recording import allowing_float32
+from dubito.data.tables.columns import Date
 from dubito.data.tables.reading import TEXT
 from dubito.drift.monitor import DriftMonitor
 from dubito.errors import DubitoError, check_number
@@ -26,6 +27,7 @@ from dubito.exporting.unfamiliar import Safeguard
 from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.storage.files import PathLike, write_atomically
 from dubito.storage.records import walk
+from dubito.storage.replacing import GRAPH, check_replaceable
 
 FORMAT = 1
 _INSTALL = "Run: pip install 'dubito[onnx]'"
@@ -66,6 +68,7 @@ def export(
 def write_graph(model: Model, path: PathLike, level: float, example: Any = None) -> float | None:
     """`export`, for a model."""
     check_number("level", level, 0, 1, "()")
+    check_replaceable(path, GRAPH)
     if find_spec("onnx") is None:
         raise DubitoError(f"Exporting needs the package onnx. {_INSTALL}")
     inputs = graph_inputs(model.inputs, example)
@@ -172,6 +175,7 @@ def _graph(
         "level": level,
         "columns": inputs.names,
         "forms": getattr(model.inputs, "forms", {}),
+        "zones": {c.name: c.zone for c in walk(model.inputs, Date) if c.zone},
         "missing": model.layout.missing or (),
     }
     if inputs.preprocessing:

@@ -1,28 +1,21 @@
 """From the rows of a text file or a sheet to a table, without what surrounds it."""
 
 import itertools
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from dubito.data.layout import Layout
 from dubito.errors import DubitoError, counted, listed
+from dubito.io import footer
 from dubito.io.delimited import Row
-from dubito.io.heading import find_heading, is_value, names_of
+from dubito.io.heading import find_heading, names_of
 from dubito.io.options import Options, Say, check_columns
 from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
 
 _CHUNK_CHARACTERS = 2**25
-_TOP_ROWS, _FOOTER_ROWS = 200, 10
-_NOTE = re.compile(r"\S \S|^[#`*\x1a]")
-_SENTENCE = re.compile(r": \S|(?:\S+ ){4}|^[#*]")
-_TOTAL = re.compile(
-    r"(?i)(?:(?:grand |sub-?)?total(?:s|e|es)?|sum(?:me)?|gesamt\w*|overall|average|avg|mean)"
-    r"(?:\W.{0,30})?|.{1,30} (?:sub)?total:?|(?:min|max)(?:imum)?:?|median:?|count:?"
-    r"|st(?:d|d? ?dev)\.?"
-)
+_TOP_ROWS = 200
 
 
 @dataclass(eq=False)
@@ -31,14 +24,12 @@ class Body:
 
     table: TableFile
     say: Say
-    every_row: bool = False
-    """Keep a last row that may be a total, since each row is to get a prediction."""
+    read: Callable[[], Iterator[Row]]
+    """Gives every row from the top. It is called again only once those have run out."""
 
-    def begin(
-        self, rows: Iterator[Row], options: Options, expected: Collection[str], usual: Layout
-    ) -> None:
+    def begin(self, options: Options, expected: Collection[str], usual: Layout) -> None:
         table = self.table
-        top, rows = self._top(rows)
+        top, rows = self._top(self.read())
         filled = [row for row in top if not _is_empty(row)]
         heading = find_heading(filled, expected, options.header, options.skip is None, usual.header)
         check_columns(table.name, heading.width)
@@ -51,9 +42,14 @@ class Body:
         if table.units:
             for first, _ in filled[heading.start + 1 :][: heading.units]:
                 self.say(f"Left out the units or descriptions in {table.unit} {first}.")
-        rows = itertools.chain((row for row in top if row[0] >= first + table.header), rows)
-        rows = self._without_footer(self._without_gaps(rows))
-        table.chunks = self._chunks(self._even(rows, cells if table.header else None))
+        header = cells if table.header else None
+
+        def below_heading(top: list[Row], rows: Iterator[Row]) -> Iterator[Row]:
+            return itertools.chain((row for row in top if row[0] >= first + table.header), rows)
+
+        rows = self._without_gaps(below_heading(top, rows))
+        rows = self._without_footer(rows, lambda: below_heading(*self._top(self.read())))
+        table.chunks = self._chunks(self._even(rows, header))
 
     def _top(self, rows: Iterator[Row]) -> tuple[list[Row], Iterator[Row]]:
         """The first rows, and the rest."""
@@ -90,36 +86,33 @@ class Body:
         if gaps:
             self.say(f"Left out {counted(gaps, 'empty row')}.")
 
-    def _without_footer(self, rows: Iterator[Row]) -> Iterator[Row]:
+    def _without_footer(
+        self, rows: Iterator[Row], again: Callable[[], Iterator[Row]]
+    ) -> Iterator[Row]:
         """All but the notes and totals at the very end."""
-        width, waiting, kept = len(self.table.names), list[Row](), dict[str, int]()
-        above: list[str] = []
+        yield from itertools.islice(rows, 1 if len(self.table.names) > 1 else None)
+        waiting: list[Row] = []
         for row in rows:
-            first, *rest = row[1]
-            lone = width > 1 and not any(rest) and (_SENTENCE if rest else _NOTE).search(first)
-            place = 0 if first else next((p for p, cell in enumerate(row[1]) if cell), 0)
-            label = row[1][place].strip()
-            if total := width > 1 and label not in kept and bool(_TOTAL.fullmatch(label)):
-                # Under a number or a date, the word cannot be a category.
-                sure = any(map(is_value, above[place : place + 1]))
-                # Among texts, a sentence may begin with such a word.
-                prose = all(len(each.split()) > 2 for each in [label, *above[place : place + 1]])
-                total = bool(above) and not prose and (sure or not self.every_row)
-                kept |= {} if total or prose else {label: row[0]}
-            if above and (lone or total) and len(waiting) < _FOOTER_ROWS:
+            if footer.may_be_footer(row[1]):
                 waiting.append(row)
+                if len(waiting) > footer.MOST_ROWS:
+                    yield waiting.pop(0)
                 continue
-            if waiting:  # What stands further up is a category.
-                kept |= {next(filter(None, cells), "").strip(): line for line, cells in waiting}
+            if waiting:
                 yield from waiting
                 waiting.clear()
             yield row
-            above = row[1]
-        if label := next((each for each in kept if "total" in each.lower()), ""):
-            self.say(f"Kept {label!r} in {self.table.unit} {kept[label]} as a row of data.")
-        if waiting:
-            labels = listed((next(filter(None, cells))[:40] for _, cells in waiting), 3)
-            self.say(f"Left out the footer from {self.table.unit} {waiting[0][0]}: {labels}.")
+        start = footer.start_of_footer(waiting, again)
+        yield from waiting[:start]
+        for line, texts in waiting[:start][-1:]:
+            if (label := footer.label_of(texts)).lower().removeprefix("grand ") == "total":
+                self.say(
+                    f"Kept {label!r} in {self.table.unit} {line} as a row of data, since its "
+                    "numbers do not sum up those above."
+                )
+        if left := waiting[start:]:
+            labels = listed((footer.label_of(texts)[:40] for _, texts in left), 3)
+            self.say(f"Left out the footer from {self.table.unit} {left[0][0]}: {labels}.")
 
     def _even(self, rows: Iterator[Row], header: list[str] | None) -> Iterator[Row]:
         """Rows with one cell for each column. Files that were joined repeat their header."""

@@ -13,11 +13,12 @@ import pandas as pd
 
 from dubito.data.layout import Layout
 from dubito.errors import DubitoError
-from dubito.io import delimited, opening, sheets
+from dubito.io import arrow, delimited, opening, sheets
 from dubito.io.body import Body
+from dubito.io.delimited import Row
 from dubito.io.heading import Heading, names_of
 from dubito.io.options import Options, Say, check_columns
-from dubito.io.table import CHUNK_CELLS, Chunk, TableFile
+from dubito.io.table import Chunk, TableFile
 
 _OTHER_KINDS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as .xlsx or CSV",
@@ -45,14 +46,12 @@ def open_table(
     expected: Collection[str],
     usual: Layout,
     say: Say,
-    every_row: bool = False,
 ) -> Iterator[TableFile]:
     """`expected` are names that a header would hold, and `usual` decides what the file does not."""
     name = opening.name_of(path)
     if opening.is_parquet_folder(path):
         options.warn_unused(name, _FOR_CELLS, say)
-        frame = sheets.arrow_frame(name, pd.read_parquet, Path(path).expanduser())
-        yield _typed(name, frame.columns, [frame])
+        yield _typed(name, *arrow.folder_chunks(name, Path(path).expanduser()))
         return
     with opening.opened(path) as file:
         start = opening.start_of(file).removeprefix(codecs.BOM_UTF8)
@@ -68,18 +67,25 @@ def open_table(
         table = TableFile(name, [], True, iter(()))
         if start.startswith(b"PK\x03\x04"):
             options.warn_unused(name, (*_FOR_CELLS, "header", "skip", "sheet"), say)
-            rows = sheets.sheet_rows(table, file, options.sheet, expected, say)
-            rows = (row for row in rows if row[0] > (options.skip or 0))
+            sheet = sheets.Sheet.chosen(name, file, options.sheet, expected, say)
+            table.written = sheet.written
+
+            def read() -> Iterator[Row]:
+                return (row for row in sheet.rows() if row[0] > (options.skip or 0))
+
         else:
             options.warn_unused(name, (*_FOR_CELLS, "header", "skip", "sep", "encoding"), say)
             encoding = options.encoding or opening.encoding_of(file, usual.encoding)
             if not options.encoding and not encoding.startswith("utf"):
                 say(f"Read as {encoding} text. If letters look wrong, give --encoding.")
             separator, skip, quoted = _dialect(name, file, encoding, options, expected, usual)
-            lines = opening.lines_of(name, file, encoding)
-            rows = delimited.split(name, lines, separator, skip, quoted)
             table.separator, table.encoding = separator, encoding
-        Body(table, say, every_row).begin(rows, options, expected, usual)
+
+            def read() -> Iterator[Row]:
+                lines = opening.lines_of(name, file, encoding)
+                return delimited.split(name, lines, separator, skip, quoted)
+
+        Body(table, say, read).begin(options, expected, usual)
         yield table
 
 
@@ -107,13 +113,12 @@ def _dialect(
 def _typed_table(name: str, file: IO[bytes], start: bytes) -> TableFile | None:
     """The table, if its format gives the columns names and types."""
     if start.startswith(b"PAR1") and b"\0" in start:
-        return _typed(name, *sheets.parquet_chunks(name, file, CHUNK_CELLS))
+        return _typed(name, *arrow.parquet_chunks(name, file))
     if start.startswith(b"ARROW1\0"):
-        frame = sheets.arrow_frame(name, pd.read_feather, file)
-    elif _JSON.match(start):
-        frame = sheets.json_frame(name, file.read().removeprefix(codecs.BOM_UTF8))
-    else:
+        return _typed(name, *arrow.feather_chunks(name, file))
+    if not _JSON.match(start):
         return None
+    frame = sheets.json_frame(name, file.read().removeprefix(codecs.BOM_UTF8))
     return _typed(name, frame.columns, [frame])
 
 

@@ -14,9 +14,8 @@ def beside(path: str, column: pd.Series) -> pd.Series:
     if not folder or column.dtype != object:
         return column
     some = items.probe(column.iloc[:: 1 + len(column) // 2000].to_numpy())
-    if items.kind_of(some) != IMAGES or not any(
-        items.exists(os.path.join(folder, p)) for p in some
-    ):
+    paths = [os.path.join(folder, cell) for cell in some if isinstance(cell, str)]
+    if items.kind_of(paths) != IMAGES or not any(map(items.exists, paths)):
         return column
     joined = (None if items.is_blank(cell) else os.path.join(folder, cell) for cell in column)
     return pd.Series(items.objects(joined), column.index, object)

@@ -94,7 +94,7 @@ class NewRows:
         for _, part in table.groupby(table.index // step):
             x = part["path"].to_numpy()
             if not self.inputs.backbones:
-                x, kept = readable_pixels(x, shape, skip)
+                x, kept = readable_pixels(x, shape, self.inputs.grey_range, skip)
                 part = part[kept]
             elif skip:
                 part = part[[is_readable(each, skip) for each in x]]
@@ -120,7 +120,7 @@ class NewRows:
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
         )
-        with open_table(path, self.options, expected, usual, self.say, not self.holds) as table:
+        with open_table(path, self.options, expected, usual, self.say) as table:
             if not table.header or not (named or set(wanted) <= set(table.names)):
                 self._name_by_position(table, wanted, named)
             for column in getattr(self.inputs, "embedded", ()):

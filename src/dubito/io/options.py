@@ -9,7 +9,7 @@ from dubito.errors import DubitoError, check_count
 
 MOST_COLUMNS = 20_000
 MOST_CLASSES = 2_000
-LONGEST_CELL = 1_000_000
+LONGEST_CELL = 10_000_000
 LONGEST_LINE = 16_000_000
 # A packed file may always unpack to this many bytes, and beyond that to this many times its size.
 FREE_BYTES, MOST_GROWTH = 2**28, 200

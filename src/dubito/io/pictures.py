@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from dubito.data.folders import folder_labels, list_images
-from dubito.data.image_files import SUFFIXES
+from dubito.data.image_files import is_image
 from dubito.errors import DubitoError, listed
 from dubito.io import opening, sheets
 from dubito.io.options import Options, Say
@@ -15,7 +15,7 @@ def is_pictures(path: str) -> bool:
     """Whether the path is a folder of images or a single one."""
     if Path(path).expanduser().is_dir():
         return not opening.is_parquet_folder(path)
-    return path.lower().endswith(SUFFIXES)
+    return is_image(path)
 
 
 def is_npz(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Files whose cells have types: Excel, Parquet, Feather and JSON."""
+"""Files whose cells have types: Excel and JSON."""
 
 import datetime
 import importlib
@@ -7,8 +7,9 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
@@ -17,8 +18,8 @@ import pandas as pd
 from dubito.data.tables.cells import spell
 from dubito.errors import DubitoError, check_choice
 from dubito.io.delimited import Row
-from dubito.io.options import Say, check_columns, check_growth
-from dubito.io.table import TableFile
+from dubito.io.options import Say, check_growth
+from dubito.io.table import UNCALCULATED
 
 
 def check_zip(name: str, file: IO[bytes]) -> list[str]:
@@ -28,62 +29,73 @@ def check_zip(name: str, file: IO[bytes]) -> list[str]:
         return archive.namelist()
 
 
-def sheet_rows(
-    table: TableFile, file: IO[bytes], sheet: str | None, expected: Collection[str], say: Say
-) -> Iterator[Row]:
-    """The rows of that sheet, or else of the first visible one with the most `expected` names."""
-    name, table.written = table.name, set()
-    if "xl/workbook.xml" not in check_zip(name, file):
-        raise DubitoError(f"{name} is an archive, but no .xlsx file. Unpack it, or save it as CSV.")
-    openpyxl = _extra("openpyxl", "excel", name)
-    with reading(name):
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = {each.title: each for each in book.worksheets}
-        for each in sheets.values():
-            each.reset_dimensions()  # Some programs state them wrongly.
-        if sheet is None:
-            tops = {title: _top(each) for title, each in sheets.items()}
-            shown = {title: each.sheet_state == "visible" for title, each in sheets.items()}
-            sheet = max(
-                tops, key=lambda t: (shown[t], len(tops[t] & {*expected}), len(tops[t]) > 1)
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    name: str
+    file: IO[bytes]
+    values: Any
+    """openpyxl's sheet."""
+    written: set[str] = field(default_factory=set)
+    """As a `TableFile` has it."""
+
+    @classmethod
+    def chosen(
+        cls, name: str, file: IO[bytes], title: str | None, expected: Collection[str], say: Say
+    ) -> "Sheet":
+        """The one of that title, or else the first visible one with the most `expected` names."""
+        if "xl/workbook.xml" not in check_zip(name, file):
+            raise DubitoError(
+                f"{name} is an archive, but no .xlsx file. Unpack it, or save it as CSV."
             )
-            if sum(map(bool, tops.values())) > 1:
-                say(f"Read the sheet {sheet!r}. Choose another with --sheet.")
-        check_choice("sheet", sheet, sheets)
-        for number, values in enumerate(sheets[sheet].iter_rows(values_only=True), 1):
-            table.written.update(spell(v) for v in values if isinstance(v, str) and "." in v[:6])
-            yield number, [*map(_text, values)]
-
-
-def parquet_chunks(name: str, file: IO[bytes], cells: int) -> tuple[list[str], Iterator[Any]]:
-    """The column names, and DataFrames of about that many cells."""
-    parquet = _extra("pyarrow.parquet", "parquet", name)
-    with reading(name):
-        table = parquet.ParquetFile(file)
-        names = [each for each in table.schema_arrow.names if not each.startswith("__index_level")]
-        check_columns(name, len(names))
-        # Runs of one value take no room in the file, but each cell takes some in memory.
-        groups = map(table.metadata.row_group, range(table.num_row_groups))
-        size = max(sum(g.total_byte_size for g in groups), table.metadata.num_rows * len(names))
-        check_growth(name, file.seek(0, 2), size)
-
-    def chunks() -> Iterator[pd.DataFrame]:
         with reading(name):
-            for batch in table.iter_batches(max(cells // max(len(names), 1), 1), columns=names):
-                yield batch.to_pandas(
-                    ignore_metadata=True, date_as_object=False, integer_object_nulls=True
+            sheets = _sheets(name, file, data_only=True)
+            if title is None:
+                tops = {title: _top(each) for title, each in sheets.items()}
+                shown = {title: each.sheet_state == "visible" for title, each in sheets.items()}
+                title = max(
+                    tops, key=lambda t: (shown[t], len(tops[t] & {*expected}), len(tops[t]) > 1)
                 )
+                if sum(map(bool, tops.values())) > 1:
+                    say(f"Read the sheet {title!r}. Choose another with --sheet.")
+        check_choice("sheet", title, sheets)
+        return cls(name, file, sheets[title])
 
-    return names, chunks()
+    def rows(self) -> Iterator[Row]:
+        with reading(self.name):
+            uncalculated = self._uncalculated()
+            for number, values in enumerate(self.values.iter_rows(values_only=True), 1):
+                self.written.update(spell(v) for v in values if isinstance(v, str) and "." in v[:6])
+                texts = [*map(_text, values)]
+                for place in uncalculated.get(number, ()):
+                    texts[place] = UNCALCULATED
+                yield number, texts
+
+    def _uncalculated(self) -> dict[int, list[int]]:
+        """By row, the formulas that a program wrote and none calculated. Some write 0 for each."""
+        with zipfile.ZipFile(self.file) as archive:
+            sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+            if not any(re.search(rb"<(?:\w+:)?f[ >]", archive.read(name)) for name in sheets):
+                return {}
+            asks_for_it = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        formulas = _sheets(self.name, self.file, data_only=False)[self.values.title]
+        found: dict[int, list[int]] = {}
+        for row, results in zip(formulas.iter_rows(), self.values.iter_rows(), strict=True):
+            for place, (cell, result) in enumerate(zip(row, results, strict=True)):
+                if cell.data_type == "f":
+                    blank = result.value is None and result.data_type == "n"
+                    if not (blank or (asks_for_it and result.value == 0)):
+                        return {}
+                    found.setdefault(cell.row, []).append(place)
+        return found
 
 
-def arrow_frame(name: str, read: Callable[..., pd.DataFrame], source: Any) -> pd.DataFrame:
-    """The whole of a Feather file or of a folder of Parquet files."""
-    _extra("pyarrow", "parquet", name)
-    with reading(name):
-        frame = read(source, dtype_backend="numpy_nullable")
-        return frame.reset_index(drop=not any(frame.index.names))
+def _sheets(name: str, file: IO[bytes], data_only: bool) -> dict[str, Any]:
+    openpyxl = extra("openpyxl", "excel", name)
+    with warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
+    for each in book.worksheets:
+        each.reset_dimensions()  # Some programs state them wrongly.
+    return {each.title: each for each in book.worksheets}
 
 
 def json_frame(name: str, content: bytes) -> pd.DataFrame:
@@ -120,7 +132,8 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _extra(module: str, extra: str, name: str) -> Any:
+def extra(module: str, extra: str, name: str) -> Any:
+    """The module, which the file of that name needs and that extra installs."""
     try:
         return importlib.import_module(module)
     except ImportError:

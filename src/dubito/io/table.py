@@ -13,6 +13,8 @@ from dubito.errors import DubitoError, listed
 from dubito.io.heading import fold
 
 CHUNK_CELLS = 2**19
+UNCALCULATED = "#UNCALCULATED!"
+"""A sheet's cell whose formula has no value yet."""
 
 
 class Chunk(NamedTuple):

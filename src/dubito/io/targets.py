@@ -55,14 +55,16 @@ def check_no_amounts(name: str, texts: pd.Series) -> None:
 
 
 def totals(y: pd.Series, table: TableFile, lines: np.ndarray, say: Say) -> np.ndarray:
-    """Marks a first row whose target is the sum of the rest, or such a last row and its footer."""
+    """Marks a first row whose target is the sum of the rest, or such a row near the end."""
     values, marked = np.nan_to_num(y.to_numpy(float), posinf=0, neginf=0), np.zeros(len(y), bool)
     row = int(abs(values).argmax())
     rest = values[:row] if row else values[1:]
     if 0 < row < len(y) - 10 or np.count_nonzero(rest) < 5:
         return marked
     if abs(values[row]) > 2.1 * abs(rest).max() and np.isclose(values[row], rest.sum(), 1e-3, 0):
-        marked[row : None if row else 1] = True
+        marked[row] = True
+        if row:  # A footer may go on with the mean.
+            marked[row:] |= np.isclose(values[row:], rest.mean(), 1e-3, 0)
         say(
             f"Left out {counted(marked.sum(), 'row')} from {table.unit} {lines[row]}, whose target "
             "is the total of the others."

@@ -14,6 +14,7 @@ from dubito.data.tables.reading import (
     FORMS,
     NO_CENTURY,
     NO_DATE,
+    NO_ZONE,
     NOT_ONE,
     NUMBERS,
     TWO_WAYS,
@@ -22,7 +23,7 @@ from dubito.data.tables.reading import (
 )
 from dubito.errors import DubitoError
 from dubito.io.options import Options
-from dubito.io.table import TableFile
+from dubito.io.table import UNCALCULATED, TableFile
 
 
 @dataclass(eq=False)
@@ -49,6 +50,11 @@ class Reader:
         self, name: str, given: np.ndarray | pd.Series, blanks: Collection[str] = cells.MISSING
     ) -> Cells:
         """A column's cells. `blanks` mean no value, as does what --missing gave."""
+        if self.table.written is not None and (given == UNCALCULATED).any():
+            raise DubitoError(
+                f"{self.table.name} has formulas in the column {name!r} that were never "
+                "calculated. Open it in a spreadsheet program and save it, or write values."
+            )
         named = {text.strip().lower() for text in self.missing or ()}
         if isinstance(given, np.ndarray):
             given = pd.Series(given, dtype=object, copy=False)
@@ -151,6 +157,8 @@ def _advice(error: CellError, form: str | None, more: str) -> str:
     if error.why in (NOT_ONE, NO_DATE):
         blank = quote(error.cell) if len(error.cell) < 60 and error.cell.isprintable() else "TEXT"
         return f"Mend it, or give --missing {blank} if it means no value{more}."
+    if error.why == NO_ZONE:
+        return "Write every time with its zone, or none."
     if error.why == NO_CENTURY:
         return (
             f"Give the earliest year that two digits can mean, as in --dates {form or 'dmy'}:1930."

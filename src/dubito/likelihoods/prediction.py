@@ -91,6 +91,12 @@ class Prediction(ABC):
         array = _with_members(logits, "logits", "(members, rows, classes) or (rows, classes)", 3)
         if not np.isfinite(array.max(-1)).all():
             raise DubitoError("The logits contain NaN or infinity. Check the model's output.")
+        if classes is None and _is_a_picture(array):
+            raise DubitoError(
+                f"logits of shape {array.shape} look like one image's (classes, height, width), "
+                "and would be read as (members, rows, classes). Give logits.reshape(classes, -1).T "
+                "for a row per pixel. If they are as they should be, name the classes."
+            )
         logs = to_tensor(array).log_softmax(-1).numpy()
         return class_prediction(logs, _weights(weights, array.shape[:2]), classes)
 
@@ -236,6 +242,16 @@ def _with_members(values: Any, name: str, shapes: str, axes: int) -> np.ndarray:
     if array.ndim not in (axes - 1, axes) or not array.size:
         raise DubitoError(f"{name} must be {shapes}, and not empty; got shape {array.shape}.")
     return array if array.ndim == axes else array[None]
+
+
+def _is_a_picture(logits: np.ndarray) -> bool:
+    """Members agree on a row's classes, and neighbouring classes are unrelated. In an image, it
+    is the neighbours on both of those axes that agree.
+    """
+    if len(logits) < 2 or min(logits.shape[1:]) < 16 or not np.isfinite(logits).all():
+        return False
+    members, down, across = (np.abs(np.diff(logits, axis=axis)).mean() for axis in range(3))
+    return bool(max(down, across) < members / 2)
 
 
 def _weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -105,7 +105,7 @@ def test_a_code_page_shows_only_late_in_the_file(read, word, encoding):
         (b"PK\x03\x04 and nothing", "damaged"),
         (gzip.compress(b"x,y\n1,2\n" * 99)[:-9], "cut off"),
         ("y," + "x," * 20_000 + "\n", "limit is 20,000"),
-        ("x,y\n" + "a" * 1_000_001 + ",1\n", "line 2, has a cell over the limit"),
+        ("x,y\n" + "a" * 10_000_001 + ",1\n", "line 2, has a cell over the limit"),
         ("a" * 16_000_001, "over the limit of 16,000,000"),
         ("x,y\n" + "".join(f"1,c{i % 2001}\n" for i in range(6000)), "limit is 2,000"),
     ],

@@ -19,6 +19,9 @@ MISSING = NO_LABEL | {
     *"none nil missing n.a n.d. (null) (blank) #name? #null! . - -- --- – —".split()
 }
 
+UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+"""A character of a script that puts no spaces between words, as Thai, Khmer and Chinese."""
+
 _TRUE = "true t yes y wahr vrai verdadero vero ja oui".split()
 _FALSE = "false f no n falsch faux falso nein non".split()
 _BOOLEANS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
@@ -60,7 +63,16 @@ def spell(value: Any) -> str:
         return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_UNSEEN))
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return "" if pd.isna(value) is True else str(value)
+    return "" if pd.isna(value) is True else str(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    """Each library hands over the same list in another type."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return [*map(_plain, value)] if isinstance(value, list) else value
 
 
 def distinct(column: pd.Series, missing: Collection[str] = MISSING) -> tuple[np.ndarray, list[str]]:
@@ -70,8 +82,8 @@ def distinct(column: pd.Series, missing: Collection[str] = MISSING) -> tuple[np.
         return np.array([-blank]), [] if blank else [text]
     try:
         codes, values = pd.factorize(column)
-    except TypeError:  # Lists and dicts cannot be hashed.
-        codes, values = pd.factorize(column.map(spell))
+    except (TypeError, NotImplementedError):  # Lists and dicts cannot be hashed.
+        codes, values = pd.factorize(np.array([*map(spell, column)], object))
     texts = values.tolist()
     # Most long columns are plain numbers, with nothing to trim and no word for a missing value.
     if pd.api.types.infer_dtype(values) == "string" and not _NOT_BARE.search("".join(texts)):

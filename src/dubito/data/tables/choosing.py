@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from dubito.data.frames import is_nested
 from dubito.data.tables import cells
 from dubito.data.tables.columns import Boolean, Category, Column, Date, Number
 from dubito.data.tables.reading import BOOLEANS, DATES, EXACT, NUMBERS, TEXT, Cells
 
 IDENTIFIER, FREE_TEXT, CONSTANT = "an identifier", "free text", "constant"
+
+NESTED = "lists or records that seldom repeat; give each of their values a column to use them"
 
 MOST_FEATURES = 100
 _MOST_LEVELS = 10_000
@@ -31,7 +34,6 @@ _CALENDAR = re.compile(
     r"(year|yr|quarter|season|month|mnth|week|weekend|(work|working|holi)?day|dow|hour|hr|date))+"
     r"(flag|type|name|num|number|no)?"
 )
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _AMOUNT = re.compile(
     r"(?:[A-Z]{3} |[A-Z][a-z]\.? |[^\w\s]{1,2} ?)?\d+(?:[.,' ]\d{3})*(?:[.,]\d+)?"
     r"(?:\D{1,12}|\W?[a-z]{1,2}[23]| ?[a-z'′]{1,3} ?\d\d? ?[a-z\"″]{1,3})?"
@@ -71,7 +73,8 @@ def choose(given: Cells, holds: str, values: pd.Series, counters: bool) -> Colum
         # Tables that were joined repeat their row numbers.
         if _NAMES_AN_INDEX.fullmatch(name) and values.nunique() > FEW_LEVELS:
             return IDENTIFIER
-    return category(name, values, given.declared)
+    found = category(name, values, given.declared)
+    return NESTED if isinstance(found, str) and is_nested(given.given) else found
 
 
 def is_calendar(name: str) -> bool:
@@ -126,7 +129,9 @@ def _unread(name: str, texts: list[str]) -> str | None:
 
 def mean_words(texts: Sequence[str]) -> float:
     """Chinese, Japanese and Thai have no spaces, and about two characters to a word."""
-    return float(np.mean([len(text.split()) + len(_UNSPACED.findall(text)) / 2 for text in texts]))
+    return float(
+        np.mean([len(text.split()) + len(cells.UNSPACED.findall(text)) / 2 for text in texts])
+    )
 
 
 def category(name: str, values: pd.Series, declared: bool) -> Category | str:

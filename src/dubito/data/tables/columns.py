@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dubito.arrays import doubles, median_of, moments
 from dubito.core.privacy import outer_bounds
-from dubito.data.tables import cells
+from dubito.data.tables import cells, zones
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.storage.records import OPTIONAL, Record
 
@@ -98,12 +98,15 @@ class Number(Column, kind="number-column", holds_rows=False):
     """For a heavy tail: the distance from the median at which the scale turns logarithmic."""
     mean: float = 0.0
     scale: float = 1.0
+    infinite: int | None = field(default=None, metadata=OPTIONAL)
+    """How many training rows had an infinite value."""
 
     holds = NUMBERS
 
     @classmethod
     def of(cls, name: str, values: pd.Series, weight: np.ndarray | None = None) -> Self:
         x = values.to_numpy(float, na_value=np.nan)
+        infinite = int(np.isinf(x).sum()) or None
         weight = None if weight is None or not np.isfinite(x).any() else weight[np.isfinite(x)]
         x = x[np.isfinite(x)].clip(-_HUGE, _HUGE)
         x = x if len(x) else np.zeros(1)
@@ -115,11 +118,12 @@ class Number(Column, kind="number-column", holds_rows=False):
         low, high = outer_bounds(x).tolist()
         column = cls(name, int(values.isna().sum()), low, high, median, knee)
         mean, variance = moments(_bent([column], torch.from_numpy(x)[None])[0].numpy(), weight)
-        return replace(column, mean=mean, scale=math.sqrt(variance) or 1.0)
+        return replace(column, mean=mean, scale=math.sqrt(variance) or 1.0, infinite=infinite)
 
     @property
     def _summary(self) -> str:
-        return f"number, {self.low:.6g} to {self.high:.6g}"
+        infinite = f"; {self.infinite:,} infinite" if self.infinite else ""
+        return f"number, {self.low:.6g} to {self.high:.6g}{infinite}"
 
     def numbers_in(self, given: Cells, form: str | None) -> np.ndarray:
         return given.as_floats(NUMBERS, form)
@@ -282,6 +286,8 @@ class Date(Column, kind="date-column", holds_rows=False):
     cycles: tuple[str, ...]
     open_ended: bool | None = field(default=None, metadata=OPTIONAL)
     """Whether later dates are told apart after all, for a stored `HorizonVariance`."""
+    zone: str | None = field(default=None, metadata=OPTIONAL)
+    """That of the training rows; see `zones.py`."""
 
     holds = DATES
 
@@ -295,7 +301,8 @@ class Date(Column, kind="date-column", holds_rows=False):
             if (cycle == "day" or span > 0.8 * period) and np.ptp(times % period) > 0
         ]
         missing = int(values.isna().sum())
-        return cls(name, missing, float(times.min()), float(times.max()), tuple(cycles))
+        first, last = float(times.min()), float(times.max())
+        return cls(name, missing, first, last, tuple(cycles), zone=zones.name_of(values))
 
     @property
     def feature_count(self) -> int:
@@ -308,13 +315,14 @@ class Date(Column, kind="date-column", holds_rows=False):
 
     @property
     def _summary(self) -> str:
-        first, last = (str(np.datetime64(int(time), "s")) for time in (self.first, self.last))
+        first, last = (zones.on_the_clock(time, self.zone) for time in (self.first, self.last))
+        zone = f", in {self.zone}" if self.zone else ""
         if self.is_time:
-            return f"time of day, {first[11:]} to {last[11:]}"
-        return f"date, {first[:10]} to {last[:10]}"
+            return f"time of day, {first[11:]} to {last[11:]}{zone}"
+        return f"date, {first[:10]} to {last[:10]}{zone}"
 
     def as_numbers(self, values: pd.Series) -> np.ndarray:
-        return cells.seconds(values)
+        return cells.seconds(zones.as_trained(self.name, values, self.zone, "day" in self.cycles))
 
     @classmethod
     def features(cls, columns: Sequence[Date], x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from dubito.data.frames import positions, select, series_of
 from dubito.data.inputs import Inputs
 from dubito.data.tables import cells
 from dubito.data.tables.choosing import CONSTANT, choose, is_calendar, within_memory
-from dubito.data.tables.columns import Category, Column, for_each_feature
+from dubito.data.tables.columns import Category, Column, Number, for_each_feature
 from dubito.data.tables.reading import BOOLEANS, DATES, NUMBERS, TEXT, Cells
 from dubito.errors import DubitoError, counted, listed
 from dubito.storage.records import OPTIONAL
@@ -149,6 +149,11 @@ class Frame(Inputs, kind="frame", holds_rows=False):
     def cautions(self) -> Iterable[str]:
         """What may have been read otherwise than it was meant."""
         for column in self.used:
+            if isinstance(column, Number) and column.infinite:
+                yield (
+                    f"Column {column.name!r} is infinite in {counted(column.infinite, 'row')}, "
+                    "which counts as beyond any other value. If it means none, leave those blank."
+                )
             if isinstance(column, Category) and (twins := column.twins()):
                 yield (
                     f"Column {column.name!r} has both {twins[0][:40]!r} and {twins[1][:40]!r}, "

@@ -6,7 +6,7 @@ import pandas as pd
 
 from dubito.backbones.base import IMAGES, TEXTS
 from dubito.data import items
-from dubito.data.frames import select
+from dubito.data.frames import is_nested, select
 from dubito.data.tables.choosing import FEW_LEVELS, FREE_TEXT, IDENTIFIER, MOST_FEATURES, mean_words
 from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
@@ -24,6 +24,7 @@ def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]
         name: items.probe(column.iloc[:: 1 + len(table) // 2000].to_numpy(object))
         for name, column in table.items()
         if column.dtype.kind == "O" and not isinstance(column.dtype, pd.CategoricalDtype)
+        if not is_nested(column)
     }
     pictured = [name for name, some in probes.items() if items.kind_of(some) == IMAGES]
     images = [name for name in pictured if any(map(items.exists, probes[name]))]

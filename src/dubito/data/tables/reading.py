@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dubito.data.tables import cells
+from dubito.data.tables import cells, zones
 from dubito.errors import DubitoError
 
 NUMBERS, BOOLEANS, DATES, TEXT = "numbers", "booleans", "dates", "text"
@@ -24,6 +24,7 @@ EXACT = 2**53
 
 NOT_ONE, TWO_WAYS = "is not one", "reads in two ways"
 NO_CENTURY, NO_DATE = "could be in either century", "looks like a stand-in for no date"
+NO_ZONE = "has no time zone, as others have"
 
 _PROBE = 200
 _YEAR = 365.2425 * 86400
@@ -46,9 +47,9 @@ class CellError(DubitoError):
         self.fault = f"{cell[:60]!r} {why}"
         convert = "pandas.to_datetime" if holds == DATES else "pandas.to_numeric"
         cure = f"Convert the column with {convert}, or train with it as astype('category')"
+        cure = {NO_DATE: "Replace it with NaT", NO_ZONE: "Give it its zone"}.get(why, cure)
         super().__init__(
-            f"X's column {column!r} holds {holds}, but {self.fault} (row {row}). "
-            f"{'Replace it with NaT' if why == NO_DATE else cure}."
+            f"X's column {column!r} holds {holds}, but {self.fault} (row {row}). {cure}."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,7 +117,8 @@ class Cells:
             return text.astype("category") if self.declared and texts != self._texts else text
         values = self.as_floats(holds, form)
         if holds == DATES:
-            return pd.Series((values * 1e6).round().astype("datetime64[us]"))
+            times, zone = pd.Series((values * 1e6).round().astype("datetime64[us]")), self._zone()
+            return times if zone is None else times.dt.tz_localize("UTC").dt.tz_convert(zone)
         if holds == BOOLEANS and np.isin(values[~np.isnan(values)], (0, 1)).all():
             return pd.Series(values).astype("boolean")
         return pd.Series(values)
@@ -156,6 +158,7 @@ class Cells:
 
     def check_dates(self, dates: pd.Series) -> None:
         """Refuse a stand-in such as 9999-12-31: the turn of a year, far from the other dates."""
+        dates = dates.dt.tz_localize(None)
         if not len(days := pd.DatetimeIndex(dates.dropna().unique())):
             return
         times = cells.seconds(days.to_series())
@@ -213,6 +216,15 @@ class Cells:
             if earlier.any():
                 raise self._error(earlier, holds, NO_CENTURY)
         return np.append(values, np.nan)[self._codes]
+
+    def _zone(self) -> Any:
+        """That of the dates, by their type or as they are written."""
+        if self.given.dtype.kind == "M":
+            return pd.to_datetime(self.given.dropna().iloc[:1].astype(object)).dt.tz
+        offsets = zones.offsets_in(self._texts)
+        if np.isnan(offsets).any() and np.nan_to_num(offsets).any():
+            raise self._error(np.isnan(offsets), DATES, NO_ZONE)
+        return zones.zone_for(offsets)
 
     def _check_units(self, values: np.ndarray) -> None:
         units = np.array(cells.units(self._texts))

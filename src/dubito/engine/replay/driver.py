@@ -32,7 +32,9 @@ class _Graph(Protocol):
 def obstacle(plan: Plan, rows: Rows, ranks: int) -> str | None:
     """Why a run cannot be replayed, as far as that shows before it starts."""
     device = plan.runtime.device
-    if plan.optimizer.make:
+    if rows.info.draws is not None:
+        return "a sampler draws its rows on the host"
+    if plan.optimizer.is_torchs:
         return "an optimiser of your own may keep its state outside the device"
     if device.type not in ("cuda", "cpu"):
         return f"{device.type} has no graphs"

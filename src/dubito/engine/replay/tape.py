@@ -20,6 +20,12 @@ from dubito.engine.devices import current_generator, drawing_from
 
 _aten = torch.ops.aten
 _READS = frozenset("tolist numpy cpu __array__ __repr__ __format__".split())
+# On a GPU these read a status back, or copy their numbers from the host.
+_WAITING = frozenset(
+    "_linalg_check_errors _linalg_eigh _linalg_svd linalg_eig linalg_lstsq linalg_pinv "
+    "linalg_matrix_exp cholesky_solve cholesky_inverse".split()
+)
+_FROM_NUMBERS = frozenset("tensor as_tensor asarray".split())
 _INDEXING = (_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_)
 
 
@@ -64,9 +70,14 @@ class _NoReading(TorchFunctionMode):
     """Refuses the reads that a CPU makes with no call to dispatch."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in _READS:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _READS:
             raise _refusal("reads a tensor's values")
-        return func(*args, **kwargs or {})
+        # Even one number is copied to a device, though it may stay on the host as an operand.
+        placed = name == "new_tensor" or (name in _FROM_NUMBERS and kwargs.get("device"))
+        if placed and not isinstance(args[-1] if args else None, Tensor):
+            raise _refusal("sends a tensor from the host")
+        return func(*args, **kwargs)
 
 
 class _Recording(TorchDispatchMode):
@@ -96,7 +107,9 @@ class _Recording(TorchDispatchMode):
 
     def _check(self, func: Any, args: Any) -> None:
         tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
-        if torch.Tag.data_dependent_output in func.tags:
+        checks_spread = func.overloadpacket is _aten.normal and isinstance(args[1], Tensor)
+        waits = func.overloadpacket.__name__ in _WAITING or checks_spread
+        if waits or torch.Tag.data_dependent_output in func.tags:
             raise _refusal("reads a tensor's values")
         if func.overloadpacket in _INDEXING:
             varies = any(index is not None and index.dtype == torch.bool for index in args[1])

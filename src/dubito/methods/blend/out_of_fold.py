@@ -28,12 +28,10 @@ def every_row(data: Data) -> TensorRows:
         return data.whole.loaded()
     rows, more = data.train.loaded(), data.validation.loaded()
     if data.given:
-        # These are never dealt into folds, so only the weights still matter.
-        weight = rows.info.weight
-        rows = replace(rows, info=RowInfo(weight))
-        more = replace(
-            more, info=RowInfo(None if weight is None else weight.mean().repeat(len(more)))
-        )
+        # These are never dealt into folds, so only the weights and the draws still matter.
+        info = RowInfo(rows.info.weight, draws=rows.info.draws)
+        rows = replace(rows, info=info)
+        more = replace(more, info=info.map(lambda known: known.mean().repeat(len(more))))
     return rows.followed_by(more)
 
 

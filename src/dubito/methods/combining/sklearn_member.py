@@ -74,6 +74,12 @@ class SklearnMember(Method):
 
     def check(self, plan: Plan, data: Data) -> None:
         """Refuse a model that does not suit the task, and warn of one that cannot be saved."""
+        parts = {} if isinstance(self.source, Call) else self.source.get_params()
+        if any(type(part).__name__ == "FrozenEstimator" for part in [self.source, *parts.values()]):
+            raise DubitoError(
+                "A member trains from the start, on dubito's own encoding of the rows, which a "
+                "frozen model has never seen. Give the model itself, and it will be fitted anew."
+            )
         model = self._make(plan)
         if not (task := _task(plan)).suits(model):
             raise DubitoError(f"{self} {task.otherwise}")

@@ -26,7 +26,7 @@ def with_unlabelled(data: Data, X: Any, inputs: Inputs, method: Method) -> Data:
             f"{method} has no stand-in shifts for unlabelled rows to steer. "
             "Use method='shift-aware' or 'select', or leave unlabelled out."
         )
-    source, parts, start = open_source(X), [], 0
+    source, parts, start = open_source(X, inputs.takes_dictionaries), [], 0
     step = -(-(source.rows or 1) // _MOST_ROWS)
     for chunk, _ in source.chunks():
         parts.append(inputs.encode(chunk, start)[::step])

@@ -75,6 +75,11 @@ class Trajectory(Refinement):
     def prepare(self, plan: Plan, data: Data) -> Plan:
         if plan.collectors:
             raise DubitoError(f"{self.name} cannot go inside another method that sets a schedule.")
+        if plan.optimizer.scheduler:
+            raise DubitoError(
+                f"{self.name} sets the rate itself, so it takes no scheduler of torch's. Give "
+                "schedule a name, or a function of the share of the run that is done."
+            )
         if plan.patience is not None and "patience" not in plan.unset:
             raise DubitoError(f"{self.name} follows a run to its end. Leave patience out.")
         schedule, collector = self.schedule_and_collector(plan, len(data.train))
