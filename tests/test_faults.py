@@ -88,10 +88,11 @@ def closing(name):
     return fault
 
 
-def test_a_disk_that_fills_during_a_fit_leaves_the_earlier_model_and_a_way_on():
-    Path("m").write_text("earlier")
+def test_a_disk_that_fills_during_a_fit_leaves_the_earlier_model_and_a_way_on(model):
+    model.save("m")
+    earlier = Path("m").read_bytes()
     status, notes = command(FIT, room_for(20_000))
-    assert (status, Path("m").read_text(), [*Path().rglob("*.part")]) == (2, "earlier", [])
+    assert (status, Path("m").read_bytes(), [*Path().rglob("*.part")]) == (2, earlier, [])
     assert "File too large" in notes
     assert "With --resume" in notes
     assert command(f"{FIT} --resume")[0] == 0
@@ -133,10 +134,12 @@ def test_a_kill_during_a_save(model):
         os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
         model.save("m")
 
-    Path("m").write_text("earlier")
+    model.save("m")
+    earlier = Path("m").stat().st_ino, Path("m").read_bytes()
     with child(work) as process:
         process.join(60)
-    assert (process.exitcode, Path("m").read_text()) == (-signal.SIGKILL, "earlier")
+    assert process.exitcode == -signal.SIGKILL
+    assert (Path("m").stat().st_ino, Path("m").read_bytes()) == earlier
     (draft,) = Path().glob(".m.*.part")
     model.save("m")
     assert draft.exists()

@@ -194,6 +194,7 @@ def stored(request, line, file):
     if "dropout" in request.param:
         kind, y = dubito.Regressor, line[1]
     model = kind("mlp(hidden=[2])", request.param, epochs=1, device="cpu").fit(X, y[:40])
+    file.unlink(missing_ok=True)
     model.save(file)
     return file.read_bytes(), X, model.predict(X)
 

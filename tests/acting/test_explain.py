@@ -139,7 +139,8 @@ def test_a_text_is_explained_by_its_words():
     long = " ".join(texts[:12])
     found = clf.explain([texts[0], "", long])
     assert list(found.query("row == 0")["column"]) == texts[0].split()
-    assert " ".join(found.query("row == 2")["column"]) == long
+    read = clf.dubito_model_.inputs.backbones["text"].part_read(long)
+    assert " ".join(found.query("row == 2")["column"]) == read != long
     probs = pd.DataFrame(clf.predict_proba([texts[0], long]), columns=clf.classes_)
     classes = found.groupby("row")["class"].first()
     assert np.allclose(totals(found), [probs[c][k] for k, c in enumerate(classes)], atol=1e-4)

@@ -44,7 +44,7 @@ def test_a_class_with_too_few_rows_is_in_every_set(lender, loans):
 
 
 def test_it_survives_saving_adapting_and_updating(lender, loans, tmp_path):
-    (X, y), (X_new, y_new) = loans(1500, 4, debt=-0.7), loans(8000, 5, debt=-0.7)
+    (X, y), (X_new, y_new) = loans(1500, 4, debt=-0.7), loans(30000, 5, debt=-0.7)
     for clf in (copy.copy(lender).adapt(X), copy.copy(lender).update(X, y)):
         clf.save(tmp_path / "model")
         found = coverage(dubito.load(tmp_path / "model"), X_new, y_new, by_class=True)

@@ -81,7 +81,7 @@ def test_the_backbone_sees_each_row_once(method, photos, passes):
     model = Classifier(method=method, validation=0.2, **QUICK if method != "auto" else {}).fit(
         paths, y
     )
-    assert sum(passes) == len(paths) + 1  # One made-up image gives the width.
+    assert sum(passes) == len(paths) + 4  # A made-up image tries the backbone, in two batches.
     for use in (model.predict_dist, model.predict_set, model.unfamiliar, model.drift):
         passes.clear()
         use(paths)

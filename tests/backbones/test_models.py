@@ -66,7 +66,7 @@ def test_a_model_with_no_class_token_is_averaged_except_in_an_older_file(saved, 
 
 def test_a_masked_autoencoder_sees_every_patch(saved, tmp_path):
     net = saved(tf.ViTMAEModel, tf.ViTMAEConfig(**SIGHT), "images")
-    net.config.mask_ratio = 0
+    net.config.mask_ratio = 0.0
     assert_pooled(tmp_path, "images", lambda x: net(x).last_hidden_state[:, 0])
 
 

@@ -118,8 +118,8 @@ def test_a_fit_without_resume_keeps_the_interrupted_one(fit, home, tmp_path, mon
     ],
 )
 def test_a_mistake_is_one_message_and_loses_nothing(fit, home, tmp_path, flags, message):
-    (tmp_path / "m").write_text("earlier")
-    status, out, err = fit(home[0] / "train.csv", tmp_path / "m", *flags)
+    (tmp_path / "m.dubito").write_text("earlier")
+    status, out, err = fit(home[0] / "train.csv", tmp_path / "m.dubito", *flags)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]

@@ -189,7 +189,7 @@ def test_images_in_folders_and_in_an_npz(dubito, fit, digits, tmp_path):
     assert "Under rotation" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
     (tmp_path / "images/0/bad.png").write_text("not an image")
-    assert "bad.png is cut off" in fit(tmp_path / "images", tmp_path / "m")[2]
+    assert "bad.png is damaged, or no image" in fit(tmp_path / "images", tmp_path / "m")[2]
     np.savez(tmp_path / "d.npz", x=np.array([[{}]]), y=[0])
     assert fit(tmp_path / "d.npz", tmp_path / "m")[0] == 2
 

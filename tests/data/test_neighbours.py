@@ -45,9 +45,12 @@ def test_copies_are_found_through_rounding_and_kept_apart_by_their_targets():
 
 
 def test_texts_on_another_subject_are_flagged_and_false_alarms_match_the_rate(tmp_path):
-    model, ordinary = Classifier().fit(*sentences(900)), sentences(2000, seed=1)[0]
+    # A limit of 1% rests on nine training rows, so one model's rate may be half or double.
+    models = [Classifier().fit(*sentences(900, seed)) for seed in (0, 2, 3, 4)]
+    model, ordinary = models[0], sentences(1000, seed=1)[0]
     for rate in (0.01, 0.05, 0.2):
-        assert 0.5 * rate < model.unfamiliar(ordinary, rate).mean() < 1.5 * rate
+        alarms = np.mean([each.unfamiliar(ordinary, rate) for each in models])
+        assert 0.5 * rate < alarms < 1.5 * rate
     strange = [" ".join(words) for words in np.random.default_rng(0).choice(STRANGE, (50, 6))]
     assert model.unfamiliar(strange).mean() > 0.9
     assert model.drift(strange).drifted.all()

@@ -55,7 +55,8 @@ def test_every_call_takes_rows_as_dictionaries(fitted):
     assert_allclose(fitted.predict(rows[3]), fitted.predict(X)[3:4], rtol=1e-5)
     assert_array_equal(fitted.unfamiliar(rows), fitted.unfamiliar(X))
     assert fitted.explain(rows[:1])["prediction"].equals(fitted.explain(X[:1])["prediction"])
-    assert dubito.evaluate(fitted, rows, Y).table.equals(dubito.evaluate(fitted, X, Y).table)
+    first, second = (dubito.evaluate(fitted, each, Y).to_frame() for each in (rows, X))
+    assert first.equals(second)
 
 
 def test_lists_that_repeat_are_a_category_and_others_are_named(fitted):

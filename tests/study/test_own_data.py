@@ -26,7 +26,7 @@ def test_each_photograph_is_read_once_and_the_other_folders_are_shifts(tmp_path,
     table = run_study(spec, tmp_path / "out").to_frame()
     accuracy = table.groupby("shift").accuracy.mean()
     assert (accuracy["none"], accuracy["street"]) == (1, pytest.approx(1 / 3))
-    assert sum(passes) <= 90 + 3  # Each fit finds the width on a made-up image.
+    assert sum(passes) <= 90 + 3 * 4  # Each fit tries the backbone on a made-up image.
     assert "On other domains" in (tmp_path / "out" / "report.html").read_text()
 
 

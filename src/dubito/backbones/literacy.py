@@ -9,7 +9,7 @@ from dubito.process import taking_turns
 _CHARACTERS_A_TEXT = 500
 # Emoji and stray symbols make up less than this of real texts.
 _MOST_UNKNOWN = 0.05
-# With an English vocabulary, English prose has about 0.9 and other languages under 0.6.
+# With an English vocabulary, English has 0.65 (brand names) to 0.95; others are under 0.5.
 _LEAST_KNOWN_WORDS = 0.65
 # Another model must need so much fewer tokens to be worth its size.
 _FEWER_TOKENS = 0.9
@@ -32,7 +32,9 @@ class Literacy(NamedTuple):
         if not (tokenizer.is_fast and (characters := len("".join("".join(texts).split())))):
             return cls(0, 1, 0)
         with taking_turns():
-            found = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True)
+            found = tokenizer(
+                texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+            )
         unknown = tokens = known_letters = letters = 0
         for text, ids, spans in zip(texts, found.input_ids, found.offset_mapping, strict=True):
             starts = {}  # Of the known tokens, by their ends.

@@ -39,7 +39,7 @@ def _from_dictionaries(X: Any) -> Any:
     if isinstance(X, np.ndarray):
         flat = X.dtype.names and X.ndim == 1 and all(X[name].ndim == 1 for name in X.dtype.names)
         return pd.DataFrame(X) if flat else X
-    if isinstance(X, Mapping) and X and not hasattr(X, "toarray"):  # Some sparse matrices are.
+    if isinstance(X, Mapping) and not hasattr(X, "toarray") and X:  # Some sparse matrices are.
         if any(map(_is_one_value, X.values())):
             return _from_dictionaries([X])
         if any(len(getattr(column, "shape", ())) > 1 for column in X.values()):

@@ -26,6 +26,7 @@ class Body:
     say: Say
     read: Callable[[], Iterator[Row]]
     """Gives every row from the top. It is called again only once those have run out."""
+    levels: Collection[str] = ()
 
     def begin(self, options: Options, expected: Collection[str], usual: Layout) -> None:
         table = self.table
@@ -93,7 +94,7 @@ class Body:
         yield from itertools.islice(rows, 1 if len(self.table.names) > 1 else None)
         waiting: list[Row] = []
         for row in rows:
-            if footer.may_be_footer(row[1]):
+            if footer.may_be_footer(row[1]) and footer.label_of(row[1]) not in self.levels:
                 waiting.append(row)
                 if len(waiting) > footer.MOST_ROWS:
                     yield waiting.pop(0)

@@ -65,11 +65,11 @@ class _Columns:
     def are_summed_by(self, texts: list[str], end: int) -> bool:
         """Whether a row with a summary's name is one, of the rows before that line."""
         (first, *others), label = _filled(texts), label_of(texts)
+        if any(line < end and earlier == label for line, earlier in self.labels.items()):
+            return False
         above = [cell for line, row in self.top if line < end and (cell := _cell(row, first))]
         if sum(map(is_value, above)) > 0.9 * len(above):  # There, a word cannot be data.
             return True
-        if any(line < end and earlier == label for line, earlier in self.labels.items()):
-            return False
         cells = {place: cell for place in others if is_value(cell := texts[place].strip())}
         if not cells:
             return all(texts[place] == UNCALCULATED for place in others)

@@ -46,8 +46,12 @@ def open_table(
     expected: Collection[str],
     usual: Layout,
     say: Say,
+    levels: Collection[str] = (),
 ) -> Iterator[TableFile]:
-    """`expected` are names that a header would hold, and `usual` decides what the file does not."""
+    """`expected` are names that a header would hold, and `usual` decides what the file does not.
+
+    A row that begins with one of a model's `levels` is data, though that be called Total.
+    """
     name = opening.name_of(path)
     if opening.is_parquet_folder(path):
         options.warn_unused(name, _FOR_CELLS, say)
@@ -85,7 +89,7 @@ def open_table(
                 lines = opening.lines_of(name, file, encoding)
                 return delimited.split(name, lines, separator, skip, quoted)
 
-        Body(table, say, read).begin(options, expected, usual)
+        Body(table, say, read, levels).begin(options, expected, usual)
         yield table
 
 

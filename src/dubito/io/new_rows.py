@@ -15,6 +15,7 @@ from dubito.data.items import is_blank, is_readable, objects, readable_pixels
 from dubito.data.layout import Layout
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.tables import cells
+from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import NUMBERS, TEXT
 from dubito.errors import DubitoError, counted, listed
@@ -25,6 +26,7 @@ from dubito.io.options import Options, Say
 from dubito.io.table import TableFile
 from dubito.io.targets import totals
 from dubito.io.values import Reader, check_filled
+from dubito.storage.records import walk
 
 _PIXELS = 2**24
 
@@ -120,7 +122,8 @@ class NewRows:
         usual = replace(
             self.layout, header=named or (self.layout.header and bool(self.layout.names))
         )
-        with open_table(path, self.options, expected, usual, self.say) as table:
+        levels = {level for column in walk(self.inputs, Category) for level in column.levels}
+        with open_table(path, self.options, expected, usual, self.say, levels) as table:
             if not table.header or not (named or set(wanted) <= set(table.names)):
                 self._name_by_position(table, wanted, named)
             for column in getattr(self.inputs, "embedded", ()):
