@@ -5,6 +5,8 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+hooks: [docs/generate.py]
+exclude_docs: "*.py*"
 extra_css: [manual.css]
 validation:
   omitted_files: warn
@@ -25,62 +27,16 @@ plugins:
 nav:
   - index.md
   - concepts.md
-  - Start:
-      - start-table.md
-      - start-photos-and-text.md
-      - start-module.md
-      - start-study.md
-  - Data:
-      - tables.md
-      - groups-and-time.md
-      - targets.md
-      - backbones.md
-  - Use predictions:
-      - uncertainty.md
-      - decide.md
-      - explain.md
-      - monitor.md
-      - adapt.md
-      - export.md
-  - Train:
-      - estimators.md
-      - own-training.md
-      - trained-modules.md
-      - stacking.md
-      - large-runs.md
-      - studies.md
-      - examples.md
-  - Methods:
-      - methods/index.md
-      - methods/tables.md
-      - methods/images.md
-      - methods/pretrained.md
-      - methods/ensembles.md
-      - methods/diversity.md
-      - methods/mixture-of-experts.md
-      - methods/dropout.md
-      - methods/bayesian.md
-      - methods/combining.md
-      - methods/shift.md
-      - methods/distillation.md
-  - Measurements:
-      - measurements/methods.md
-      - measurements/tables.md
-      - measurements/real-tables.md
-      - measurements/images.md
-      - measurements/unseen-shifts.md
-      - measurements/natural-shift.md
-      - measurements/acting.md
-      - measurements/adaptation.md
-      - measurements/distillation.md
-      - measurements/speed.md
-      - measurements/reproduction.md
-  - Reference:
-      - cli.md
-      - api.md
-      - limits.md
-      - formats.md
-      - faults.md
-  - Extend:
-      - add-a-method.md
-      - architecture.md
+  - data.md
+  - coverage.md
+  - training.md
+  - own-model.md
+  - methods.md
+  - decide.md
+  - monitor.md
+  - deploy.md
+  - studies.md
+  - commands.md
+  - reference.md
+  - add-a-method.md
+  - architecture.md

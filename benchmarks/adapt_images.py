@@ -15,7 +15,7 @@ import numpy as np
 
 import dubito
 from dubito import metrics
-from dubito.shifts.corrupt import RECIPES
+from dubito.data.shifts.corrupt import RECIPES
 
 SCORED, GIVEN = 1000, 256
 

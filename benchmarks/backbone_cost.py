@@ -20,8 +20,8 @@ from backbones import intents, photos
 from PIL import Image
 
 import dubito
-from dubito.api.backbones import DEFAULTS
-from dubito.backbones.files import locate
+from dubito.model.backbone_choice import DEFAULTS
+from dubito.nets.backbones.files import locate
 
 
 def plain_pass(takes: str) -> Callable[[Any], None]:

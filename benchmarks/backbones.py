@@ -18,10 +18,10 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import train_test_split
 
 import dubito
-from dubito.api.backbones import DEFAULTS
-from dubito.backbones.hub import HubBackbone
 from dubito.data.embedding import Embedder, remembering_features
 from dubito.data.items import kind_of, objects
+from dubito.model.backbone_choice import DEFAULTS
+from dubito.nets.backbones.hub import HubBackbone
 
 PEERS = {
     "logistic": lambda: LogisticRegression(max_iter=1000),

@@ -18,7 +18,7 @@ import table_cases
 
 import dubito
 from dubito.data.embedding import remembering_features
-from dubito.shifts.corrupt import RECIPES
+from dubito.data.shifts.corrupt import RECIPES
 
 FEWEST_ROWS, TEST_IMAGES = 100, 1000
 

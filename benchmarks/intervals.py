@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import dubito
-from dubito.drift.monitor import DriftMonitor
+from dubito.use.drift.watch import DriftMonitor
 
 # A small table's test set is noisy, so it gets more splits.
 SPLITS = {"concrete": 5, "penguins": 20, "red wine": 5}

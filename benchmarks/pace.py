@@ -110,6 +110,8 @@ def _served(path: str, rows: pd.DataFrame) -> Callable[[], Any]:
     feeds = {}
     for each in session.get_inputs():
         cells = rows[about[each.name]]
+        if each.name == "booleans":
+            cells = cells.isin(["yes", True])
         is_text = each.type == "tensor(string)"
         feeds[each.name] = (
             cells.fillna("").astype(str).to_numpy(object) if is_text else cells.to_numpy(float)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import dubito
-from dubito.datasets.uci import SPLITS, TABLES
+from dubito.data.datasets.uci import SPLITS, TABLES
 
 
 class Split(NamedTuple):

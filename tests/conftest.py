@@ -7,7 +7,7 @@ import tiny_backbones
 import torch
 
 import dubito
-from dubito.backbones.base import Encoder
+from dubito.nets.backbones.base import Encoder
 
 
 def pytest_configure():
@@ -42,7 +42,7 @@ def line():
 @pytest.fixture(autouse=True)
 def _no_real_data(tmp_path, monkeypatch):
     monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("dubito.datasets.locate._SYSTEM", tmp_path / "system")
+    monkeypatch.setattr("dubito.data.datasets.locate._SYSTEM", tmp_path / "system")
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +59,7 @@ def _no_downloads(request):
         def __missing__(self, takes):
             return str(request.getfixturevalue("backbones")[takes.split()[-1]])
 
-    with mock.patch("dubito.api.backbones.DEFAULTS", Tiny()):
+    with mock.patch("dubito.model.backbone_choice.DEFAULTS", Tiny()):
         yield
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from dubito.core.plan import Clock, Step
-from dubito.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 
 def made_up_step(members=3, classes=5, rows=6):

@@ -12,19 +12,20 @@ from safetensors.torch import save
 from torch import nn
 
 import dubito
-from dubito.api.fitting import prepare
 from dubito.core.input_spec import InputSpec
 from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.loop import train
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.settings import Settings
+from dubito.methods.registry import BUILT_IN
+from dubito.methods.settings import Settings
+from dubito.model.fitting import prepare
 from dubito.storage.archive import digest
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 _FOLDERS = [str(Path(__file__).parent), str(Path(dubito.__file__).parents[1])]
 ENV = {**os.environ, "PYTHONPATH": os.pathsep.join(_FOLDERS), "OMP_NUM_THREADS": "1"}
 IMAGES_ONLY = ["augmix", "specialists"]
-FOR_TABLES = [name for name in dubito.methods.BUILT_IN if name not in IMAGES_ONLY]
+FOR_TABLES = [name for name in BUILT_IN if name not in IMAGES_ONLY]
 
 # Each draw costs a trace, and six run the same code as fifty.
 _DRAWS = dict.fromkeys(["mc-dropout", "concrete-dropout", "dropconnect"], "passes")

@@ -13,11 +13,12 @@ from torch import nn
 from torch.utils.data import IterableDataset, Subset, TensorDataset
 
 import dubito
-from dubito import Classifier, DubitoError, Regressor, methods
-from dubito.adaptation.moments import ClassMoments
-from dubito.adaptation.norms import class_shares
-from dubito.adaptation.weighting import HeldOutCells, reweighted
-from dubito.calibration.counting import effective_count
+from dubito import Classifier, DubitoError, Regressor
+from dubito.methods.registry import BUILT_IN
+from dubito.uncertainty.calibration.counting import effective_count
+from dubito.use.adapt.moments import ClassMoments
+from dubito.use.adapt.norms import class_shares
+from dubito.use.adapt.weighting import HeldOutCells, reweighted
 
 PATTERNS = np.random.default_rng(0).normal(size=(4, 2, 1, 1)) + np.eye(4)[:, None, None] / 2
 
@@ -255,7 +256,7 @@ def test_bad_rows_and_unsuitable_models_are_refused(reg):
 OTHER_INPUTS = ("blend", "heads", "lora", "augmix")
 
 
-@pytest.mark.parametrize("method", [name for name in methods.BUILT_IN if name not in OTHER_INPUTS])
+@pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in OTHER_INPUTS])
 def test_every_method_recovers_from_an_offset_and_saves_that(method, tmp_path):
     method = with_few_draws(method)
     clf = Classifier(convolving, method, epochs=4, lr=0.03, validation=0.4, batch_size=32)

@@ -8,10 +8,10 @@ from scipy.special import softmax
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor
 from dubito.arrays import doubles
-from dubito.calibration.conformal import Conformal
-from dubito.calibration.temperature import best_temperature
-from dubito.likelihoods.prediction import distribution_of
-from dubito.likelihoods.scored import Scored
+from dubito.uncertainty.calibration.conformal import Conformal
+from dubito.uncertainty.calibration.temperature import best_temperature
+from dubito.uncertainty.prediction import distribution_of, prediction_of
+from dubito.uncertainty.scored import Scored
 
 QUICK = {"net": "mlp(hidden=[16])", "epochs": 10, "lr": 0.02, "device": "cpu"}
 
@@ -27,7 +27,7 @@ def scored(p, y):
 
 
 def tempered(p, temperature):
-    return distribution_of(p).tempered(doubles(temperature)).to_prediction()
+    return prediction_of(distribution_of(p).tempered(doubles(temperature)))
 
 
 def test_the_temperature_of_a_known_case():

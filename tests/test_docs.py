@@ -1,5 +1,6 @@
 import ast
 import re
+import runpy
 import shlex
 import sys
 import tomllib
@@ -8,16 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from sklearn.ensemble import RandomForestClassifier
 from support import Small
 from tiny_backbones import sentences
 
 import dubito
 from dubito import Classifier, Prediction, Regressor, cli, methods, metrics
-from dubito.api.fitting import PreparedFit
-from dubito.settings import Settings
-from dubito.study.named import presets
-from dubito.study.spec import parse_study
+from dubito.evaluation.study.named import presets
+from dubito.evaluation.study.spec import parse_study
+from dubito.methods.settings import Settings
+from dubito.model.prepared import PreparedFit
 
 ROOT = Path(__file__).parents[1]
 PAGES = {"README": ROOT / "README.md"} | {
@@ -25,9 +27,8 @@ PAGES = {"README": ROOT / "README.md"} | {
     for page in sorted(ROOT.glob("docs/**/*.md"))
 }
 # tests/test_plugins.py installs and runs that page's code.
-FRAGMENTS = [
-    name for name in PAGES if not re.match("README|start-|add-a-method|architecture", name)
-]
+FRAGMENTS = [name for name in PAGES if name not in ("README", "index", "add-a-method")]
+TORCHRUNS_FLAGS = {"--nproc-per-node", "--nnodes", "--node-rank", "--master-addr"}
 
 
 def read(name):
@@ -73,21 +74,14 @@ def test_the_readmes_code_shows_what_it_claims(run):
     assert "Under rotation" in Path("report.html").read_text(encoding="utf-8")
 
 
-def test_the_start_from_a_table(run, monkeypatch, short_searches):
+def test_the_start(run, monkeypatch, short_searches):
     monkeypatch.setattr("dubito.methods.blend.networks._timed", lambda p, *_: p.using(epochs=10))
-    names = run("start-table")
-    assert names["y"][350:].between(names["lower"], names["upper"]).mean() > 0.8
-    assert len(Path("predictions.csv").read_text(encoding="utf-8").splitlines()) == 93
-
-
-def test_the_start_from_a_module(run):
-    names = run("start-module")
+    Path("study.toml").write_text(blocks("index", "toml")[0][1], encoding="utf-8")
+    names = run("index")
+    assert names["target"][350:].between(names["lower"], names["upper"]).mean() > 0.8
+    written = Path("predictions.csv").read_text(encoding="utf-8").splitlines()
+    assert (len(written), written[0]) == (93, ",".join(names["answers"]))
     assert (names["p"].point == names["y_test"]).mean() > 0.85
-
-
-def test_the_start_of_a_study(run):
-    Path("study.toml").write_text(blocks("start-study", "toml")[0][1], encoding="utf-8")
-    run("start-study")
     assert len(Path("runs/first/costs.csv").read_text(encoding="utf-8").splitlines()) == 7
 
 
@@ -117,7 +111,7 @@ def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, pa
     monkeypatch.setattr(
         PreparedFit, "run", lambda *a: models.append((a[0], fit(*a))) or models[-1][1]
     )
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
+    monkeypatch.setattr("dubito.evaluation.comparison.page.render", lambda *arguments: "")
     special, usual = taken_for_granted
     given = special.get(page, usual)
     names = run(page, **given)
@@ -132,23 +126,28 @@ def test_the_fragments_make_sound_models(run, taken_for_granted, monkeypatch, pa
 
 
 def test_the_study_files_in_the_docs_are_valid():
-    texts = [text for page in ("studies", "methods/shift") for _, text in blocks(page, "toml")]
+    texts = [text for _, text in blocks("studies", "toml")]
     studies = [parse_study(tomllib.loads(text), "") for text in texts]
     assert any(entry.select for entry in studies[0].entries)
 
 
 def test_everything_on_offer_is_documented():
-    flags = re.findall(r"^dubito \w+ .*?(--[\w-]+)", (ROOT / "tests/public.txt").read_text(), re.M)
-    assert [flag for flag in flags if flag not in "".join(map(read, PAGES))] == []
-    for page, names in {
-        "methods/index": methods.names(),
-        "estimators": Classifier().get_params(),
-        "studies": presets(),
-    }.items():
+    generated = runpy.run_path(ROOT / "docs/generate.py")["on_page_markdown"]
+    shown = set(re.findall(r"--[\w-]+", generated(read("commands"))))
+    commands = typer.main.get_command(cli.app).commands.values()
+    flags = {flag for command in commands for each in command.params for flag in each.opts}
+    assert {flag for flag in flags if flag.startswith("--")} <= shown
+    manual = "".join(read(page) for page in PAGES if page != "architecture")
+    assert set(re.findall(r"(?<=[` ])--[a-z][\w-]+", manual)) - shown <= TORCHRUNS_FLAGS
+    for page, names in {"methods": methods.names(), "studies": presets()}.items():
         assert [name for name in names if f"`{name}`" not in read(page)] == []
 
 
 def test_the_links_outside_the_manual_lead_somewhere():
-    for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md"):
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (ROOT / link).exists(), f"{page.name}: {link}"
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("benchmarks/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, f"{page.name}: {path}#{anchor}"

@@ -5,21 +5,20 @@ import re
 from importlib import import_module
 
 import pytest
-from test_public import MODULES
 
 import dubito
-from dubito.evaluation.monitoring import MonitorResults
 from dubito.evaluation.results import Results
-from dubito.likelihoods.categorical import ClassPrediction
-from dubito.likelihoods.gaussian import GaussianPrediction
+from dubito.uncertainty.prediction import ClassPrediction, RegressionPrediction
+from dubito.use.monitor.results import MonitorResults
 
+MODULES = ["", ".methods", ".metrics", ".nets", ".shifts", ".testing"]
 # The classes whose methods are public too.
 CLASSES = (
     dubito.Classifier,
     dubito.Regressor,
     dubito.Prediction,
     ClassPrediction,
-    GaussianPrediction,
+    RegressionPrediction,
     Results,
     MonitorResults,
 )
@@ -29,7 +28,7 @@ ENTRY = re.compile(r"^([\w*, ]+) : \S.*\n {4}\S", re.MULTILINE)
 
 def public():
     # The classes for plug-ins are described on their own page, docs/add-a-method.md.
-    for module in (import_module(f"dubito{name}") for name in MODULES if name != ".plugin"):
+    for module in (import_module(f"dubito{name}") for name in MODULES):
         for name in module.__all__:
             if callable(value := getattr(module, name)) and value is not dubito.DubitoError:
                 yield value

@@ -14,7 +14,7 @@ from support import Small
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods, metrics
-from dubito.settings import DEFAULTS
+from dubito.methods.settings import DEFAULTS
 
 QUICK = {"net": "mlp(hidden=[32])", "epochs": 8, "lr": 0.02, "device": "cpu"}
 

@@ -18,11 +18,11 @@ from support import planned, rewrite
 
 import dubito
 from dubito import Classifier, DubitoError, cli
-from dubito.api.fitting import PreparedFit
 from dubito.engine.loop import train
-from dubito.study.folder import locked
-from dubito.study.grid import run_study
-from dubito.study.spec import parse_study
+from dubito.evaluation.study.folder import locked
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.spec import parse_study
+from dubito.model.prepared import PreparedFit
 
 resource = pytest.importorskip("resource")
 STUDY = {"data": "digits", "rows": 60, "test_rows": 20, "train": {"epochs": 2}}
@@ -32,7 +32,9 @@ FIT = "fit t.csv --target y -o m --method single --epochs 3"
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch, blobs):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dubito.report.page.render", lambda cells, setting: str(setting.notes))
+    monkeypatch.setattr(
+        "dubito.evaluation.comparison.page.render", lambda cells, setting: str(setting.notes)
+    )
     pd.DataFrame(blobs[0], columns=[*"abcd"]).assign(y=blobs[1]).to_csv("t.csv", index=False)
 
 

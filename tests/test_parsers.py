@@ -23,11 +23,11 @@ from support import rewrite
 import dubito
 from dubito import DubitoError, methods, shifts
 from dubito.core.expression import to_string
-from dubito.datasets.idx import read_idx
-from dubito.settings import DEFAULTS, Settings
+from dubito.data.datasets.idx import read_idx
+from dubito.evaluation.study.named import presets
+from dubito.evaluation.study.spec import read_study
+from dubito.methods.settings import DEFAULTS, Settings
 from dubito.storage import archive
-from dubito.study.named import presets
-from dubito.study.spec import read_study
 
 
 def cases(count):

@@ -13,12 +13,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from support import python
+from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, methods
 from dubito.cli import main
 from dubito.core.method import Method
-from dubito.evaluation.attack import loss_signs
+from dubito.evaluation.comparison.attack import loss_signs
+from dubito.methods.registry import registry, summaries
 from dubito.testing import check_method
 
 PAGE = (Path(__file__).parents[1] / "docs/add-a-method.md").read_text(encoding="utf-8")
@@ -60,11 +62,11 @@ def install(tmp_path, monkeypatch):
         modules.append(lines[0].split(" = ")[1].partition(":")[0])
         (site / f"{modules[-1]}.py").write_text(source, encoding="utf-8")
         monkeypatch.syspath_prepend(site)
-        methods.registry.cache_clear()
+        registry.cache_clear()
         return info
 
     yield install
-    methods.registry.cache_clear()
+    registry.cache_clear()
     for module in modules:
         sys.modules.pop(module, None)
 
@@ -142,7 +144,7 @@ print(dubito.load({str(file)!r}, device="cpu").predict_proba([[1.0, 2, 3, 4]])[0
 
     # The module can still be imported, but nothing but the file asks for it.
     shutil.rmtree(info)
-    methods.registry.cache_clear()
+    registry.cache_clear()
     del sys.modules["sharp_plugin"]
     with pytest.raises(DubitoError, match="'sharp' from the plug-in 'dubito-sharp', which is not"):
         dubito.load(file)
@@ -163,7 +165,7 @@ def test_a_broken_plug_in_breaks_only_itself(install, source, message):
     before = methods.names()
     install(source, {"sharp": "sharp_plugin:Sharp"})
     assert methods.names() == before
-    assert message in methods.summaries()[-1]
+    assert message in summaries()[-1]
     for method in ("ensemble(sharp)", "stacking(members=[sharp])"):
         with pytest.raises(DubitoError, match=f"plug-in dubito-sharp cannot be loaded.*{message}"):
             methods.parse(method)
@@ -224,3 +226,22 @@ def test_a_method_that_a_plug_in_holds_and_does_not_run_is_not_held_against_it(d
 
     model = Classifier("mlp", Either(), epochs=1).fit(digits.X_train[:99], digits.y_train[:99])
     assert model.method_ == "either"
+
+
+@dataclass(frozen=True)
+class Delegating(Method):
+    name = "delegating"
+
+    def fit(self, plan, data):
+        return methods.Ensemble(members=2).fit(plan, data)
+
+
+def test_one_that_only_calls_another_takes_a_users_module_and_two_targets(line):
+    X, y = line[0], np.column_stack([line[1], line[0][:, 2]])
+    own, plain = (
+        dubito.Regressor(lambda: nn.Linear(4, 2), method, epochs=2).fit(X, y).predict(X)
+        for method in (Delegating(), "ensemble(members=2)")
+    )
+    assert_array_equal(own, plain)
+    with pytest.raises(DubitoError, match="laplace takes one target at a time"):
+        dubito.Regressor(lambda: nn.Linear(4, 2), "laplace").fit(X, y)

@@ -22,13 +22,13 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, Regressor
-from dubito.adaptation.sample import TargetSample
-from dubito.backbones.ngrams import NGrams
 from dubito.core.privacy import cells_of, outer_bounds, quantiles
-from dubito.drift.neighbours import Neighbours
-from dubito.drift.plain import plain_features
 from dubito.methods.shift.novelty import FeatureBank
+from dubito.nets.backbones.ngrams import NGrams
 from dubito.storage.records import Record, rows_held
+from dubito.use.adapt.sample import TargetSample
+from dubito.use.drift.neighbours import Neighbours
+from dubito.use.drift.plain import plain_features
 
 pytestmark = [
     pytest.mark.usefixtures("short_searches"),

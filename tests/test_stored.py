@@ -20,12 +20,12 @@ from support import Small, python, rewrite
 
 import dubito
 from dubito import DubitoError
-from dubito.calibration.conformal import Conformal
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.spec import read_study
 from dubito.storage import archive, kinds, migrations
 from dubito.storage.identity import checkpoint_tag, describe
 from dubito.storage.records import Record, flatten, stored_as, stored_fields, unflatten
-from dubito.study.grid import run_study
-from dubito.study.spec import read_study
+from dubito.uncertainty.calibration.conformal import Conformal
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 SCHEMA = STORED.with_name("schema.txt")
@@ -100,7 +100,7 @@ def test_a_checkpoint_keeps_its_curves(tmp_path):
 
 def test_a_study_folder_needs_no_work(tmp_path, monkeypatch):
     shutil.copytree(STORED / "study", tmp_path / "study")
-    monkeypatch.setattr("dubito.study.job.Job.complete", None)
+    monkeypatch.setattr("dubito.evaluation.study.job.Job.complete", None)
     results = run_study(read_study(str(STORED / "study.toml")), tmp_path / "study")
     assert results.to_frame().nll.tolist() == EXPECTED["study_nll"]
 
@@ -133,7 +133,11 @@ def test_the_schema_is_the_recorded_one():
 
 def test_the_table_says_where_each_kind_is():
     homes = {kind: record.__module__ for kind, record in every_record().items()}
-    listed = {k: home for k, home in homes.items() if not home.startswith("dubito.likelihoods.")}
+    listed = {
+        k: home
+        for k, home in homes.items()
+        if not home.startswith("dubito.uncertainty.likelihoods.")
+    }
     assert listed == kinds.KINDS
 
 

@@ -11,8 +11,8 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, Regressor
-from dubito.evaluation.assessment import assess
-from dubito.likelihoods.wild import wild_values
+from dubito.evaluation.one_model.assessing import assess
+from dubito.uncertainty.likelihoods.wild import wild_values
 
 QUICK = {"method": "ensemble(members=2)", "epochs": 5, "lr": 0.02, "device": "cpu"}
 
@@ -96,7 +96,7 @@ def test_labels_come_back_from_a_file_as_they_were(line, labels, tmp_path):
 
 def test_labels_that_cannot_be_saved_are_met_before_training(line, monkeypatch):
     labels = np.array(list(enum.Enum("Answer", "no yes")))
-    monkeypatch.setattr("dubito.api.fitting.PreparedFit.run", lambda *arguments: None)
+    monkeypatch.setattr("dubito.model.fitting.PreparedFit.run", lambda *arguments: None)
     with pytest.warns(UserWarning, match="cannot be saved.*Answer"):
         Classifier(**QUICK).fit(line[0], labels[(line[1] > 0) * 1])
 

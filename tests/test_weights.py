@@ -13,10 +13,11 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, metrics
-from dubito.likelihoods.prediction import distribution_of
-from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.gaussian_process import Kernel
-from dubito.methods.blend.mix import evidence, fit_numbers
+from dubito.methods.blend.kernel import Kernel
+from dubito.methods.blend.mix import fit_numbers
+from dubito.uncertainty.calibration.counting import evidence
+from dubito.uncertainty.prediction import distribution_of
+from dubito.uncertainty.scored import Scored
 
 RNG = np.random.default_rng(0)
 X, WEIGHTS = RNG.normal(size=(60, 2)), np.arange(60) % 3

@@ -7,13 +7,12 @@ from dubito.errors import DubitoError
 
 if TYPE_CHECKING:
     from dubito import methods, metrics, nets, shifts
-    from dubito.api.estimators import Classifier, Regressor, load
-    from dubito.api.wrapping import wrap
-    from dubito.datasets.named import load_dataset
+    from dubito.data.datasets.named import load_dataset
     from dubito.evaluation.evaluate import evaluate
-    from dubito.evaluation.monitoring import monitor
-    from dubito.exporting.writing import export
-    from dubito.likelihoods.prediction import Prediction
+    from dubito.model.estimators import Classifier, Regressor, load, monitor
+    from dubito.model.wrapping import wrap
+    from dubito.serving.export.writing import export
+    from dubito.uncertainty.prediction import Prediction
 
 __version__ = "0.1.0"
 
@@ -36,15 +35,15 @@ __all__ = [
 
 # Names are imported on first use, so that `dubito --help` does not wait for torch.
 _HOMES = {
-    "Classifier": "api.estimators",
-    "Regressor": "api.estimators",
-    "load": "api.estimators",
-    "Prediction": "likelihoods.prediction",
+    "Classifier": "model.estimators",
+    "Regressor": "model.estimators",
+    "load": "model.estimators",
+    "monitor": "model.estimators",
+    "wrap": "model.wrapping",
+    "Prediction": "uncertainty.prediction",
     "evaluate": "evaluation.evaluate",
-    "export": "exporting.writing",
-    "load_dataset": "datasets.named",
-    "monitor": "evaluation.monitoring",
-    "wrap": "api.wrapping",
+    "export": "serving.export.writing",
+    "load_dataset": "data.datasets.named",
 }
 
 

@@ -170,3 +170,10 @@ def median_of(values: np.ndarray, weight: np.ndarray | None = None) -> float:
     order = values.argsort()
     sums = weight[order].cumsum()
     return float(values[order[[sums.searchsorted(sums[-1] / 2, side) for side in _SIDES]]].mean())
+
+
+def finite_numbers(y: np.ndarray) -> np.ndarray:
+    """Targets in float64, or an error."""
+    numbers = to_floats(y, "y")
+    check_finite(numbers, "y")
+    return numbers

@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from dubito import methods
-from dubito.api.base_estimator import Estimator, model_of
-from dubito.api.estimators import ESTIMATORS, load
-from dubito.api.model import Model
 from dubito.core.method import Method
 from dubito.core.recording import NoGradient
 from dubito.engine.group import MemberGroup
 from dubito.errors import DubitoError, check_choice
+from dubito.model.base_estimator import Estimator, model_of
+from dubito.model.estimators import ESTIMATORS, load
+from dubito.model.model import Model
 
 __all__ = ["check_method"]
 

@@ -7,8 +7,8 @@ import torch
 from scipy.stats import binom
 
 from dubito import Classifier, DubitoError
-from dubito.calibration.outcomes import Outcomes
-from dubito.decisions.risk import _rows_needed, limit_for
+from dubito.uncertainty.calibration.outcomes import Outcomes
+from dubito.use.decide.risk import _rows_needed, limit_for
 
 COSTS = [[0, 1], [10, 0]]
 

@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 from sklearn.metrics import precision_score, recall_score
 
 from dubito import Classifier, DubitoError, Regressor
-from dubito.calibration.outcomes import Outcomes
-from dubito.estimation.forecast import Expected, Forecaster
+from dubito.uncertainty.calibration.outcomes import Outcomes
+from dubito.use.monitor.forecast import Expected, Forecaster
 
 
 @pytest.mark.parametrize("debt", [-0.7, 0, 0.8])

@@ -7,8 +7,8 @@ from sklearn import metrics
 
 import dubito
 from dubito import DubitoError, Regressor
-from dubito.api.deciding import Policy
-from dubito.evaluation.assessment import assess
+from dubito.evaluation.one_model.assessing import assess
+from dubito.use.decide.rules import Policy
 
 
 def page_of(results, folder):

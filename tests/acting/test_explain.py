@@ -12,8 +12,8 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
-from dubito.explanation.shapley import sampled, shapley
-from dubito.explanation.words import in_words
+from dubito.use.explain.shapley import sampled, shapley
+from dubito.use.explain.words import in_words
 
 
 def by_definition(worth, players):

@@ -7,7 +7,7 @@ import pytest
 import dubito
 from dubito import DubitoError
 from dubito.data.tables.choosing import is_calendar
-from dubito.estimation.periods import periods_of
+from dubito.use.monitor.periods import periods_of
 
 
 def test_the_calendar_alone_raises_no_alarm(seller, shops):

@@ -17,4 +17,4 @@ def offline(monkeypatch):
         raise ConnectionError("No route to host")
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", unreachable)
-    monkeypatch.setattr("dubito.api.backbones.DEFAULTS", {"images": "a/b", "texts": "a/c"})
+    monkeypatch.setattr("dubito.model.backbone_choice.DEFAULTS", {"images": "a/b", "texts": "a/c"})

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 
 import dubito
 from dubito import Classifier, DubitoError
-from dubito.api.backbones import DEFAULTS
-from dubito.backbones.base import BackboneUnavailable
-from dubito.backbones.hub import HubBackbone
-from dubito.backbones.ngrams import NGrams
+from dubito.model.backbone_choice import DEFAULTS
+from dubito.nets.backbones.base import BackboneUnavailable
+from dubito.nets.backbones.hub import HubBackbone
+from dubito.nets.backbones.ngrams import NGrams
 
 CPU = torch.device("cpu")
 
@@ -122,7 +122,7 @@ def test_a_name_is_stored_with_its_revision_and_then_needs_no_network(
 def test_a_failed_download_and_a_missing_extra_name_the_cure(offline, monkeypatch):
     with pytest.raises(DubitoError, match=r"No route to host.*hf download some/model"):
         Classifier(backbone="some/model").fit(*sentences(30))
-    monkeypatch.setattr("dubito.backbones.files.find_spec", lambda name: None)
+    monkeypatch.setattr("dubito.nets.backbones.files.find_spec", lambda name: None)
     with pytest.raises(DubitoError, match=r"pip install 'dubito\[pretrained\]'"):
         Classifier(backbone="some/model").fit(*sentences(30))
 

@@ -16,11 +16,11 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError
-from dubito.backbones import files, ngrams
-from dubito.backbones.hub import HubBackbone
-from dubito.backbones.module import ModuleBackbone
 from dubito.core.seeds import seeded
-from dubito.explanation.parts import Words
+from dubito.nets.backbones import files, ngrams
+from dubito.nets.backbones.hub import HubBackbone
+from dubito.nets.backbones.module import ModuleBackbone
+from dubito.use.explain.parts import Words
 
 SMALL = {
     "hidden_size": 16,
@@ -219,7 +219,7 @@ def thai_backbone(backbones, tmp_path):
 def test_auto_takes_a_backbone_that_can_read_the_texts(backbones, thai_backbone, monkeypatch):
     def chosen(multilingual, texts):
         defaults = {"texts": str(backbones["texts"]), "multilingual texts": str(multilingual)}
-        monkeypatch.setattr("dubito.api.backbones.DEFAULTS", defaults)
+        monkeypatch.setattr("dubito.model.backbone_choice.DEFAULTS", defaults)
         clf = Classifier().fit(texts, [0, 1] * 20)
         return str(*clf.dubito_model_.inputs.backbones.values())
 

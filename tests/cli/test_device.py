@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dubito.api.fitting import PreparedFit
+from dubito.model.prepared import PreparedFit
 
 STUDY = """
 data = "digits"
@@ -41,7 +41,7 @@ def test_the_device_that_is_named_is_used(dubito, commands, monkeypatch, name):
 
 
 def test_it_overrides_a_study_and_reuses_its_results(dubito, tmp_path, monkeypatch):
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
+    monkeypatch.setattr("dubito.evaluation.comparison.page.render", lambda *arguments: "")
     command = ("benchmark", study := tmp_path / "study.toml", "--out", tmp_path / "out")
     study.write_text(STUDY % ("auto", "auto"))
     first = dubito(*command)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dubito import Regressor, load
-from dubito.api.progress import ProgressBar
+from dubito.report.progress import ProgressBar
 
 
 def test_it_says_what_it_read_and_ends_with_scores(home):

@@ -3,7 +3,8 @@ import pytest
 from support import python
 
 from dubito import Regressor, choices, methods, shifts
-from dubito.study import named
+from dubito.evaluation.study import named
+from dubito.methods.registry import BUILT_IN, registry
 
 
 @pytest.mark.parametrize(("command", "shown"), [([], "benchmark"), (["fit"], "--decimal")])
@@ -64,9 +65,7 @@ def test_a_wrong_path_or_flag_is_refused_before_torch_loads(command, message):
 
 def test_the_names_that_are_checked_early_are_the_real_ones():
     assert shifts.names() == choices.SHIFTS
-    assert {name: methods.registry()[name].name for name in methods.BUILT_IN} == {
-        name: name for name in methods.BUILT_IN
-    }
+    assert {name: registry()[name].name for name in BUILT_IN} == {name: name for name in BUILT_IN}
 
 
 def test_predicting_a_row_imports_nothing_that_only_training_needs(tmp_path):

@@ -36,7 +36,7 @@ def test_regression_columns_are_the_estimators(dubito, home, tmp_path, monkeypat
     expected = [p.mean, p.std, *model.predict_interval(X, 0.8), p.aleatoric, p.epistemic]
     assert_allclose(table.iloc[:, :6].T, expected, rtol=1e-6, atol=1e-6)
     assert_array_equal(table.unfamiliar, model.unfamiliar(X))
-    monkeypatch.setattr("dubito.io.body.CHUNK_CELLS", 300)
+    monkeypatch.setattr("dubito.data.files.body.CHUNK_CELLS", 300)
     assert dubito(*job, "-o", tmp_path / "out.csv")[1:] == ("", err)
     assert (tmp_path / "out.csv").read_text() == out
 
@@ -138,7 +138,7 @@ def test_a_level_beyond_the_calibration_rows_is_unbounded(predict):
 def test_a_mistake_leaves_the_output_as_it_was(
     predict, tmp_path, monkeypatch, text, flags, message
 ):
-    monkeypatch.setattr("dubito.io.body.CHUNK_CELLS", 300)
+    monkeypatch.setattr("dubito.data.files.body.CHUNK_CELLS", 300)
     (tmp_path / "out.csv").write_text("earlier")
     status, out, err = predict(text, "-o", tmp_path / "out.csv", *flags)
     assert (status, out, err.count("\n")) == (2, "", 1)

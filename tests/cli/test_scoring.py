@@ -39,7 +39,7 @@ def test_the_report_names_what_drifted_and_keeps_text_as_text(dubito, home, hous
         page = (tmp_path / name).read_text(encoding="utf-8")
         assert "1 of 3 columns differ" in page
         assert "<script>" not in page
-        assert page.count("<figure>") == 6
+        assert page.count("<figure>") == 8
     assert "By town" in page
 
 

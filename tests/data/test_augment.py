@@ -5,8 +5,8 @@ from support import assert_same_weights, planned, running
 from torch.nn import functional as F
 
 from dubito import Classifier, DubitoError
+from dubito.data.transforms.augment import crop_flip
 from dubito.engine.loop import train
-from dubito.transforms.augment import crop_flip
 
 
 def test_each_image_is_a_window_of_the_padded_one_or_its_mirror():

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from dubito import DubitoError, load_dataset, metrics
-from dubito.api.estimators import load
-from dubito.datasets.cifar import CIFARS
-from dubito.study.grid import run_study
-from dubito.study.shorten import shorten
-from dubito.study.spec import parse_study, read_study
+from dubito.data.datasets.cifar import CIFARS
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.shorten import shorten
+from dubito.evaluation.study.spec import parse_study, read_study
+from dubito.model.estimators import load
 
 IMAGES = np.random.default_rng(0).integers(256, size=(8, 3, 32, 32), dtype=np.uint8)
 LABELS = np.arange(8) % 4

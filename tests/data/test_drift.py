@@ -8,8 +8,9 @@ import dubito
 from dubito import Classifier, DubitoError, Regressor
 from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame
-from dubito.drift.monitor import DriftMonitor, Reference
-from dubito.drift.profile import Profile
+from dubito.use.drift.profile import Profile
+from dubito.use.drift.reference import Reference
+from dubito.use.drift.watch import DriftMonitor
 
 
 def draw(rows, seed):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from dubito import DubitoError, load_dataset
-from dubito.datasets import named
-from dubito.datasets.idx import read_idx
-from dubito.datasets.progress import Progress
+from dubito.data.datasets import named
+from dubito.data.datasets.idx import read_idx
+from dubito.data.datasets.progress import Progress
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.arange(4, dtype=np.uint8)
 
@@ -57,7 +57,7 @@ def test_a_download_is_cached(mirror):
 
 
 def test_a_slow_download_says_how_far_it_is(mirror, monkeypatch, capsys):
-    monkeypatch.setattr("dubito.datasets.progress._FIRST_SECONDS", 0)
+    monkeypatch.setattr("dubito.data.datasets.progress._FIRST_SECONDS", 0)
     load_dataset("mnist")
     assert capsys.readouterr().err.count(f"{named._IDX_FILES[0]}: 0.0 MB") == 1
     bar = Progress("file")

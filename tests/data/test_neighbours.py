@@ -13,7 +13,7 @@ from torch import nn
 import dubito
 from dubito import Classifier, DubitoError
 from dubito.core.repeats import distinct
-from dubito.drift.neighbours import Directions, Neighbours
+from dubito.use.drift.neighbours import Directions, Neighbours
 
 QUICK = {"epochs": 8, "lr": 0.02, "device": "cpu"}
 

@@ -5,7 +5,7 @@ from support import FOR_TABLES, Small
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, methods, testing
-from dubito.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 @pytest.mark.parametrize(("device", "message"), [("gpu", "Unknown"), ("cuda:99", "not available")])

@@ -10,13 +10,13 @@ from support import Small, planned
 
 import dubito
 from dubito import Classifier, DubitoError
-from dubito.api.fitting import prepare
 from dubito.engine import devices
 from dubito.engine.devices import check_mixed_precision, resolve_device, without_cudnn
-from dubito.likelihoods.categorical import Categorical
 from dubito.methods import OverallDiversity
+from dubito.methods.settings import Settings
 from dubito.methods.shift.novelty import _pooled
-from dubito.settings import Settings
+from dubito.model.fitting import prepare
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 

@@ -12,8 +12,8 @@ import torch
 import dubito
 from dubito import Classifier, Regressor
 from dubito.data.tables.frame import Frame
-from dubito.exporting.tracing import trace
-from dubito.exporting.unfamiliar import Safeguard
+from dubito.serving.export.tracing import trace
+from dubito.serving.export.unfamiliar import Safeguard
 
 SERVE = Path(__file__).parents[2] / "examples" / "serve_onnx.py"
 

@@ -57,7 +57,7 @@ def test_a_blend_of_every_family(agree, task, student, monkeypatch):
 def test_a_student_is_exported_in_float64_if_float32_differs_too_much(tmp_path, line, monkeypatch):
     estimator, path = Regressor(epochs=1, validation=0.5).fit(*line), tmp_path / "m.onnx"
     rounded = dubito.export(estimator, path)
-    monkeypatch.setattr("dubito.exporting.checking._TOLERANCE", 1e-9)
+    monkeypatch.setattr("dubito.serving.export.checking._TOLERANCE", 1e-9)
     assert dubito.export(estimator, path) < 1e-9 < rounded
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from dubito import Classifier, Regressor
-from dubito.exporting import writing
+from dubito.serving.export import writing
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3))

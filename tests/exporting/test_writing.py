@@ -60,7 +60,7 @@ def test_a_record_with_its_own_predict_is_not_taken_for_its_parent(blobs, tmp_pa
 
     estimator = Classifier("mlp(hidden=[4])", "single", epochs=1).fit(*blobs)
     estimator.dubito_model_ = replace(
-        estimator.dubito_model_, fitted=Halved(estimator.dubito_model_.fitted)
+        estimator.dubito_model_, predictor=Halved(estimator.dubito_model_.fitted)
     )
     with pytest.raises(DubitoError, match=r"Halved.*code of its own"):
         dubito.export(estimator, tmp_path / "m.onnx")

@@ -9,12 +9,12 @@ from torch.utils.data import Subset, TensorDataset
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor
-from dubito.api.fitting import prepare
 from dubito.core.splits import joined_groups
 from dubito.data.copies import TrainedRows
 from dubito.data.sampling import Sampling
-from dubito.likelihoods.categorical import Categorical
-from dubito.settings import Settings
+from dubito.methods.settings import Settings
+from dubito.model.fitting import prepare
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 pytestmark = pytest.mark.filterwarnings("ignore::dubito.errors.ColumnWarning")
 QUICK = {"method": "single", "epochs": 1}

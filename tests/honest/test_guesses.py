@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from dubito import Regressor
-from dubito.api.fitting import prepare
-from dubito.api.likelihood_choice import choose_likelihood
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.settings import Settings
+from dubito.methods.settings import Settings
+from dubito.model.fitting import prepare
+from dubito.model.likelihood_choice import choose_likelihood
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"severity": RNG.uniform(size=600), "age": RNG.normal(size=600)})

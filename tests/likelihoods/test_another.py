@@ -14,10 +14,10 @@ from scipy import integrate, stats
 
 import dubito
 from dubito import DubitoError, cli, metrics
-from dubito.calibration.conformal import Conformal
 from dubito.testing import check_contract
+from dubito.uncertainty.calibration.conformal import Conformal
 
-PAGE = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(encoding="utf-8")
 SOURCE, USE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 QUICK = {"net": "mlp(hidden=[16])", "epochs": 10, "lr": 0.03, "device": "cpu"}
 
@@ -29,7 +29,7 @@ def Logistic(tmp_path_factory):
     (folder / "logistic.py").write_text(SOURCE, encoding="utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        exec(USE.replace("dubito.likelihoods.logistic", "logistic"), names := {})
+        exec(USE.replace("dubito.uncertainty.likelihoods.logistic", "logistic"), names := {})
     return names["LogisticRegressor"]
 
 

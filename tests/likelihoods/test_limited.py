@@ -8,12 +8,13 @@ from scipy import integrate, special, stats
 
 import dubito
 from dubito import DubitoError, Regressor, metrics
-from dubito.api.likelihood_choice import choose_likelihood
 from dubito.arrays import doubles
-from dubito.likelihoods.bounded import BetaMixture
-from dubito.likelihoods.count import CountMixture
-from dubito.likelihoods.positive import AmountMixture
 from dubito.methods.blend.limited_mix import LimitedMix
+from dubito.model.likelihood_choice import choose_likelihood
+from dubito.uncertainty.likelihoods.bounded import BetaMixture
+from dubito.uncertainty.likelihoods.count import CountMixture
+from dubito.uncertainty.likelihoods.positive import AmountMixture
+from dubito.uncertainty.prediction import prediction_of
 
 QUICK = {"net": "mlp(hidden=[16])", "method": "ensemble(members=2)", "epochs": 15, "lr": 0.02}
 WEIGHTS = [0.3, 0.7]
@@ -70,7 +71,7 @@ def known(request):
 
 def test_probabilities_and_moments_are_scipys(known):
     mixture, parts, targets = known
-    p = mixture.to_prediction()
+    p = prediction_of(mixture)
     for y in targets:
         assert_allclose(p.cdf(y), cdf(parts, y), 1e-8)
         assert_allclose(np.exp(p.log_prob([y])), probability(parts, y), 1e-8)
@@ -84,7 +85,7 @@ def test_probabilities_and_moments_are_scipys(known):
 
 def test_quantiles_and_samples_follow_scipys_cdf(known):
     mixture, parts, targets = known
-    p = mixture.to_prediction()
+    p = prediction_of(mixture)
     for q in (0.02, 0.3, 0.6, 0.99):
         (found,) = p.quantile(q)
         assert cdf(parts, found - 1e-4) < q <= cdf(parts, found) + 1e-9
@@ -98,7 +99,7 @@ def test_the_crps_is_its_integral(known):
     below = cdf(parts, x)
     for y in targets:
         expected = integrate.trapezoid((below - (x >= y)) ** 2, x)
-        assert metrics.crps(mixture.to_prediction(), [y]) == pytest.approx(expected, rel=0.02)
+        assert metrics.crps(prediction_of(mixture), [y]) == pytest.approx(expected, rel=0.02)
 
 
 def test_tempering_and_doubt_keep_the_mean_and_the_limits(known):

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -7,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from dubito import DubitoError, Prediction, metrics
-from dubito.likelihoods.distribution import join_rows
-from dubito.likelihoods.prediction import distribution_of
+from dubito.uncertainty.distribution import join_rows
+from dubito.uncertainty.prediction import distribution_of
 
 
 def test_variances_split_as_in_the_law_of_total_variance():
@@ -106,6 +104,11 @@ def test_arrays_of_any_type_and_layout_and_results_that_may_be_edited():
     p.std[:] = p.total[:] = 0
     assert_array_equal([p.std, p.total], [[2] * 3, [4] * 3])
     assert p.quantile(1e-200) == pytest.approx(stats.norm(0, 2).ppf(1e-200))
-    halves = Prediction.from_probs([[0.5, 0.5]])
-    single = replace(halves, member_log_probs=halves.member_log_probs.astype("float32"))
+    single = Prediction.from_probs(np.full((1, 2), 0.5, "float32"))
     assert_allclose(single.total, np.log(2), rtol=1e-6)
+
+
+def test_a_notebook_shows_its_first_rows_with_labels_as_text():
+    page = Prediction.from_probs([[0.25, 0.75]] * 30, classes=["a", "<b>"])._repr_html_()
+    assert (page.count("&lt;b&gt;"), page.count("0.75"), "30 rows" in page) == (10, 10, True)
+    assert "8.289707" in Prediction.from_gaussians([5.0], 4)._repr_html_()  # 5 + 2 × 1.645

@@ -5,7 +5,7 @@ import torch
 from support import assert_same_weights, planned, rows_of
 
 from dubito import Classifier, DubitoError, methods
-from dubito.transforms.named import Transform
+from dubito.data.transforms.named import Transform
 
 
 def doubled(x, generator):

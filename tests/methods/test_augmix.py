@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from dubito import Classifier, DubitoError, Regressor, methods
+from dubito.data.transforms import augmix
+from dubito.data.transforms.augmix import OPERATIONS, AugMixImages, operate
 from dubito.testing import _interrupted
-from dubito.transforms import augmix
-from dubito.transforms.augmix import OPERATIONS, AugMixImages, operate
 
 
 def affine(*matrix):

@@ -14,18 +14,18 @@ import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics
 from dubito.core.schedules import one_cycle
 from dubito.core.splits import Folds, Splitter
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.prediction import distribution_of
-from dubito.likelihoods.scored import Scored
-from dubito.methods.blend import families
 from dubito.methods.blend import mix as mixing
+from dubito.methods.blend import networks
 from dubito.methods.blend.boosted_trees import boost
+from dubito.methods.blend.fold_learners import FoldLearner
 from dubito.methods.blend.forest import Forest
-from dubito.methods.blend.learners import Learner
 from dubito.methods.blend.out_of_fold import out_of_fold, widened
 from dubito.methods.blend.piecewise_linear import with_piecewise_linear
 from dubito.methods.combining.sklearn_conversion import convert_sklearn
 from dubito.nets.built_in import BuiltIn
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.prediction import distribution_of, prediction_of
+from dubito.uncertainty.scored import Scored
 
 QUICK = {"epochs": 2, "device": "cpu"}
 
@@ -46,9 +46,9 @@ def regressor():
 @pytest.fixture
 def plans(monkeypatch):
     """Collects the plan of each blend's networks."""
-    found, real = [], families.train
+    found, real = [], networks.train
     monkeypatch.setattr(
-        families, "train", lambda plan, data: found.append(plan) or real(plan, data)
+        networks, "train", lambda plan, data: found.append(plan) or real(plan, data)
     )
     return found
 
@@ -146,7 +146,7 @@ def test_a_few_members_stand_for_all_of_them():
     rows = torch.arange(20_000)
     divisions = [Folds(tuple(rows[home == k] for k in range(5)), (), 20_000) for home in homes]
     few = widened(out_of_fold(distribution_of(p), divisions, rows), distribution_of(p), homes[0])
-    few = few.to_prediction()
+    few = prediction_of(few)
     picked = p.member_means[homes[0], rows] + p.member_means[homes[1] + 5, rows]
     assert_allclose(few.mean, picked / 2, atol=1e-12)
     unexplained = [(each.mean**2 - each.epistemic).mean() for each in (few, p)]
@@ -196,9 +196,11 @@ def test_no_boosted_leaf_has_under_five_rows():
 
 
 def test_a_family_that_adds_nothing_is_fitted_for_one_fold_alone(monkeypatch):
-    rng, fits, fit = np.random.default_rng(0), [], Learner._fit
+    rng, fits, fit = np.random.default_rng(0), [], FoldLearner._fit
     X = rng.normal(size=(2100, 3))
-    monkeypatch.setattr(Learner, "_fit", lambda self, *a: fits.append(self.name) or fit(self, *a))
+    monkeypatch.setattr(
+        FoldLearner, "_fit", lambda self, *a: fits.append(self.name) or fit(self, *a)
+    )
     method = "blend(repeats=1, others=[forest], effort=0.1)"
     model = Regressor(method=method).fit(X, X.sum(1) + 0.05 * rng.normal(size=2100))
     assert (fits, [*model.details_["shares"]]) == (["forest"], ["networks"])
@@ -211,7 +213,7 @@ def test_the_mix_of_numbers_recovers_a_known_variance():
     parts = [distribution_of(Prediction.from_gaussians(np.full(4000, m), claimed)) for m in (0, 30)]
     mix = mixing.fit_numbers(parts, Scored(parts[0], y), floor=1e-6)
     assert mix.shares[0] > 0.99
-    assert_allclose(mix(parts).to_prediction().aleatoric, 9 * claimed + 1, rtol=0.25)
+    assert_allclose(prediction_of(mix(parts)).aleatoric, 9 * claimed + 1, rtol=0.25)
 
 
 def test_a_model_that_remembers_half_the_rows_gets_no_spike():
@@ -220,9 +222,7 @@ def test_a_model_that_remembers_half_the_rows_gets_no_spike():
     memory = Prediction.from_gaussians(np.where(known, y, 0), np.where(known, 1e-9, 1))
     parts = [distribution_of(p) for p in (Prediction.from_gaussians(np.zeros(1000), 1.0), memory)]
     densest = np.exp(
-        mixing.fit_numbers(parts, Scored(parts[0], y), floor=1e-9)(parts)
-        .to_prediction()
-        .log_prob(y)
+        prediction_of(mixing.fit_numbers(parts, Scored(parts[0], y), floor=1e-9)(parts)).log_prob(y)
     ).max()
     assert 1 < densest < 3 / math.sqrt(math.tau * np.mean((memory.mean - y) ** 2))
 
@@ -237,7 +237,7 @@ def test_the_mix_of_classes_recovers_known_odds_and_keeps_the_networks():
     ]
     mix = mixing.fit_classes(parts, Scored(parts[0], y), len(y))
     assert mixing.LEAST_SHARE <= mix.shares[0] < 0.4
-    assert metrics.nll(mix(parts).to_prediction(), y) < metrics.nll(truth, y) + 0.02
+    assert metrics.nll(prediction_of(mix(parts)), y) < metrics.nll(truth, y) + 0.02
     assert_allclose(mix(parts).probs.sum(1), 1)
 
 

@@ -7,12 +7,12 @@ from support import IMAGES_ONLY, with_few_draws
 
 import dubito
 from dubito import Classifier, DubitoError, methods, testing
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.shift.distance_temperature import DistanceTemperature
 from dubito.nets.trees import Trees
 from dubito.storage.records import walk
 from dubito.testing import check_method
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 COMPOSED = [
     "moe(gate_method=laplace)",

@@ -10,10 +10,12 @@ from torch import nn
 import dubito
 from dubito import Classifier, DubitoError, Regressor
 from dubito.engine.checkpoint import SharedCheckpointDir
-from dubito.likelihoods.gaussian import Gaussian, NormalMixture
 from dubito.methods import Ensemble
 from dubito.methods.distillation.mixture import StudentMixture
 from dubito.methods.distillation.student import StudentGaussian
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
+from dubito.uncertainty.prediction import prediction_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2)).astype(np.float32)
@@ -100,7 +102,7 @@ def test_a_mixtures_loss_and_its_split_of_the_variance_are_the_obvious_ones():
     variances = 4 * np.log1p(np.exp([0, -1]))
     density = weights @ norm.pdf(y, means, np.sqrt(variances))
     total = weights @ (variances + (means - weights @ means) ** 2)
-    p = mixture.distribution(outputs).to_prediction()
+    p = prediction_of(mixture.distribution(outputs))
     found = [p.log_prob([y])[0], p.epistemic[0], p.aleatoric[0]]
     np.testing.assert_allclose(found, [np.log(density), *total * softmax([1, 0])], 1e-5)
     nll = mixture.nll(outputs, mixture.encode(np.array([y]))[None])

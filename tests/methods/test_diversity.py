@@ -8,8 +8,8 @@ from support import assert_same_weights, planned
 from dubito import Classifier, DubitoError, Regressor, methods, metrics
 from dubito.core.plan import Clock, Step
 from dubito.engine.loop import train
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 CLASSES = Categorical(np.arange(4))
 

@@ -6,8 +6,8 @@ import torch
 from support import planned
 from torch import nn
 
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods import DropConnect
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 def linear():

@@ -5,9 +5,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 from support import rows_of
 
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend.gaussian_process import GaussianProcess
 from dubito.methods.blend.kernel import Kernel, Targets
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 def test_the_mean_and_the_left_out_error_are_scikit_learns(line, monkeypatch):

@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from dubito import Classifier, DubitoError, Regressor, methods
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.laplace.curvature import Full
 from dubito.methods.laplace.linearisation import LinearisedBatch
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 def tiny(outputs=3, *more):

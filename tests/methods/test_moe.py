@@ -13,9 +13,9 @@ from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.plan import Step
 from dubito.core.rows import shuffles
 from dubito.core.seeds import derive
-from dubito.likelihoods.categorical import Categorical
 from dubito.methods.moe.network import MixtureHead, MixtureLoss
 from dubito.nets.gates import ConvGate, MLPGate
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 
 def expert():

@@ -13,8 +13,7 @@ from torch import nn
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
 from dubito.core.privacy import centres_of
-from dubito.likelihoods.prediction import distribution_of
-from dubito.likelihoods.scored import Scored
+from dubito.data.transforms.stand_ins import FOR_IMAGES, FOR_TABLES
 from dubito.methods.shift.distance_temperature import (
     ProxyShiftResults,
     ScoredRows,
@@ -22,7 +21,8 @@ from dubito.methods.shift.distance_temperature import (
 )
 from dubito.methods.shift.novelty import FeatureBank
 from dubito.methods.shift.proxy_shifts import PartialBatchAugment, without_a_cluster
-from dubito.transforms.stand_ins import FOR_IMAGES, FOR_TABLES
+from dubito.uncertainty.prediction import distribution_of
+from dubito.uncertainty.scored import Scored
 
 QUICK = {"epochs": 6, "lr": 0.01, "device": "cpu"}
 

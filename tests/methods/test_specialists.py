@@ -15,14 +15,14 @@ from torch.nn import functional as F
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
+from dubito.data.transforms.stand_ins import images
 from dubito.errors import CheckpointMismatch
-from dubito.likelihoods.prediction import distribution_of
-from dubito.likelihoods.scored import Scored
 from dubito.methods.shift import texture
 from dubito.methods.shift.specialists import RandomChain
 from dubito.methods.shift.texture_gate import fit_gate
 from dubito.testing import _interrupted
-from dubito.transforms.stand_ins import images
+from dubito.uncertainty.prediction import distribution_of
+from dubito.uncertainty.scored import Scored
 
 QUICK = {"net": "mlp(hidden=[32])", "epochs": 6, "lr": 0.01, "validation": 0.3, "device": "cpu"}
 
@@ -184,16 +184,14 @@ def test_auto_resumes(digits, tmp_path):
     assert_array_equal(resumed.predict_proba(X), model.fit(X, y).predict_proba(X))
 
 
-@pytest.mark.parametrize("form", ["{}", "temperature({})"])
-def test_auto_goes_on_from_a_checkpoint_of_what_it_was_when_first_released(digits, form, tmp_path):
+def test_a_checkpoint_of_the_first_releases_auto_names_the_method_that_resumes_it(digits, tmp_path):
     X, y = digits.X_train[:100], digits.y_train[:100]
-    earlier = Classifier(method=form.format("shift-aware"), **QUICK)
+    earlier = Classifier(method="shift-aware", **QUICK)
     interrupt(clone(earlier), X, y, tmp_path)
-    model = Classifier(method=form.format("auto"), checkpoint=tmp_path, **QUICK)
-    with pytest.raises(CheckpointMismatch, match="data"):
-        model.fit(X[::-1], y[::-1])
-    with pytest.warns(UserWarning, match="For today's auto, fit afresh"):
+    model = Classifier(checkpoint=tmp_path, **QUICK)
+    with pytest.raises(CheckpointMismatch, match="method='shift-aware'"):
         model.fit(X, y)
+    model.set_params(method="shift-aware").fit(X, y)
     assert_array_equal(model.predict_proba(X), earlier.fit(X, y).predict_proba(X))
 
 

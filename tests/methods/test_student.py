@@ -14,11 +14,11 @@ from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.input_spec import InputSpec
 from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.soap import Soap
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.blend import method as blending
 from dubito.methods.blend import teaching
 from dubito.methods.blend.made_up_rows import made_up_rows
 from dubito.methods.blend.teaching import examined
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 def table(rows, seed):
@@ -83,7 +83,7 @@ def test_one_row_gets_the_batchs_answer_by_the_quick_way(task, request, monkeypa
     expected = [call(X) for call in calls]
     for call in calls:
         call(X[:1])
-    monkeypatch.setattr("dubito.api.model.Model.flagged", None)
+    monkeypatch.setattr("dubito.model.model.Model.flagged", None)
     for call, whole in zip(calls, expected, strict=True):
         rows = (X.iloc[[row], ::-1].assign(more=1) for row in range(5))
         assert_allclose(np.concatenate([*map(call, rows)]), whole, rtol=1e-10)

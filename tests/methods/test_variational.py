@@ -8,8 +8,8 @@ from torch import nn
 
 from dubito import Classifier, DubitoError
 from dubito.core.data import Data
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods import Variational
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 @pytest.mark.parametrize(("kl_weight", "precision"), [(1, 15), (0.5, 29)])

@@ -5,7 +5,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from dubito import DubitoError, shifts
-from dubito.shifts.corrupt import weather
+from dubito.data.shifts.corrupt import weather
 
 KINDS = [shift.kind for shift in shifts.parse("corruptions")]
 BYTE = 1 / 255 + 1e-5

@@ -9,7 +9,7 @@ from torch import nn
 
 import dubito
 from dubito import Classifier, DubitoError, Regressor, shifts
-from dubito.evaluation.attack import loss_signs
+from dubito.evaluation.comparison.attack import loss_signs
 
 SETTINGS = {"net": "mlp(hidden=[8])", "epochs": 2, "lr": 0.03, "device": "cpu"}
 

@@ -1,4 +1,5 @@
 import base64
+import html
 import re
 
 import numpy as np
@@ -57,11 +58,9 @@ def test_a_regression_pipeline_on_a_table(line, tmp_path):
         dubito.evaluate(pipeline, X, y, shifts="rotation")
 
 
-def test_a_subclass_is_scored_on_its_own_predictions(blobs):
-    class Reversed(dubito.Classifier):
-        def predict_dist(self, X):
-            return super().predict_dist(X[::-1])
-
-    model = Reversed(method="single", epochs=1).fit(*blobs)
-    found = dubito.evaluate(model, *blobs).to_frame().nll[0]
-    assert found == dubito.metrics.nll(model.predict_dist(blobs[0]), blobs[1])
+def test_a_notebook_shows_the_report(blobs, tmp_path):
+    model = dubito.Classifier(method="single", epochs=1).fit(*blobs)
+    for found in dubito.evaluate(model, *blobs), dubito.monitor(model, blobs[0]):
+        found.to_html(tmp_path / "report.html")
+        framed = re.fullmatch(r'<iframe sandbox srcdoc="([^"<]*)".*', found._repr_html_())
+        assert html.unescape(framed[1]) == (tmp_path / "report.html").read_text(encoding="utf-8")

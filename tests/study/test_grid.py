@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from dubito import Classifier, DubitoError, metrics, shifts
-from dubito.api.fitting import PreparedFit
-from dubito.api.model import Model
-from dubito.study.grid import run_study
-from dubito.study.named import presets
-from dubito.study.spec import read_study
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.named import presets
+from dubito.evaluation.study.spec import read_study
+from dubito.model.model import Model
+from dubito.model.prepared import PreparedFit
 
 STUDY = """
 title = "Zürich"
@@ -36,8 +36,8 @@ def run(tmp_path, monkeypatch):
     for kind, name in ((PreparedFit, "run"), (Model, "predict")):
         real = getattr(kind, name)
         monkeypatch.setattr(kind, name, lambda *a, f=real, n=name: calls.append(n) or f(*a))
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
-    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job, bars: None)
+    monkeypatch.setattr("dubito.evaluation.comparison.page.render", lambda *arguments: "")
+    monkeypatch.setattr("dubito.evaluation.study.job.Job.warm_up", lambda job, bars: None)
 
     def run(text):
         calls.clear()
@@ -154,12 +154,12 @@ def test_each_shifted_set_is_made_once_and_scores_as_if_made_anew(
 ):
     made, real = [], shifts.Shift.apply
     monkeypatch.setattr(shifts.Shift, "apply", lambda *a: made.append(a[2]) or real(*a))
-    monkeypatch.setattr("dubito.study.folder._SPARE_BYTES", 0)
+    monkeypatch.setattr("dubito.evaluation.study.folder._SPARE_BYTES", 0)
     study = STUDY.replace("rotation(levels=[30, 60])", shift)
     shared = run(study)[0]
     assert len(made) == 2
     assert not list((tmp_path / "out" / "shifted").iterdir())
     shutil.rmtree(tmp_path / "out" / "cells")
-    monkeypatch.setattr("dubito.study.folder._SPARE_BYTES", 2**62)
+    monkeypatch.setattr("dubito.evaluation.study.folder._SPARE_BYTES", 2**62)
     pd.testing.assert_frame_equal(run(study)[0], shared, check_exact=True)
     assert len(made) == 2 + 4 * 2

@@ -6,8 +6,8 @@ import pytest
 from tiny_backbones import picture_files
 
 from dubito import DubitoError
-from dubito.study.grid import run_study
-from dubito.study.spec import read_study
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.spec import read_study
 
 METHODS = '\nseeds = 2\n[methods]\nheads = "heads"\n'
 

@@ -11,9 +11,9 @@ from torch import distributed as dist
 
 from dubito import DubitoError
 from dubito.engine.distributed.ranks import Ranks
-from dubito.study.grid import run_study
-from dubito.study.job import Job
-from dubito.study.spec import parse_study
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.job import Job
+from dubito.evaluation.study.spec import parse_study
 
 STUDY = """
 data = "digits"
@@ -40,10 +40,10 @@ def run(tmp_path, monkeypatch):
             trained.append((HERE.rank, job.entry.label, job.seed))
         return model(job, bars)
 
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
+    monkeypatch.setattr("dubito.evaluation.comparison.page.render", lambda *arguments: "")
     monkeypatch.setattr(Job, "warm_up", lambda job, bars: None)
     monkeypatch.setattr(Job, "model", noting)
-    monkeypatch.setattr("dubito.study.sharing.launched", lambda: HERE.ranks())
+    monkeypatch.setattr("dubito.evaluation.study.sharing.launched", lambda: HERE.ranks())
 
     def run(folders, texts=(STUDY, STUDY), before_training=lambda: None):
         store = str(tmp_path / f"store-{next(meetings)}")

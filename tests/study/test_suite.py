@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dubito import DubitoError, Regressor, load_dataset, metrics
-from dubito.datasets import uci
-from dubito.study.shorten import shorten_all
-from dubito.study.spec import read_study
-from dubito.study.suite import run_suite
+from dubito.data.datasets import uci
+from dubito.evaluation.study.shorten import shorten_all
+from dubito.evaluation.study.spec import read_study
+from dubito.evaluation.study.suite import run_suite
 
 STUDY = """
 title = "<b>Tables</b>"

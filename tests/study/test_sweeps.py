@@ -7,10 +7,10 @@ from support import planned
 
 from dubito import Classifier, DubitoError, methods, metrics
 from dubito.engine.group import MemberGroup
-from dubito.study.fairness import cautions
-from dubito.study.grid import run_study
-from dubito.study.shorten import shorten
-from dubito.study.spec import parse_study, read_study
+from dubito.evaluation.study.fairness import cautions
+from dubito.evaluation.study.grid import run_study
+from dubito.evaluation.study.shorten import shorten
+from dubito.evaluation.study.spec import parse_study, read_study
 
 STUDY = """
 data = "digits"
@@ -35,7 +35,7 @@ def read(text):
 
 def test_a_sweep_selects_on_the_rows_that_the_fit_held_out(tmp_path, digits, monkeypatch):
     epochs, real = [], MemberGroup.train
-    monkeypatch.setattr("dubito.study.job.Job.warm_up", lambda job, bars: None)
+    monkeypatch.setattr("dubito.evaluation.study.job.Job.warm_up", lambda job, bars: None)
     monkeypatch.setattr(
         MemberGroup, "train", lambda *arguments: epochs.append(1) or real(*arguments)
     )
@@ -99,7 +99,7 @@ def test_shortening():
 
 
 def test_a_sweep_selects_on_stand_ins_and_a_seen_shift_is_pointed_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("dubito.report.page.render", lambda *arguments: "")
+    monkeypatch.setattr("dubito.evaluation.comparison.page.render", lambda *arguments: "")
     sweep = {"method": "single", "sweep": {"lr": [1e-6, 0.03]}}
     table = {
         "data": "digits",

@@ -55,7 +55,7 @@ def _options(
 @app.command()
 def methods() -> None:
     """List the methods and their options."""
-    from dubito.methods import summaries
+    from dubito.methods.registry import summaries
 
     show("\n".join(summaries()))
 

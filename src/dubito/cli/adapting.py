@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dubito.adaptation.sample import MOST_ROWS
-from dubito.api.adapting import adapted, check_adaptable
-from dubito.api.model_file import write_model
 from dubito.cli.console import say, show
 from dubito.cli.predicting import embedded, open_model, parts_of
+from dubito.data.files.new_rows import NewRows
+from dubito.data.files.options import Options
 from dubito.data.sources import InMemory
 from dubito.errors import DubitoError
-from dubito.io.new_rows import NewRows
-from dubito.io.options import Options
+from dubito.model.file import write_model
+from dubito.use.adapt.adapting import check_adaptable
+from dubito.use.adapt.sample import MOST_ROWS
 
 
 def run(model_path: Path, path: str, out: Path, options: Options, device: str) -> None:
     model = open_model(model_path, device)
-    check_adaptable(model)
+    check_adaptable(model, model.held_out_sample)
     x = _sampled(NewRows(model.inputs, model.layout, options, say), path)
-    model, found = adapted(model, embedded(model, x, options))
+    model, found = model.adapted(embedded(model, x, options))
     write_model(out, model)
     show(found.note)
     if found.warning:

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from dubito import choices, methods
+from dubito import choices
 from dubito.core.expression import parse
 from dubito.errors import DubitoError, check_choice, check_number
+from dubito.methods.registry import BUILT_IN
 from dubito.storage.files import check_writable
 from dubito.storage.replacing import Output, check_replaceable
 
@@ -48,6 +49,6 @@ def check_call(what: str, text: str, names: Collection[str]) -> None:
 
 
 def check_method(text: str) -> None:
-    if parse(text).name not in methods.BUILT_IN:
+    if parse(text).name not in BUILT_IN:
         plugins = sorted(entry.name for entry in choices.plugin_entries())
-        check_call("method", text, [*methods.BUILT_IN, *plugins])
+        check_call("method", text, [*BUILT_IN, *plugins])

@@ -1,11 +1,9 @@
-"""What the commands print, and the checks on where they write."""
+"""What the commands print."""
 
 import sys
 from pathlib import Path
 
 from dubito.storage import files
-
-GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
 
 
 def say(message: str) -> None:

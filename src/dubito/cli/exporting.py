@@ -21,7 +21,7 @@ def export(
     checks.check_output(out, GRAPH, model)
     checks.check_model(model)
     from dubito.cli.predicting import open_model
-    from dubito.exporting.writing import write_graph
+    from dubito.serving.export.writing import write_graph
 
     difference = write_graph(open_model(model, "cpu"), out, level)
     checked = "" if difference is None else f" ONNX Runtime matches it within {difference:.0e}."

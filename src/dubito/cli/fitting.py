@@ -7,21 +7,23 @@ from shlex import quote
 from typing import Any
 
 from dubito import methods
-from dubito.api.fitting import DEFAULT_LIKELIHOODS, PreparedFit, prepare
-from dubito.api.model import Model
-from dubito.cli.console import GUARANTEE, say, show
+from dubito.cli.console import say, show
 from dubito.cli.resuming import fit_and_save
+from dubito.data.files.options import Options
+from dubito.data.files.targets import CLASSIFICATION, REGRESSION
+from dubito.data.files.training import Roles, Training, read_training
 from dubito.data.tables.frame import Frame
 from dubito.errors import counted, listed
-from dubito.evaluation.assessment import assess_predictions
-from dubito.io.options import Options
-from dubito.io.targets import CLASSIFICATION, REGRESSION
-from dubito.io.training import Roles, Training, read_training
-from dubito.newness.kinds import NAMED
-from dubito.newness.signs import HORIZON, SUBJECT
+from dubito.evaluation.one_model.assessing import assess_predictions
+from dubito.methods.settings import Settings
+from dubito.model.fitting import DEFAULT_LIKELIHOODS, prepare
+from dubito.model.model import Model
+from dubito.model.predict_table import GUARANTEE
+from dubito.model.prepared import PreparedFit
 from dubito.report.text import aligned
-from dubito.settings import Settings
 from dubito.storage.files import using_temporary_folder
+from dubito.use.newness.kinds import NAMED
+from dubito.use.newness.signs import HORIZON, SUBJECT
 
 _MOST_LISTED = 60
 

@@ -78,7 +78,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        from dubito.io.options import Options
+        from dubito.data.files.options import Options
 
         options = Options(**{name: given.pop(name) for name in _READING})
         command(**given, options=options)

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dubito.api.model import Model
 from dubito.arrays import to_weights
 from dubito.cli.console import say
 from dubito.cli.predicting import embedded, parts_of
+from dubito.data.files import pictures
+from dubito.data.files.new_rows import NewRows, Part
+from dubito.data.files.options import Options
+from dubito.data.files.targets import HOLDS, match_labels
 from dubito.data.sources import InMemory
 from dubito.errors import DubitoError, counted, listed
-from dubito.io import pictures
-from dubito.io.new_rows import NewRows, Part
-from dubito.io.options import Options
-from dubito.io.targets import HOLDS, match_labels
-from dubito.likelihoods.several_mixtures import as_table
+from dubito.model.model import Model
+from dubito.uncertainty.likelihoods.several_mixtures import as_table
 
 
 class _Rows(NamedTuple):

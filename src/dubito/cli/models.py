@@ -102,7 +102,7 @@ def fit(
     checks.check_output(out, MODEL, data)
     checks.check_data(data)
     from dubito.cli.fitting import run
-    from dubito.io.training import Roles
+    from dubito.data.files.training import Roles
 
     first, more = (target[0], target[1:]) if target else (None, [])
     roles = Roles(

@@ -4,15 +4,15 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from dubito.api.estimating import forecasters
 from dubito.cli.console import say, say_report, show
 from dubito.cli.labelled import Labelled
+from dubito.data.files import pictures
 from dubito.data.sources import InMemory
-from dubito.evaluation.monitoring import MonitorResults, monitored, own_time
-from dubito.io import pictures
-from dubito.report.assessment import show_score
-from dubito.report.monitoring import BLIND_SPOT, Monitoring, kind_of
-from dubito.report.text import aligned
+from dubito.report.text import aligned, show_score
+from dubito.use.monitor.checks import monitored, own_time
+from dubito.use.monitor.estimate import forecasters
+from dubito.use.monitor.findings import BLIND_SPOT, Monitoring, kind_of
+from dubito.use.monitor.results import MonitorResults
 
 _MOST_COLUMNS = 5
 

@@ -7,23 +7,20 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import pandas as pd
-import torch
 
-from dubito.api.deciding import Policy
-from dubito.api.explaining import Explainer
-from dubito.api.model import Model
-from dubito.api.model_file import read_model
-from dubito.cli.console import GUARANTEE, say
+from dubito.cli.console import say
 from dubito.cli.costs import Deciding
+from dubito.data.files.new_rows import NewRows, Part
+from dubito.data.files.options import Options
 from dubito.data.sources import InMemory
 from dubito.engine.devices import resolve_device
-from dubito.errors import DubitoError, counted
-from dubito.io.new_rows import NewRows, Part
-from dubito.io.options import Options
-from dubito.likelihoods.distribution import rounded
-from dubito.report.tables import to_csv
+from dubito.errors import counted
+from dubito.model.file import read_model
+from dubito.model.model import Model
+from dubito.model.predict_table import TablePredictor
+from dubito.report.text import to_csv
 from dubito.storage.files import using_temporary_folder, writing
+from dubito.use.decide.rules import Policy
 
 
 class Asked(NamedTuple):
@@ -40,71 +37,28 @@ class Asked(NamedTuple):
 def run(
     model_path: Path, path: str, out: Path | None, asked: Asked, options: Options, device: str
 ) -> None:
-    model, level, header = open_model(model_path, device, asked.by_class), asked.level, True
-    threshold = model.calibration.threshold(level)
-    is_number = not len(model.likelihood.labels)
-    if asked.quantiles and not is_number:
-        raise DubitoError(
-            "--quantile is for a number, and this model predicts classes. Leave it out: each "
-            "class has a column of probabilities."
-        )
-    monitor = model.monitor() if model.reference else None
-    policy, explainer = (
-        policy_of(model, asked.deciding),
-        Explainer(model) if asked.explain else None,
-    )
-    new_rows, deferred = NewRows(model.inputs, model.layout, options, say, keep=asked.keep), 0
+    model, header = open_model(model_path, device, asked.by_class), True
+    policy = policy_of(model, asked.deciding)
+    answers = TablePredictor(model, asked.level, asked.quantiles, policy, asked.explain)
+    new_rows = NewRows(model.inputs, model.layout, options, say, keep=asked.keep)
     with writing(out) if out else nullcontext(sys.stdout.buffer) as file:
         for part in parts_of(new_rows, path):
-            x, done = embedded(model, part.x, options), 0
-            words = explainer.sentences(x) if explainer else {}
-            for predicted, flags in model.flagged(x, monitor):
-                rows = slice(done, done + len(predicted))
-                done = rows.stop
-                columns = predicted.columns(threshold)
-                columns |= _quantiles(model, predicted, asked.quantiles)
-                columns["unfamiliar"] = flags if monitor else ""
-                for name, column in policy.columns(predicted, flags).items() if policy else ():
-                    is_amount = is_number or name.endswith("_cost")
-                    columns[name] = rounded(torch.tensor(column)) if is_amount else column
-                    deferred += column.sum() if name.endswith("deferred") else 0
-                columns |= {name: column[rows] for name, column in words.items()}
-                kept = {
-                    f"input_{name}" if name in columns else name: np.asarray(cells, object)[rows]
-                    for name, cells in part.kept.items()
-                }
-                file.write(to_csv(pd.DataFrame(kept | columns), header).encode(errors="replace"))
-                file.flush()
-                header = False
-    if policy and not is_number:
-        say(_on_deferral(int(deferred), len(policy.rules), asked.deciding))
-    for caution in () if model.conformal.shortfall(level) else model.cautions(level):
-        say(f"Warning: {caution}")
-    if short := model.conformal.shortfall(level):
-        say(f"Warning: sets and intervals are unbounded. {short}")
-    if not monitor:
-        say(
-            "No row is checked for being unfamiliar: the model has no summary of its training rows."
-        )
-        return
-    for note in monitor.notes():
+            table = answers.table(embedded(model, part.x, options))
+            for place, (name, cells) in enumerate(part.kept.items()):
+                name = f"input_{name}" if name in table else name
+                table.insert(place, name, np.asarray(cells, object))
+            file.write(to_csv(table, header).encode(errors="replace"))
+            file.flush()
+            header = False
+    if policy and not answers.is_number:
+        say(_on_deferral(answers.deferred, len(policy.rules), asked.deciding))
+    for note in answers.notes():
         say(note)
-    if warning := monitor.warning():
-        cure = "Label some of these, and run dubito calibrate."
-        if model.held_out_sample and not model.unadapted:
-            cure += " Without labels, try dubito adapt."
-        say(f"Warning: {warning} {GUARANTEE} {cure}")
-
-
-def _quantiles(model: Model, predicted: Any, levels: Sequence[float]) -> dict[str, np.ndarray]:
-    each = zip(model.views(), predicted.marginals or [predicted], strict=True)
-    return {
-        f"{name}_quantile_{q}" if name else f"quantile_{q}": rounded(
-            own.predictive.quantile(q), own.std
-        )
-        for name, own in each
-        for q in levels
-    }
+    cure = "Label some of these, and run dubito calibrate."
+    if model.held_out_sample and not model.is_adapted:
+        cure += " Without labels, try dubito adapt."
+    for warning in answers.warnings(cure):
+        say(f"Warning: {warning}")
 
 
 def parts_of(rows: NewRows, path: str) -> Iterator[Part]:

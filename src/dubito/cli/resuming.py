@@ -9,11 +9,11 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from dubito.api.fitting import PreparedFit
-from dubito.api.model import Model
-from dubito.api.model_file import write_model
 from dubito.cli.console import say
 from dubito.errors import CheckpointMismatch, DubitoError
+from dubito.model.file import write_model
+from dubito.model.model import Model
+from dubito.model.prepared import PreparedFit
 from dubito.storage import archive
 from dubito.storage.replacing import taking_turn_at
 

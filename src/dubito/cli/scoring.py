@@ -8,22 +8,24 @@ from pathlib import Path
 import pandas as pd
 
 from dubito import shifts
-from dubito.api.calibrating import calibrated, updated, wild_targets
-from dubito.api.model_file import write_model
-from dubito.cli.console import GUARANTEE, say, say_report, show
+from dubito.cli.console import say, say_report, show
 from dubito.cli.costs import Deciding
 from dubito.cli.labelled import Labelled
 from dubito.cli.predicting import policy_of
 from dubito.errors import ColumnWarning, DubitoError, counted
-from dubito.evaluation.assessment import assess, assess_predictions
-from dubito.evaluation.evaluate import compare_each, write_report
+from dubito.evaluation.comparison.cell import CLEAN
+from dubito.evaluation.comparison.trials import Subject, TestData
+from dubito.evaluation.evaluate import compare_each, page_on
+from dubito.evaluation.one_model.assessing import assess, assess_predictions
+from dubito.evaluation.one_model.findings import Assessment, Scores
 from dubito.evaluation.results import Results
-from dubito.evaluation.trials import Subject, TestData
-from dubito.likelihoods.scored import Scored
+from dubito.model.calibrating import calibrated, updated, wild_targets
+from dubito.model.file import write_model
+from dubito.model.predict_table import GUARANTEE
 from dubito.process import ignoring_warnings
-from dubito.report.assessment import Assessment, Scores
-from dubito.report.cell import CLEAN
+from dubito.report.page import write_page
 from dubito.report.text import aligned
+from dubito.uncertainty.scored import Scored
 
 _MOST_GROUPS = 50
 
@@ -52,14 +54,14 @@ def evaluate(
     on_action = policy or rows.model.conformal.of_classes()
     shifted = pd.DataFrame()
     if chosen or (report and inputs.spec.is_image and not inputs.backbones and not on_action):
-        subject = Subject(rows.model, rows.model.predict, rows.model.params.get("random_state"))
+        subject = Subject(rows.model, rows.model.params.get("random_state"))
         test = TestData(x, y, chosen, weight=weight)
         results = Results(*compare_each({rows.model.method: subject}, test))
         shifted = results.to_frame().query(f"shift != {CLEAN!r}")
         if report:
             results.to_html(report)
     elif report:
-        write_report(each, report, rows.name)
+        write_page(report, page_on(each, rows.name))
     contents = {}
     for found in each:
         own = shifted[shifted["method"] == found.target] if found.target and chosen else shifted

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from dubito.cli.checks import check_device
 from dubito.cli.console import say, show
-from dubito.study.named import find_study
+from dubito.evaluation.study.named import find_study
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and the results.")]
 Device = Annotated[
@@ -41,10 +41,10 @@ def benchmark(
     """Compare methods under shift. A rerun does only what is missing."""
     check_device(device)
     find_study(study)
-    from dubito.study.grid import run_study
-    from dubito.study.shorten import shorten, shorten_all
-    from dubito.study.spec import Suite, read_study
-    from dubito.study.suite import run_suite
+    from dubito.evaluation.study.grid import run_study
+    from dubito.evaluation.study.shorten import shorten, shorten_all
+    from dubito.evaluation.study.spec import Suite, read_study
+    from dubito.evaluation.study.suite import run_suite
 
     spec = read_study(study, device, data_dir)
     cuts = {"epochs": epochs, "seeds": seeds, "rows": rows, "test_rows": test_rows}

@@ -15,6 +15,9 @@ from dubito.storage.records import Record
 class Architecture(Record, ABC):
     """Builds one member. A method changes the network by wrapping its architecture."""
 
+    beyond_networks: ClassVar[str | None] = None
+    """What it adds to the plain network, in words, if `unwrapped` loses that."""
+
     @abstractmethod
     def create(self, seed: int) -> nn.Module:
         """A new module. The global generators are seeded; `seed` is for building its parts."""
@@ -32,6 +35,11 @@ class Architecture(Record, ABC):
     def prediction_dtype(self) -> torch.dtype | None:
         """A wider type to predict in on a CPU, so that rounding does not vary with the batch."""
         return None
+
+    @property
+    def members_a_network(self) -> int:
+        """How many members in a row are passes of one network."""
+        return 1
 
     @property
     def is_trained(self) -> bool:

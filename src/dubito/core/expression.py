@@ -1,7 +1,5 @@
 """Strings such as "ensemble(single, members=3)". They are parsed, never evaluated."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import re

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
 from dubito.core.plan import Plan
+from dubito.core.predictor import Predictor, Query
 from dubito.core.recording import is_exporting, needs_gradient, no_gradient
 from dubito.core.rows import Rows
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError
-from dubito.likelihoods.distribution import Distribution, join_members, join_rows
-from dubito.likelihoods.prediction import Prediction, distribution_of
-from dubito.likelihoods.scored import Scored
 from dubito.storage.records import Record, walk
+from dubito.uncertainty.calibration.temperature import best_temperature
+from dubito.uncertainty.distribution import Distribution, join_members, join_rows
+from dubito.uncertainty.prediction import Prediction, distribution_of, prediction_of
+from dubito.uncertainty.scored import Scored
 
 # Enough rows to calibrate on; fewer are taken where they would fill over 128 MB.
 _HELD_OUT_ROWS, _HELD_OUT_VALUES = 5000, 2**24
@@ -41,13 +42,11 @@ class Run(Record, kind="run", holds_rows=False):
     """The training time that a checkpoint saved this fit."""
 
 
-class Fitted(Record, ABC):
+class Fitted(Predictor):
     """A trained model: a frozen dataclass of tensors, settings and other records."""
 
-    @property
-    @abstractmethod
-    def members(self) -> int:
-        """How many members its predictions have."""
+    beyond_networks: ClassVar[str | None] = None
+    """What it adds to its networks, in words, which `modules()` says that those lack."""
 
     @property
     def passes(self) -> int:
@@ -85,10 +84,13 @@ class Fitted(Record, ABC):
             predicted = distribution_of(self.predict(x.detach()))
         return predicted.following(self.answers(x)) if needs_gradient(x) else predicted
 
+    def distribution_for(self, query: Query) -> Distribution:
+        return self(query.encoded)
+
     def predict(self, x: InputBatch) -> Prediction:
         """`forward` in NumPy."""
         with torch.no_grad():
-            return self.forward(x).to_prediction()
+            return prediction_of(self.forward(x))
 
     def answers(self, x: InputBatch) -> Tensor:
         """The mixture's log probabilities, (rows, classes), or mean, (rows, 1), with gradients."""
@@ -131,12 +133,21 @@ class Fitted(Record, ABC):
         return min(max(_HELD_OUT_VALUES // values, 200), _HELD_OUT_ROWS)
 
     def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
-        """The model with its confidence fitted to new rows, which `score` runs a model on."""
         return Tempered(self, best_temperature(score(self)))
 
-    def details(self) -> dict[str, Any]:
-        """What it learned that a user may want to read, by name."""
-        return {}
+    def of_target(self, place: int) -> Fitted:
+        """One of its several targets, to score it on its own."""
+        return _OneTarget(self, place)
+
+    def predicting_parts(self) -> list[Fitted]:
+        """The models inside it whose answers it combines."""
+        values = (getattr(self, each.name) for each in fields(self))
+        parts = chain.from_iterable(v if isinstance(v, tuple) else [v] for v in values)
+        return [part for part in parts if isinstance(part, Fitted)]
+
+    def after_the_fit(self) -> Fitted:
+        """Without whatever only the fit needed, such as a teacher."""
+        return self
 
     def runs(self) -> Iterator[Run]:
         """The training runs behind this model."""
@@ -239,6 +250,14 @@ class Tempered(FittedWrapper, kind="tempered", holds_rows=False):
 
     def details(self) -> dict[str, Any]:
         return self.base.details() | {"temperature": self.temperature}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _OneTarget(FittedWrapper):
+    place: int
+
+    def forward(self, x: InputBatch) -> Distribution:
+        return self.base(x).marginals[self.place]
 
 
 def pooled(parts: Sequence[Fitted]) -> Fitted:

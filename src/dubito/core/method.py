@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from enum import Flag, auto
 from functools import reduce
 from itertools import chain
+from numbers import Integral
 from typing import ClassVar
 
 from dubito.core.data import Data
@@ -17,9 +19,11 @@ from dubito.core.input_spec import ANY_INPUTS, InputKind, check_inputs
 from dubito.core.plan import Plan
 from dubito.core.trial import Trial
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.distribution import Distribution
 from dubito.storage.records import walk
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+
+_MULTIPLYING_OPTIONS = "members experts passes samples views cycles folds repeats".split()
 
 
 class Trait(Flag):
@@ -46,6 +50,12 @@ class Method(Named, ABC):
     traits: ClassVar[Trait] = Trait(0)
     base_traits: ClassVar[Trait] = Trait(0)
     """Those that it has if its base does."""
+    takes_several_targets: ClassVar[bool] = False
+    """Whether its networks give all targets at once. If not, it is fitted to each in turn."""
+    is_automatic: ClassVar[bool] = False
+    """Whether it picks another method to suit the data, and so leaves other choices open too."""
+    adapts_backbone: ClassVar[bool] = False
+    """Whether it trains inside a backbone, and so needs pixels or tokens and not their features."""
 
     def __post_init__(self) -> None:
         if "base" in self.__dataclass_fields__ and not isinstance(vars(self)["base"], Method):
@@ -65,7 +75,7 @@ class Method(Named, ABC):
         that holds out other rows instead.
         """
         assert data.whole is not None
-        if any(Trait.CHOOSES in each.traits or _is_plugin(each) for each in walk(self, Method)):
+        if any(Trait.CHOOSES in each.traits or is_plugin(each) for each in walk(self, Method)):
             return self.fit(plan, data.with_the_newest(plan.seeds[0]))
         if plan.patience is not None and (epochs := first.best_epochs()):
             plan = plan.using(epochs=epochs)
@@ -113,6 +123,29 @@ class Method(Named, ABC):
         """Whether it works on images themselves, so that `auto` must take no backbone for them."""
         return any(inner.needs_pixels for inner in _held_by(self))
 
+    @property
+    def member_count(self) -> int:
+        """How many members it makes of each one that it is given, as far as its options tell."""
+        options = (getattr(self, name, None) for name in _MULTIPLYING_OPTIONS)
+        own = math.prod(int(count) for count in options if isinstance(count, Integral))
+        base = getattr(self, "base", None)
+        return own * base.member_count if isinstance(base, Method) else own
+
+    @property
+    def states_members(self) -> bool:
+        """Whether it says how many networks there are, where others take those they are given."""
+        own = self.is_automatic or hasattr(self, "members") or hasattr(self, "experts")
+        return own or any(inner.states_members for inner in _held_by(self))
+
+    @property
+    def trains_only_networks(self) -> bool:
+        """If not, some members cannot learn from a user's loss or from soft labels."""
+        return all(inner.trains_only_networks for inner in _held_by(self))
+
+    def cautions(self, changed_settings: Sequence[str]) -> list[str]:
+        """What to warn a user of, who has changed these settings of the training."""
+        return []
+
     def ignored_options(self, plan: Plan, data: Data) -> dict[str, str]:
         """The options that can have no effect on this fit, each with the reason."""
         return {}
@@ -140,7 +173,7 @@ def check_supported(method: Method, plan: Plan, data: Data) -> None:
             f"{method.task_advice}"
         )
     check_inputs(name, method.supported_inputs, data.inputs)
-    if _is_plugin(method):
+    if is_plugin(method):
         return  # A plug-in may hold methods that it only chooses among.
     for inner in _held_by(method):
         check_supported(inner, plan, data)
@@ -148,7 +181,7 @@ def check_supported(method: Method, plan: Plan, data: Data) -> None:
 
 def ignored_settings(method: Method, plan: Plan, data: Data) -> Iterator[str]:
     """A note on each option that was changed from its default and can have no effect."""
-    if _is_plugin(method):
+    if is_plugin(method):
         return
     for path, reason in method.ignored_options(plan, data).items():
         *parents, option = path.split(".")
@@ -159,7 +192,8 @@ def ignored_settings(method: Method, plan: Plan, data: Data) -> Iterator[str]:
         yield from ignored_settings(inner, plan, data)
 
 
-def _is_plugin(method: Method) -> bool:
+def is_plugin(method: Method) -> bool:
+    """Whether it comes from another package."""
     return not type(method).__module__.startswith("dubito.")
 
 

@@ -16,11 +16,11 @@ from dubito.core.architecture import Architecture
 from dubito.core.rows import Rows
 from dubito.core.seeds import generator, seeded
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood, logits_of
-from dubito.likelihoods.gaussian import Gaussian, MeanOnly
 from dubito.storage.archive import digest
 from dubito.storage.identity import NOT_HASHED, checkpoint_tag
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.likelihoods.base import Likelihood, logits_of
+from dubito.uncertainty.likelihoods.gaussian import Gaussian, MeanOnly
 
 # An odd number, so that a loss which broadcasts the rows against anything else shows it.
 _TRIAL_ROWS = 37

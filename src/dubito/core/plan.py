@@ -19,8 +19,8 @@ from dubito.core.schedules import MakeScheduler, Schedule, constant
 from dubito.core.seeds import member_seed
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.base import Head, Likelihood, RowLoss
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.likelihoods.base import Head, Likelihood, RowLoss
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
 """Changes one batch of training inputs at random."""

@@ -14,9 +14,9 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.seeds import generator
 from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.scored import Scored
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.scored import Scored
 
 
 class Batch(NamedTuple):

@@ -3,8 +3,6 @@
 Groups never straddle a split. In time, the held rows all come after those that are kept.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

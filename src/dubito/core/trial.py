@@ -1,7 +1,5 @@
 """A rehearsal of a fit, on a part of its rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple

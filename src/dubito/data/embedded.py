@@ -1,7 +1,5 @@
 """Images and texts as a backbone's features, alone or as columns of a table."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Mapping
@@ -14,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.backbones.base import ARRAYS, IMAGES, TEXTS, Backbone
 from dubito.core.input_spec import InputSpec
 from dubito.data.embedding import Embedder
 from dubito.data.frames import select
@@ -24,6 +21,7 @@ from dubito.data.tables.columns import Column
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
+from dubito.nets.backbones.base import ARRAYS, IMAGES, TEXTS, Backbone
 
 LONE_NAMES = {IMAGES: "image", TEXTS: "text", ARRAYS: "x"}
 """What the one column is called where X is no table."""

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from dubito.backbones.base import ARRAYS, IMAGES, LONGEST_TEXT, TEXTS, Backbone
 from dubito.data.greys import GreyRange
 from dubito.data.image_files import BrokenImage, as_shown, is_image
 from dubito.data.items import is_blank, objects, skip
 from dubito.errors import DubitoError
+from dubito.nets.backbones.base import ARRAYS, IMAGES, LONGEST_TEXT, TEXTS, Backbone
 
 _MEMORY: ContextVar[dict[tuple[str, str], np.ndarray] | None] = ContextVar("memory", default=None)
 _CPU = torch.device("cpu")

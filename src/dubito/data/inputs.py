@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from dubito.arrays import check_finite, time_unit, to_floats, to_tensor
-from dubito.backbones.base import Backbone
 from dubito.core.dictionary import DictionaryLayout, keys_of
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.tensor_batch import InputBatch
@@ -24,6 +23,7 @@ from dubito.data.images import as_images
 from dubito.data.items import are_items, as_pixels
 from dubito.errors import DubitoError, listed
 from dubito.lazy import sklearn
+from dubito.nets.backbones.base import Backbone
 from dubito.storage.records import OPTIONAL, Record, stored_as
 
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.

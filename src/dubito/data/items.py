@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from dubito.backbones.base import IMAGES, TEXTS
 from dubito.data.greys import GreyRange
 from dubito.data.image_files import BrokenImage, as_shown, is_image, numbers_of, pixels_of, survey
 from dubito.data.tables import cells
 from dubito.errors import DubitoError
+from dubito.nets.backbones.base import IMAGES, TEXTS
 
 # For a user's module, where nothing else settles the size.
 _LONGEST_SIDE = 224

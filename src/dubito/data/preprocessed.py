@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.backbones.base import PADDING, TEXTS, Backbone, NetworkBackbone
 from dubito.core.input_spec import InputSpec
 from dubito.data.embedded import cells_of
 from dubito.data.embedding import item_of, opened
@@ -18,6 +17,7 @@ from dubito.data.frames import select
 from dubito.data.inputs import Inputs
 from dubito.data.items import is_blank
 from dubito.errors import DubitoError
+from dubito.nets.backbones.base import PADDING, TEXTS, Backbone, NetworkBackbone
 
 
 @dataclass(frozen=True, eq=False)

@@ -311,3 +311,14 @@ class _Batches(data.Dataset[Any]):
                     f"The dataset's items cannot form a batch ({error}). "
                     "Make it return tensors or arrays of one shape."
                 ) from error
+
+
+def in_memory(X: Any, dictionaries: bool) -> InMemory:
+    """All of the rows at once. A Dataset is read into memory only if its rows are alike."""
+    source = open_source(X, dictionaries)
+    if isinstance(source, InMemory):
+        return source
+    inputs, targets = zip(*source.chunks(), strict=True)
+    alike = len({(x.shape[1:], x.dtype) for x in inputs}) == 1
+    y = None if targets[0] is None else np.concatenate(targets)
+    return InMemory(np.concatenate(inputs) if alike else X, y)

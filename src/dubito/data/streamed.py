@@ -15,7 +15,7 @@ from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.data.inputs import Inputs
 from dubito.data.sources import Stream
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 _WINDOW_BYTES = 64 * 2**20
 

@@ -18,7 +18,7 @@ from dubito.data.streamed import IndexedRows, IteratedRows
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
-from dubito.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 
 def scan(

@@ -1,7 +1,5 @@
 """Running trained members: all at once for speed, or one by one so that torch can record it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, nullcontext

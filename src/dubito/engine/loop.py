@@ -26,7 +26,7 @@ from dubito.engine.networks import Networks, share_equal
 from dubito.engine.own_optimizer import make_optimizers, why_unstackable
 from dubito.engine.replay.driver import obstacle
 from dubito.errors import Diverged, DubitoError
-from dubito.likelihoods.base import HeldOut
+from dubito.uncertainty.likelihoods.base import HeldOut
 
 
 @torch.inference_mode(False)

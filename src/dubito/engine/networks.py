@@ -25,10 +25,10 @@ from dubito.engine.runner import (
     tensors_of,
 )
 from dubito.errors import DubitoError, listed
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.distribution import Distribution
 from dubito.storage.memory import AllocationLimit
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 _SLACK = 2**20
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.seeds import generator
-from dubito.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 
 def drawn(draws: Tensor, seeds: Sequence[int], samples: Tensor | None) -> Tensor:

@@ -7,23 +7,21 @@ from typing import Any, cast
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from dubito.api.base_estimator import Estimator, model_of
-from dubito.api.deciding import Policy
-from dubito.api.model import Model
 from dubito.arrays import to_targets
 from dubito.data.embedding import remembering_features
 from dubito.data.sampling import weights_of
-from dubito.data.sources import InMemory, open_source
+from dubito.data.sources import InMemory, in_memory
 from dubito.errors import DubitoError
-from dubito.evaluation.assessment import assess
+from dubito.evaluation.comparison.cell import Cell, Setting
+from dubito.evaluation.comparison.trials import Subject, TestData
+from dubito.evaluation.one_model.assessing import assess
+from dubito.evaluation.one_model.findings import Assessment
 from dubito.evaluation.results import Results
-from dubito.evaluation.trials import Subject, TestData
-from dubito.likelihoods.several_mixtures import as_targets_of
-from dubito.report.assessment import Assessment
-from dubito.report.cell import Cell, Setting
+from dubito.model.base_estimator import Estimator, model_of
+from dubito.model.model import Model
 from dubito.shifts import Shift, parse
-from dubito.storage.files import PathLike, write_atomically
-from dubito.storage.replacing import REPORT, check_replaceable
+from dubito.uncertainty.likelihoods.several_mixtures import as_targets_of
+from dubito.use.decide.rules import Policy
 
 
 def evaluate(
@@ -97,9 +95,7 @@ def evaluate(
     if alone and (asked or getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
         own = model_of(model).by_class if by_class else model_of(model)
         policy = Policy.of(own, costs, defer) if priced else None
-        found = assess(
-            own, test.x, targets, predict=model.predict_dist, weight=data.weight, policy=policy
-        )
+        found = assess(own, test.x, targets, weight=data.weight, policy=policy)
         return _TableResults(cells, setting, found)
     return Results(cells, setting)
 
@@ -124,7 +120,7 @@ def compare_each(
         own = {}
         for name, subject in subjects.items():
             view, label = views[name][target], f"{name}: {target}" if len(views) > 1 else target
-            own[label] = subject._replace(model=view, predict=view.predict)
+            own[label] = subject._replace(model=view)
         found, setting = compare(own, replace(data, y=data.y[:, place]))
         cells += found
         settings.append(setting)
@@ -160,8 +156,8 @@ class _TableResults(Results):
 
     _assessments: list[Assessment]
 
-    def to_html(self, path: PathLike) -> None:
-        write_report(self._assessments, path)
+    def _page(self) -> str:
+        return page_on(self._assessments)
 
     def __repr__(self) -> str:
         warnings = dict.fromkeys(text for found in self._assessments for text in found.warnings)
@@ -169,11 +165,10 @@ class _TableResults(Results):
         return "\n".join([*(f"Warning: {text}" for text in warnings), super().__repr__(), *tables])
 
 
-def write_report(found: Sequence[Assessment], path: PathLike, source: str | None = None) -> None:
-    from dubito.report.table_page import render  # matplotlib takes a while to import
+def page_on(found: Sequence[Assessment], source: str | None = None) -> str:
+    from dubito.evaluation.one_model.page import render  # matplotlib takes a while to import
 
-    check_replaceable(path, REPORT)
-    write_atomically(path, render(found, source))
+    return render(found, source)
 
 
 def _subject(model: Any) -> Subject:
@@ -184,15 +179,4 @@ def _subject(model: Any) -> Subject:
             "another tool's outputs, use Prediction.from_probs with dubito.metrics."
         )
     steps = model[:-1] if isinstance(model, Pipeline) and len(model) > 1 else None
-    return Subject(model_of(final), final.predict_dist, final.random_state, steps)
-
-
-def in_memory(X: Any, dictionaries: bool) -> InMemory:
-    """All of the rows at once. A Dataset is read into memory only if its rows are alike."""
-    source = open_source(X, dictionaries)
-    if isinstance(source, InMemory):
-        return source
-    inputs, targets = zip(*source.chunks(), strict=True)
-    alike = len({(x.shape[1:], x.dtype) for x in inputs}) == 1
-    y = None if targets[0] is None else np.concatenate(targets)
-    return InMemory(np.concatenate(inputs) if alike else X, y)
+    return Subject(model_of(final), final.random_state, steps)

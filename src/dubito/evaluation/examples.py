@@ -4,7 +4,7 @@ import base64
 import io
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,26 @@ from dubito.data.image_files import BrokenImage, as_shown, is_image
 from dubito.data.images import as_images
 from dubito.data.items import is_blank
 from dubito.evaluation.figures import as_text, figures_for
-from dubito.likelihoods.scored import Scored
-from dubito.report.assessment import Example
+from dubito.uncertainty.scored import Scored
 
 _EXAMPLES, _SIDE, _CHARACTERS = 12, 128, 280
 # Of the labels that are called probably wrong, at most so many are only bad luck.
 _BY_CHANCE, _UNLIKELY = 0.25, 0.05
+
+
+class Example(NamedTuple):
+    """One row's images and texts, each as a "png" or a "text", with what the model made of it."""
+
+    row: int
+    parts: list[dict[str, str]]
+    answer: str
+    truth: str
+    wrong: bool
+    flagged: bool
+    file: str = ""
+    """An image's, with the folder that it is in."""
+    suspect: bool = False
+    """Whether its label is probably wrong."""
 
 
 def probably_mislabelled(scored: Scored) -> np.ndarray:

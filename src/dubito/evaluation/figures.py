@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 
 from dubito import metrics
-from dubito.likelihoods.categorical import ClassPrediction
-from dubito.likelihoods.prediction import Prediction, distribution_of
-from dubito.likelihoods.regression import RegressionPrediction
-from dubito.metrics.calibration import inside, ranks
+from dubito.uncertainty.metrics.calibration import inside, ranks
+from dubito.uncertainty.prediction import (
+    ClassPrediction,
+    Prediction,
+    RegressionPrediction,
+    distribution_of,
+)
 
 _FEWEST_IN_A_BIN = 10
 

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from dubito.report import tables
-from dubito.report.cell import Cell, Setting
-from dubito.storage.files import PathLike, write_atomically
-from dubito.storage.replacing import REPORT, check_replaceable
+from dubito.evaluation.comparison import tables
+from dubito.evaluation.comparison.cell import Cell, Setting
+from dubito.report.page import WithPage
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
+class Results(WithPage):
     """Scores for each method, seed, shift and level."""
 
     _cells: tuple[Cell, ...]
@@ -24,21 +23,13 @@ class Results:
         """
         return tables.tidy(self._cells)
 
-    def to_html(self, path: PathLike) -> None:
-        """Write the report, as one file that needs no other.
+    def _page(self) -> str:
+        from dubito.evaluation.comparison.page import render  # matplotlib takes a while to import
 
-        Parameters
-        ----------
-        path : str or Path
-            The file to write.
-        """
-        from dubito.report.page import render  # matplotlib takes a while to import
-
-        check_replaceable(path, REPORT)
-        write_atomically(path, render(self._cells, self._setting))
+        return render(self._cells, self._setting)
 
     def __repr__(self) -> str:
-        from dubito.report.summary import finding
-        from dubito.report.view import View
+        from dubito.evaluation.comparison.summary import finding
+        from dubito.evaluation.comparison.view import View
 
         return " ".join(finding(View(self._cells, self._setting)))

@@ -9,7 +9,7 @@ from dubito.core.fitted import Fitted
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
-from dubito.methods.blend.families import OTHERS, PROCESS
+from dubito.methods.blend.families import BOOSTING, OTHERS, PROCESS
 from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.heads import Heads
@@ -18,11 +18,16 @@ from dubito.methods.shift.specialists import Specialists
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.warm_start import WarmStart
-from dubito.storage.records import walk, with_replaced
 
-_FEWEST_ROWS, _FEWEST_HELD_OUT, _SMALLEST_SIDE = 20, 20, 8
+# With fewer, each of five folds would hold under four rows.
+_FEWEST_ROWS = 20
+# With fewer, a temperature fits noise.
+_FEWEST_HELD_OUT = 20
+# In pixels. A smaller image has no texture for the stand-ins to alter.
+_SMALLEST_SIDE = 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
-_MOST_CLASSES = {"forest": 100, "boosting": 10, "linear": 100, PROCESS: 10}
+_MOST_CLASSES = {"forest": 100, BOOSTING: 10, "linear": 100, PROCESS: 10}
+# A blend holds its rows in memory, which a user with a Dataset may not have.
 _STREAMED_BYTES = 256 * 2**20
 
 
@@ -36,19 +41,14 @@ class Auto(Method):
     """
 
     name = "auto"
+    takes_several_targets = True
+    is_automatic = True
 
     def resolve(self, plan: Plan, data: Data) -> Method:
         return _for_table(plan, data) or _for_networks(plan, data).resolve(plan, data)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.resolve(plan, data).fit(plan, data)
-
-
-def as_first_released(method: Method) -> Method | None:
-    """What a resolved `auto` for images was in release 0.1, or None if it is still that."""
-    recipes = (each for each in walk(method, ShiftAware) if isinstance(each.base, Specialists))
-    earlier = {id(each): ShiftAware() for each in recipes}
-    return with_replaced(method, earlier) if earlier else None
 
 
 def _for_networks(plan: Plan, data: Data) -> Method:

@@ -5,27 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from dubito.core.data import Data
-from dubito.core.fitted import Fitted, FittedWrapper
-from dubito.core.method import Method
+from dubito.core.fitted import Fitted
+from dubito.core.method import Method, is_plugin
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
 from dubito.core.splits import Splitter
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.streamed import IteratedRows
 from dubito.errors import DubitoError
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.several import Several
-from dubito.methods.auto import Auto
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.pretrained import Pretrained
 from dubito.storage.records import walk
-
-TOGETHER = frozenset(
-    "single ensemble adversarial augmented batch-ensemble lora mc-dropout concrete-dropout "
-    "dropconnect variational test-time-augmentation snapshot swa swag swag-diagonal temperature "
-    "shift-aware specialists".split()
-)
-"""The methods whose networks give all targets at once."""
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.several import Several
 
 # With more, the default for a table is one ensemble, since a blend for each would take too long.
 _MOST_BLENDS = 20
@@ -38,16 +30,18 @@ def one_by_one(method: Method, plan: Plan, data: Data) -> list[tuple[Plan, Data]
     net = plan.architecture
     resizable = isinstance(net, BuiltIn | Pretrained) and not isinstance(data.train, IteratedRows)
     resizable = resizable and not plan.own_loss
-    if isinstance(method, Auto) and not (resizable and _affordable(len(parts), data)):
+    if method.is_automatic and not (resizable and _affordable(len(parts), data)):
         return []
     fits = list(_fits(plan, data)) if resizable else []
     resolved = method.resolve(*fits[0]) if fits else method
-    apart = [getattr(each, "name", str(each)) for each in walk(resolved, Method)]
-    apart = [name for name in apart if name not in TOGETHER and name != Auto.name]
-    if apart and not fits:
+    apart = [each for each in walk(resolved, Method) if not each.takes_several_targets]
+    # A plug-in may well take them all, as one that only calls another method does.
+    unable = [each for each in apart if not is_plugin(each)]
+    if unable and not fits:
         raise DubitoError(
-            f"{apart[0]} takes one target at a time, which needs a built-in network and loss, and "
-            "rows that can be indexed. Use method='ensemble', or fit a model for each target."
+            f"{getattr(unable[0], 'name', unable[0])} takes one target at a time, which needs a "
+            "built-in network and loss, and rows that can be indexed. Use method='ensemble', or "
+            "fit a model for each target."
         )
     return fits if apart else []
 
@@ -78,6 +72,8 @@ class EachTarget(Fitted, kind="each-target", holds_rows=False):
     parts: tuple[Fitted, ...]
     likelihood: Several
 
+    beyond_networks = "the joining of targets, since each target has modules of its own, in turn"
+
     @property
     def members(self) -> int:
         return max(part.members for part in self.parts)
@@ -89,19 +85,10 @@ class EachTarget(Fitted, kind="each-target", holds_rows=False):
     def forward(self, x: InputBatch) -> Distribution:
         return self.likelihood.joined([part(x) for part in self.parts])
 
+    def of_target(self, place: int) -> Fitted:
+        return self.parts[place]
+
     def details(self) -> dict[str, Any]:
         each = dict(zip(self.likelihood.names, (p.details() for p in self.parts), strict=True))
         names = dict.fromkeys(name for found in each.values() for name in found)
         return {name: {target: found.get(name) for target, found in each.items()} for name in names}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OneTarget(FittedWrapper):
-    """One of a model's several targets, to score it on its own."""
-
-    place: int
-
-    def forward(self, x: InputBatch) -> Distribution:
-        if isinstance(self.base, EachTarget):
-            return self.base.parts[self.place](x)
-        return self.base(x).marginals[self.place]

@@ -31,18 +31,23 @@ from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, folds_of
 from dubito.core.trial import Trial, as_folds
 from dubito.engine.inference import checked_outputs
-from dubito.errors import DubitoError, check_count
+from dubito.errors import check_count, listed
 from dubito.lazy import sklearn
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.out_of_fold import divisions_of, every_row, out_of_fold
+from dubito.methods.blend.out_of_fold import (
+    check_cross_fitting,
+    divisions_of,
+    every_row,
+    out_of_fold,
+)
 from dubito.methods.minimising import minimise
 from dubito.process import ignoring_warnings, taking_turns
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
+from dubito.uncertainty.scored import Scored
 
 # The inverse penalty of the logistic regression, for rows whose variances sum to 1.
 _C = 8.0
@@ -61,11 +66,6 @@ class Heads(Method):
     ----------
     folds : int
         How many folds, and so heads, there are; at least 2.
-
-    Examples
-    --------
-    >>> print(Heads(folds=10))
-    heads(folds=10)
     """
 
     folds: int = 5
@@ -74,25 +74,23 @@ class Heads(Method):
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     supported_inputs = frozenset({InputKind.TABLE})
     traits = Trait.CROSS_FITS
+    trains_only_networks = False
 
     def __post_init__(self) -> None:
         check_count("folds", self.folds, 2)
 
+    def cautions(self, changed_settings: Sequence[str]) -> list[str]:
+        caution = (
+            f"heads solves its members exactly, so it ignores {listed(changed_settings)}. For "
+            "networks on the features use method='ensemble', or to fine-tune, 'lora'."
+        )
+        return [caution] if changed_settings else []
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         check_supported(self, plan, data)
-        if plan.penalty or plan.samples is not None or plan.row_weights is not None:
-            raise DubitoError(
-                "heads, which is auto for a backbone, gives each member rows of its own, so a "
-                "method that resamples, reweights or couples them cannot go around it. Wrap "
-                "'ensemble'."
-            )
         rows = every_row(data)
         rows = rows if data.given else _without_copies(rows, 2 * self.folds)
-        if len(rows) < 2 * self.folds:
-            raise DubitoError(
-                f"heads needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
-                "Use fewer folds, or method='ensemble'."
-            )
+        check_cross_fitting(self.name, self.folds, plan, len(rows))
         divisions = divisions_of(data, rows, self.folds, plan.seeds)
         with stage(plan.runtime.callbacks, "fitting heads"):
             heads, on_all_rows = fit_heads(
@@ -119,6 +117,8 @@ class LinearHeads(Fitted, kind="linear-heads", holds_rows=False):
     floor: float = 0.0
     unseen: Scored | None = field(default=None, metadata=UNSTORED)
     """The out-of-fold predictions."""
+
+    beyond_networks = "the members that are not networks"
 
     @property
     def members(self) -> int:

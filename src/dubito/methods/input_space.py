@@ -8,10 +8,10 @@ from torch import Tensor
 from dubito.core.data import Data
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
+from dubito.data.transforms.augment import Compose
 from dubito.errors import DubitoError
 from dubito.nets.anatomy import trial_module
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms.augment import Compose
 
 
 def input_range(rows: Rows) -> tuple[Tensor, Tensor]:

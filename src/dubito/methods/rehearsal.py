@@ -14,8 +14,8 @@ from dubito.core.plan import Plan
 from dubito.core.splits import stacked
 from dubito.core.trial import Trial, as_folds
 from dubito.engine.loop import train
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.distribution import Distribution
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 
 @torch.no_grad()

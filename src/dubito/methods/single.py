@@ -14,6 +14,7 @@ class Single(Method):
     """One network, trained plainly. Its epistemic uncertainty is 0."""
 
     name = "single"
+    takes_several_targets = True
     traits = Trait.GIVES_NETWORKS | Trait.POST_HOC
 
     def fit(self, plan: Plan, data: Data) -> Networks:

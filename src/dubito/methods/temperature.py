@@ -10,12 +10,12 @@ first; Levi et al. 2022 for variances.
 
 from dataclasses import dataclass, replace
 
-from dubito.calibration.temperature import best_temperature
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted, Tempered
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.methods.single import Single
+from dubito.uncertainty.calibration.temperature import best_temperature
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Temperature(Method):
     base: Method = Single()
 
     name = "temperature"
+    takes_several_targets = True
     traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS | Trait.POST_HOC
 

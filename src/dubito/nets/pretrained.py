@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.backbones.base import TEXTS, NetworkBackbone
 from dubito.core.architecture import Architecture
 from dubito.core.recording import chunks_of
+from dubito.nets.backbones.base import TEXTS, NetworkBackbone
 from dubito.storage.identity import checkpoint_tag
 
 _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 16, 64

@@ -1,7 +1,5 @@
 """Functions of a flat row, such as linear models, held as tensors."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""Results as one self-contained HTML page."""
+"""What all reports are drawn with: figures, tables, the frame of a page, and progress bars."""

@@ -1,47 +1,55 @@
-"""Putting the page together."""
+"""A page: its parts, its template, and how it is written or shown."""
 
 import datetime
-from collections.abc import Sequence
-from itertools import groupby
-from typing import Any
-
-import jinja2
+import html
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import dubito
-from dubito.report import cost, diversity, families, plot, sections, summary
-from dubito.report.cell import Cell, Setting
-from dubito.report.view import View
-
-_SECTIONS = (
-    cost.against_cost,
-    sections.calibration,
-    sections.against_shift,
-    sections.across_domains,
-    families.corruptions,
-    sections.uncertainty,
-    sections.risk,
-    families.sweeps,
-    diversity.members,
-    diversity.training,
-    diversity.load,
-)
+from dubito.storage.files import PathLike, write_atomically
+from dubito.storage.replacing import REPORT, check_replaceable
 
 
-def render(cells: Sequence[Cell], setting: Setting) -> str:
-    """The report, with every image inside it."""
-    view = View(cells, setting)
-    columns = summary.columns(view)
-    return template("page.html").render(
-        setting=setting,
-        finding=summary.finding(view),
-        methods=[(name, plot.swatch(place)) for place, name in enumerate(view.methods)],
-        columns=columns,
-        groups=[(group, len(list(each))) for group, each in groupby(c.group for c in columns)],
-        sections=[section for make in _SECTIONS for section in make(view)],
-        examples=_examples(view),
-        wording=view.wording,
-        version=dubito.__version__,
-    )
+class Panel(NamedTuple):
+    title: str
+    image: str
+
+
+class Section(NamedTuple):
+    title: str
+    guide: str
+    """How to read its figures."""
+    rows: list[list[Panel]]
+    legend: bool = True
+    wide: bool = False
+
+
+class WithPage(ABC):
+    """Findings that have a page, which a notebook shows."""
+
+    @abstractmethod
+    def _page(self) -> str:
+        """Its HTML, with every image inside it."""
+
+    def to_html(self, path: PathLike) -> None:
+        """Write the report, as one file that needs no other.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
+        write_page(path, self._page())
+
+    def _repr_html_(self) -> str:
+        # In a frame of its own, so that its styles and the notebook's keep apart.
+        look = "width: 100%; height: 720px; border: 0; resize: vertical"
+        return f'<iframe sandbox srcdoc="{html.escape(self._page())}" style="{look}"></iframe>'
+
+
+def write_page(path: PathLike, page: str) -> None:
+    check_replaceable(path, REPORT)
+    write_atomically(path, page)
 
 
 def dated(source: str | None) -> dict[str, Any]:
@@ -50,22 +58,14 @@ def dated(source: str | None) -> dict[str, Any]:
     return {"source": source, "date": f"{today.day} {today:%B %Y}", "version": dubito.__version__}
 
 
-def template(name: str) -> jinja2.Template:
-    """A page's template. It escapes all that it is given."""
+def template(name: str) -> Any:
+    """A page's template, by its path in the package. It escapes all that it is given."""
+    import jinja2
+
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("dubito.report", "."),
+        loader=jinja2.PackageLoader("dubito", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     ).get_template(name)
-
-
-def _examples(view: View) -> list[dict[str, Any]]:
-    """The first test rows under each condition, with the answers of each method's first seed."""
-    shown = []
-    for condition in [view.clean, *view.featured, *view.unknown]:
-        details = [cells[0].detail for cells in view.at(condition)]
-        answers = [detail["answers"] for detail in details]
-        shown.append({"title": condition.title, "inputs": details[0]["inputs"], "answers": answers})
-    return shown

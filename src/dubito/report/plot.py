@@ -17,6 +17,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 _COLOURS = ["#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
 _MARKERS = "osD^vPX*"
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.2))]
+HALF = (5.0, 3.1)
+"""The size in inches of a figure that takes half of the page's width. The usual takes a third."""
 IDEAL: Any = {"color": "#777777", "linestyle": ":", "linewidth": 1}
 _LOOK: Any = {
     "font.size": 10,
@@ -113,9 +115,16 @@ def _log_scale(axes: Axes, name: str) -> None:
 
 
 def plain_numbers(axis: Axis, percent: bool = False) -> None:
-    """Ticks as percentages, or with thousands marks and no common factor."""
+    """Ticks as percentages, or short enough to stand side by side, as 2.5M is."""
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter((lambda share, _: f"{100 * share:.4g}%") if percent else "{x:,.10g}")
+    axis.set_major_formatter((lambda share, _: f"{100 * share:.4g}%") if percent else _short)
+
+
+def _short(value: float, position: float) -> str:
+    for size, letter in (1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"):
+        if abs(value) >= max(size, 1e4):
+            return f"{value / size:.7g}{letter}"
+    return f"{value:,.10g}"
 
 
 def boxes(groups: Sequence[Sequence[Any]], ticks: Sequence[str], xlabel: str, ylabel: str) -> str:

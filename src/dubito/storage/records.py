@@ -1,7 +1,5 @@
 """Frozen dataclasses that turn into JSON plus tensors, and back, without running code."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import operator

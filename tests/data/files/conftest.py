@@ -1,7 +1,7 @@
 import pytest
 
-from dubito.io.options import Options
-from dubito.io.training import Roles, read_training
+from dubito.data.files.options import Options
+from dubito.data.files.training import Roles, read_training
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from dubito.data.files.new_rows import NewRows
+from dubito.data.files.options import Options
+from dubito.data.files.training import Roles, read_training
 from dubito.data.tables.frame import Frame
-from dubito.io.new_rows import NewRows
-from dubito.io.options import Options
-from dubito.io.training import Roles, read_training
 
 WORDS = ["Bern", "Malmö", "São Paulo", "a,b", "a;b", 'say "no"', "two\nlines", "007", "x|y", "€"]
 DATES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d %H:%M"]

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from dubito import DubitoError
+from dubito.data.files.options import Options
+from dubito.data.files.training import Roles, read_training
 from dubito.data.items import as_pixels
-from dubito.io.options import Options
-from dubito.io.training import Roles, read_training
 
 SHOWN = np.linspace(0, 255, 24).reshape(4, 6).astype(np.uint8)
 

@@ -117,7 +117,7 @@ def test_refusals(read, content, message):
 
 
 def test_a_file_that_unpacks_to_too_much(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("dubito.io.options.FREE_BYTES", 2**20)
+    monkeypatch.setattr("dubito.data.files.options.FREE_BYTES", 2**20)
     with pytest.raises(DubitoError, match="unpacks to over"):
         read(gzip.compress(b"1,2\n" * 2**20))
     with zipfile.ZipFile(tmp_path / "t", "w", zipfile.ZIP_DEFLATED) as archive:

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from dubito import DubitoError
+from dubito.data.files.options import Options
+from dubito.data.files.training import Roles, read_training
 from dubito.data.tables.frame import Frame
-from dubito.io.options import Options
-from dubito.io.training import Roles, read_training
 
 
 def table(cells, sep="\t"):

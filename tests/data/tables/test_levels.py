@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dubito import Regressor
-from dubito.api.fitting import prepare
 from dubito.data.sampling import Sampling
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.settings import Settings
+from dubito.methods.settings import Settings
+from dubito.model.fitting import prepare
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::dubito.errors.ColumnWarning")
 

@@ -149,7 +149,7 @@ class Boolean(Column, kind="boolean-column", holds_rows=False):
         return "boolean"
 
     def usual_number(self, cell: Any) -> float:
-        return float(cell) if type(cell) is bool else math.nan
+        return cells.to_booleans([str(cell)])[0] if type(cell) in (bool, str) else math.nan
 
     @classmethod
     def features(cls, columns: Sequence[Boolean], x: Tensor) -> Tensor:

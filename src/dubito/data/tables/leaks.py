@@ -7,8 +7,8 @@ from dubito.data.tables.columns import Category, Column, Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import listed
 from dubito.lazy import sklearn
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 _ROWS, _FEWEST_ROWS = 2000, 30
 # The most that may be left unexplained: of the errors, of the variance, and by a formula.

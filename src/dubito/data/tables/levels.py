@@ -32,8 +32,8 @@ from dubito.data.tables.columns import Category, Column, Effects, Number
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT, Cells
 from dubito.lazy import sklearn
-from dubito.likelihoods.base import Likelihood
 from dubito.storage.records import FEWEST_ROWS
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 _MOST_TARGETS = 8
 _SAMPLE_ROWS, _SAMPLE_VALUES = 50_000, 2**23

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from dubito.backbones.base import IMAGES, TEXTS
 from dubito.data import items
 from dubito.data.frames import is_nested, select
 from dubito.data.tables.choosing import FEW_LEVELS, FREE_TEXT, IDENTIFIER, MOST_FEATURES, mean_words
 from dubito.data.tables.columns import Category
 from dubito.data.tables.frame import Frame
+from dubito.nets.backbones.base import IMAGES, TEXTS
 
 
 def find_media(table: pd.DataFrame, eager: bool) -> tuple[Frame, dict[str, str]]:

@@ -17,11 +17,11 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.plan import Plan
 from dubito.core.privacy import outer_bounds
 from dubito.core.rows import TensorRows
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import ClassMixture
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.regression import RegressionLikelihood
-from dubito.likelihoods.scored import Scored
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.categorical import ClassMixture
+from dubito.uncertainty.likelihoods.regression import RegressionLikelihood
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,8 @@ class ExtrapolationVariance(FittedWrapper, kind="fenced", holds_rows=False):
     high: Tensor
     slopes: Tensor
     """Their variances."""
+
+    beyond_networks = "the extra variance beyond the training range"
 
     def forward(self, x: Tensor) -> Distribution:
         predicted, x = cast(Any, self.base(x)), x.cpu().double()

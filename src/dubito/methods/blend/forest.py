@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from dubito.core.fitted import Fitted
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
 from dubito.nets.tabular import flattened
 from dubito.nets.trees import Trees
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +19,8 @@ class Forest(Fitted, kind="forest", holds_rows=False):
 
     trees: Trees
     likelihood: Gaussian | LimitedLikelihood
+
+    beyond_networks = "the members that are not networks"
 
     @property
     def members(self) -> int:

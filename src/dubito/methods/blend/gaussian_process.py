@@ -6,6 +6,7 @@ with a process of its own on the rows that matter most there.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,21 +14,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dubito.core.fitted import Fitted
+from dubito.core.fitted import Fitted, Pool
+from dubito.core.plan import Plan
 from dubito.core.recording import chunks_of, is_recorded
-from dubito.core.rows import TensorRows
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.likelihoods.positive import Positive
+from dubito.core.rows import TensorRows, shuffles
+from dubito.core.seeds import derive, generator
+from dubito.core.trial import Trial
 from dubito.methods.blend.kernel import CHUNK_VALUES, Kernel, Targets, correlations
-from dubito.storage.records import Record
+from dubito.methods.blend.learner import Family, Learner, Task
+from dubito.methods.blend.recipes import Recipe
+from dubito.methods.blend.selection import Screen
+from dubito.methods.blend.summaries import Summarised
+from dubito.process import one_blas_thread
+from dubito.storage.records import Record, walk
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
+from dubito.uncertainty.likelihoods.positive import Positive
 
 MOST_ROWS, MOST_FEATURES = 21_000, 64
 _MOST_EXACT_ROWS = 1200
 _ROWS_A_CELL, _NEAR = 128, 448
 _ROUNDS = 3
 _HOLDS = "a Gaussian process's training rows, from which their targets can be recovered"
+_ROWS_A_LENGTH, _TRIAL_ROWS, _STREAM = 60, 1200, "gaussian-process"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +85,8 @@ class GaussianProcess(Fitted, kind="gaussian-process", holds_rows=_HOLDS):
     of_logs: bool
     likelihood: Gaussian | LimitedLikelihood
     cells: Cells | None = None
+
+    beyond_networks = "the members that are not networks"
 
     @classmethod
     def of(cls, rows: TensorRows, likelihood: Any, kernel: Kernel) -> GaussianProcess:
@@ -143,3 +156,54 @@ def _sums(left: Tensor, right: Tensor, coefficients: Tensor) -> Tensor:
         sums = [(part @ coefficients[:, None])[:, 0] for part in each]
         found.append(torch.stack([*sums, *(part.amax(1) for part in each)]))
     return torch.cat(found, 1)
+
+
+class ProcessLearner(Learner):
+    """For a number."""
+
+    @one_blas_thread()
+    def fit(self, task: Task, screen: Screen | None) -> Family | None:
+        seen, folds, likelihood = task.summary, task.folds, task.plan.likelihood
+        rows, seed = seen.rows, derive(task.plan.seeds[0], _STREAM)
+        too_large = len(rows) > MOST_ROWS or rows.x.shape[1] > MOST_FEATURES
+        if too_large or isinstance(likelihood, Categorical):
+            return None
+        known = [rows.take(kept) for kept in folds.kept]
+        rng, targets = generator(seed), [targets_for(own, likelihood) for own in known]
+        rough = Kernel.found_for(targets[0], rng)
+        # A kernel that has seen a fold's rows flatters it, unless rows far outnumber its lengths.
+        shared = len(rows) > _ROWS_A_LENGTH * rough.lengths.numel()
+        kernel = rough.refined_on(targets[0], rng)
+        kernel = kernel.refined_on(targets[0], rng) if shared else kernel
+        first = GaussianProcess.of(known[0], likelihood, kernel)
+        if screen and not screen.passes(first, rows):
+            return None
+        if folds.are_one:
+            return Family(first, seen, lambda: first, alone=True)
+        kernels = [kernel] * len(folds)
+        if not shared:
+            kernels[1:] = [rough.refined_on(own, rng) for own in targets[1:]]
+        pairs = zip(known[1:], kernels[1:], strict=True)
+        each = (first, *(GaussianProcess.of(own, likelihood, k) for own, k in pairs))
+
+        @one_blas_thread()
+        def on_all_rows() -> Fitted:
+            shuffled = rows.take(shuffles([seed], len(rows))[0])
+            return GaussianProcess.of(shuffled, likelihood, Kernel.mean_of(kernels))
+
+        return Family(Pool(each), seen, on_all_rows, alone=True)
+
+    @one_blas_thread()
+    def rehearse(
+        self, trials: Sequence[Trial], plan: Plan, recipe: Recipe, blended: Fitted
+    ) -> list[Fitted]:
+        # A summary's scores differ from trial to trial, so the blend's kernel may not suit them.
+        summarised = any(walk(blended, Summarised))
+        kernel, found = next(walk(blended, GaussianProcess)).kernel, list[Fitted]()
+        for trial in trials:
+            rows = trial.rows.take(torch.arange(len(trial.rows))[:_TRIAL_ROWS])
+            if summarised:
+                targets = targets_for(rows, plan.likelihood)
+                kernel = Kernel.found_for(targets, generator(plan.seeds[0], _STREAM))
+            found.append(GaussianProcess.of(rows, plan.likelihood, kernel))
+        return found

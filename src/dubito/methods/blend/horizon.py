@@ -11,8 +11,8 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.scored import Scored
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +24,8 @@ class HorizonVariance(FittedWrapper, kind="horizon", holds_rows=False):
     usual: float = 0.0
     rate: float = 0.0
     """In stored files: each unit of time beyond the `usual` adds so many times the variance."""
+
+    beyond_networks = "the extra variance for later dates"
 
     def forward(self, x: Tensor) -> Distribution:
         time = x[:, self.place]

@@ -3,8 +3,6 @@
 Trees and linear models give only a mean, so they borrow the networks' lumps and dispersion.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dubito.likelihoods.distribution import Distribution, join_members
-from dubito.likelihoods.limited_mixture import LimitedMixture
-from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.mix import LEAST_VARIANCE, Mix, likeliest, shares_from
+from dubito.uncertainty.distribution import Distribution, join_members
+from dubito.uncertainty.likelihoods.limited_mixture import LimitedMixture
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True, eq=False)

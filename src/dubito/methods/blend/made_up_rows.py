@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 from dubito.core.rows import TensorRows
-from dubito.transforms.stand_ins.tables import spread_of_numbers
+from dubito.data.transforms.stand_ins.tables import spread_of_numbers
 
 # A row's neighbours are sought among so many, which keeps the work in proportion to the rows.
 _BLOCK, _NEIGHBOURS, _COUNTED = 1200, 8, 10_000

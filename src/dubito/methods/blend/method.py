@@ -25,16 +25,13 @@ from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
 from dubito.core.trial import Trial
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.likelihoods.scored import Scored
-from dubito.methods.blend.families import OTHERS, Family, fit_families
+from dubito.methods.blend.families import BOOSTING, NETWORKS, OTHERS, fit_families
 from dubito.methods.blend.horizon import as_seen, held_at_newest
+from dubito.methods.blend.learner import Family
 from dubito.methods.blend.mix import Mix
 from dubito.methods.blend.out_of_fold import (
     by_own_fold,
+    check_cross_fitting,
     divisions_of,
     every_row,
     out_of_fold,
@@ -43,7 +40,12 @@ from dubito.methods.blend.recipes import Recipe, recipe_for
 from dubito.methods.blend.rehearsal import families_for
 from dubito.methods.blend.selection import needs_every_network, worthwhile
 from dubito.methods.blend.teaching import student_of
-from dubito.storage.records import UNSTORED, walk, with_replaced
+from dubito.storage.records import UNSTORED, walk
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class Blend(Method):
     repeats : int
         How many times the rows are divided. Each fold of each division has a network.
     others : list of str
-        The models beside the networks, from "forest", "boosting", "linear" and, for regression,
-        "gaussian-process". Each is fitted for every fold of the first division.
+        The models beside the networks, from "forest", "gradient-boosting", "linear" and, for
+        regression, "gaussian-process". Each is fitted for every fold of the first division.
     effort : float
         The share of the usual steps that the networks take. Fewer steps have larger batches.
     student : bool
@@ -90,18 +92,20 @@ class Blend(Method):
         check_number("effort", self.effort, 0.01, 100, "[]")
         check_flag("student", self.student)
         others = self.others if isinstance(self.others, tuple | list) else (self.others,)
+        # Stored models and study folders spell it so.
+        others = tuple(BOOSTING if name == "boosting" else name for name in others)
         for name in others:
             check_choice("model in others", name, OTHERS)
         object.__setattr__(self, "others", tuple(dict.fromkeys(others)))
 
+    @property
+    def trains_only_networks(self) -> bool:
+        return not self.others
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         self._check(plan, data)
         rows, recipe = every_row(data), recipe_for(plan.likelihood, self.effort, self.student)
-        if len(rows) < 2 * self.folds:
-            raise DubitoError(
-                f"blend needs two rows for each of its {self.folds} folds, but has {len(rows)}. "
-                "Use fewer folds, or method='ensemble'."
-            )
+        check_cross_fitting(self.name, self.folds, plan, len(rows))
         divisions = divisions_of(data, rows, self.folds, plan.spawn(self.repeats).seeds)
         families = fit_families(self.others, rows, divisions, plan, data.splitter, recipe)
         blended = _blended(families, rows, divisions, plan, recipe)
@@ -129,11 +133,6 @@ class Blend(Method):
 
     def _check(self, plan: Plan, data: Data) -> None:
         check_supported(self, plan, data)
-        if plan.penalty or plan.samples is not None or plan.row_weights is not None:
-            raise DubitoError(
-                "blend, which is auto for a table, gives each member rows of its own, so a method "
-                "that resamples, reweights or couples them cannot go around it. Wrap 'ensemble'."
-            )
         if self.student and data.inputs.embedded:
             raise DubitoError(
                 "A blend's student learns from made-up rows, and texts and images cannot be made "
@@ -151,6 +150,8 @@ class Blended(Fitted, kind="blended", holds_rows=False):
     unseen: Scored | None = field(default=None, metadata=UNSTORED)
     """The out-of-fold predictions."""
 
+    beyond_networks = "the blend's weights"
+
     @property
     def members(self) -> int:
         return sum(part.members for part in self.parts) + self.mix.added_members
@@ -160,6 +161,10 @@ class Blended(Fitted, kind="blended", holds_rows=False):
 
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         return self.unseen
+
+    def after_the_fit(self) -> Fitted:
+        """Predicting the held-out rows `again` takes every fold's models."""
+        return replace(self, unseen=self.unseen and self.unseen._replace(again=None))
 
     def details(self) -> dict[str, Any]:
         return {"shares": dict(zip(self.names, self.mix.shares, strict=True))}
@@ -183,6 +188,9 @@ class Taught(FittedWrapper, kind="taught", holds_rows=False):
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         return self.teacher.unseen if self.teacher else None
 
+    def after_the_fit(self) -> Fitted:
+        return replace(self, teacher=None)
+
     def details(self) -> dict[str, Any]:
         return self.notes
 
@@ -195,12 +203,12 @@ def _blended(
     recipe: Recipe,
 ) -> Blended:
     """The best mix, by the out-of-fold predictions for a sample of the rows."""
-    likelihood, networks = plan.likelihood, families["networks"]
+    likelihood, networks = plan.likelihood, families[NETWORKS]
     positions = divisions[0].tested(plan.seeds[0])[: networks.on_folds.affordable_rows(plan)]
 
     def unseen(name: str, some: Tensor, x: Tensor) -> Distribution:
         """For the rows at these positions with the features `x`, by models that held them out."""
-        family, used = families[name], divisions if name == "networks" else divisions[:1]
+        family, used = families[name], divisions if name == NETWORKS else divisions[:1]
         x = as_seen(family.sees.seen(some, x, rows.x[some]), rows, divisions[0], some)
         folds = divisions[0].fold_of(some)
         if isinstance(family.on_folds, Pool) and not divisions[0].are_one:
@@ -209,7 +217,7 @@ def _blended(
         return recipe.unseen(out_of_fold(every, used, some), every, folds)
 
     parts = {name: unseen(name, positions, rows.x[positions]) for name in families}
-    tested = rows.take(positions).scored_by(parts["networks"], likelihood)
+    tested = rows.take(positions).scored_by(parts[NETWORKS], likelihood)
     fit = partial(recipe.mix, tested=tested, rows=rows, likelihood=likelihood)
     names, mix = worthwhile(parts, fit)
     final = [families[name] for name in names]
@@ -221,11 +229,3 @@ def _blended(
         again=lambda some, x: mix([unseen(name, positions[some], x) for name in names]),
     )
     return Blended(names, kept, mix, tested)
-
-
-def without_fold_models(fitted: Fitted) -> Fitted:
-    """The model without its teachers, or any way to predict held-out rows `again`."""
-    blends = (each for each in walk(fitted, Blended) if each.unseen)
-    bare = {id(b): replace(b, unseen=b.unseen and b.unseen._replace(again=None)) for b in blends}
-    alone = {id(each): replace(each, teacher=None) for each in walk(fitted, Taught)}
-    return with_replaced(fitted, bare | alone)

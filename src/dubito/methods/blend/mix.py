@@ -1,7 +1,5 @@
 """Mixing unlike models, and calibrating each, by the likelihood of rows they did not train on."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,14 +11,14 @@ import torch
 from torch import Tensor
 
 from dubito.arrays import doubles
-from dubito.calibration.counting import evidence
-from dubito.likelihoods.categorical import ClassMixture
-from dubito.likelihoods.distribution import Distribution, join_members
-from dubito.likelihoods.gaussian import NormalMixture
-from dubito.likelihoods.scored import Scored
 from dubito.methods.minimising import minimise
 from dubito.process import one_blas_thread
 from dubito.storage.records import Record
+from dubito.uncertainty.calibration.counting import evidence
+from dubito.uncertainty.distribution import Distribution, join_members
+from dubito.uncertainty.likelihoods.categorical import ClassMixture
+from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
+from dubito.uncertainty.scored import Scored
 
 M = TypeVar("M", bound="Mix")
 

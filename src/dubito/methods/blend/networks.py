@@ -4,14 +4,51 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dubito.core.data import Data
+from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan, likelihood_loss
 from dubito.core.rows import Rows
 from dubito.core.schedules import one_cycle
 from dubito.core.splits import Folds, stacked
+from dubito.core.trial import Trial, as_folds
+from dubito.engine.loop import train
+from dubito.methods.blend.learner import Family, Learner, Task
 from dubito.methods.blend.recipes import Recipe
+from dubito.methods.blend.selection import Screen
 from dubito.nets.built_in import BuiltIn
 
 _LARGE_TABLE, _FEWEST_BATCHES = 50_000, 20
+# Fewer than in the blend itself. A model's error on new subjects and periods hardly changes.
+_TRIAL_STEPS = 600
+
+
+class NetworkLearner(Learner):
+    """A network for each fold of every division, all in one stack."""
+
+    def fit(self, task: Task, screen: Screen | None) -> Family:
+        seen, recipe = task.summary, task.recipe
+        plan = plan_for_folds(task.plan, seen.rows, task.divisions, recipe, recipe.fewest_steps)
+        data = Data(seen.rows)
+        networks = train(plan, data)
+        if seen.rows.info.time is not None and plan.patience is not None:
+            # These calibrate the final networks, which have no rows to stop on. Had they stopped at
+            # their best, they would seem better than those are.
+            plan = replace(plan, epochs=networks.best_epochs() or plan.epochs, patience=None)
+            networks = train(plan, data)
+
+        def on_all_rows() -> Fitted:
+            again = replace(plan, samples=None, folds=None, likelihood=networks.likelihood)
+            return train(again, replace(data, refitting=True))
+
+        return Family(networks, seen, on_all_rows)
+
+    def rehearse(
+        self, trials: Sequence[Trial], plan: Plan, recipe: Recipe, blended: Fitted
+    ) -> list[Fitted]:
+        rows, folds = as_folds(trials)
+        largest = max((trial.rows for trial in trials), key=len)
+        networks = train(plan_for_folds(plan, largest, [folds], recipe, _TRIAL_STEPS), Data(rows))
+        return [networks.member(number) for number in range(len(trials))]
 
 
 def plan_for_folds(

@@ -6,7 +6,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from dubito.core.fitted import FittedWrapper
-from dubito.likelihoods.distribution import Distribution
+from dubito.uncertainty.distribution import Distribution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +20,8 @@ class NewLevelVariance(FittedWrapper, kind="new-levels", holds_rows=False):
     owners: Tensor
     """(features, categories), with a 1 in each row."""
     variances: Tensor
+
+    beyond_networks = "the extra variance for new categories"
 
     def forward(self, x: Tensor) -> Distribution:
         gaps = (x.cpu().index_select(1, self.places) - self.unseen).abs() @ self.owners

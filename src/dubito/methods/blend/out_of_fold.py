@@ -1,7 +1,5 @@
 """Cross-fitting: every row trains most members, and tests the others."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +10,12 @@ from torch import Tensor
 
 from dubito.core.data import Data
 from dubito.core.fitted import Pool
+from dubito.core.plan import Plan
 from dubito.core.rows import RowInfo, TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.splits import Folds
-from dubito.likelihoods.distribution import Distribution, equal_weights, join_rows
+from dubito.errors import DubitoError
+from dubito.uncertainty.distribution import Distribution, equal_weights, join_rows
 
 D = TypeVar("D", bound=Distribution)
 
@@ -33,6 +33,20 @@ def every_row(data: Data) -> TensorRows:
         rows = replace(rows, info=info)
         more = replace(more, info=info.map(lambda known: known.mean().repeat(len(more))))
     return rows.followed_by(more)
+
+
+def check_cross_fitting(name: str, folds: int, plan: Plan, rows: int) -> None:
+    """Refuse what the method of that name, which deals out the rows itself, cannot do."""
+    if plan.penalty or plan.samples is not None or plan.row_weights is not None:
+        raise DubitoError(
+            f"{name}, which auto may be, gives each member rows of its own, so a method that "
+            "resamples, reweights or couples them cannot go around it. Wrap 'ensemble'."
+        )
+    if rows < 2 * folds:
+        raise DubitoError(
+            f"{name} needs two rows for each of its {folds} folds, but has {rows}. Use fewer "
+            "folds, or method='ensemble'."
+        )
 
 
 def divisions_of(data: Data, rows: TensorRows, count: int, seeds: Sequence[int]) -> list[Folds]:

@@ -13,13 +13,6 @@ from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.rows import Rows, TensorRows
 from dubito.lazy import sklearn
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.bounded import Bounded
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.extrapolation import with_extrapolation_variance
 from dubito.methods.blend.forest import Forest
 from dubito.methods.blend.limited_mix import fit_limited
@@ -31,6 +24,13 @@ from dubito.nets.built_in import BuiltIn
 from dubito.nets.tabular import Function
 from dubito.nets.trees import Trees
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.bounded import Bounded
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
+from dubito.uncertainty.scored import Scored
 
 # The probability, shared among the classes, that is left when every tree votes alike.
 _DOUBT = 2e-3

@@ -13,10 +13,10 @@ from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.scored import Scored
 from dubito.methods.blend.horizon import as_seen
 from dubito.methods.blend.mix import LEAST_SHARE, Mix
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.scored import Scored
 
 _NEGLIGIBLE = 0.02
 # Of the squared error. For a number that is worth half as many nats.

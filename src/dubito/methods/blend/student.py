@@ -3,8 +3,6 @@
 It answers many times faster, and it is weights alone, whatever its teachers hold of their rows.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,11 +15,11 @@ from torch.nn import functional as F
 from dubito.core.architecture import Architecture
 from dubito.core.fitted import Fitted
 from dubito.core.recording import chunks_of, is_exporting_float32
-from dubito.likelihoods.distribution import Distribution
 from dubito.methods.blend.student_inputs import StudentInputs
 from dubito.methods.distillation.mixture import StudentMixture
 from dubito.methods.distillation.student import EXTRA, StudentClasses
 from dubito.nets.precision import float32_layers
+from dubito.uncertainty.distribution import Distribution
 
 ROWS_AT_ONCE = 2048
 _DEPTH, _VECTOR = 3, 8

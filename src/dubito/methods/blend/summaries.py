@@ -16,7 +16,7 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.rows import TensorRows
 from dubito.core.splits import Folds, Splitter
 from dubito.lazy import sklearn
-from dubito.likelihoods.distribution import Distribution
+from dubito.uncertainty.distribution import Distribution
 
 _RIDGES = np.logspace(-2, 4, 13)
 # A score is kept if its correlation out of fold is this many standard errors above zero.
@@ -30,6 +30,8 @@ class Summarised(FittedWrapper, kind="summarised", holds_rows=False):
 
     weight: Tensor
     bias: Tensor
+
+    beyond_networks = "the scores that stand for a backbone's features"
 
     def forward(self, x: Tensor) -> Distribution:
         plain, features = x[:, : -len(self.weight)], x[:, -len(self.weight) :]

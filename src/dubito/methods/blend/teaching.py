@@ -22,17 +22,20 @@ from dubito.core.plan import Optimizer, Plan, Runtime, Step
 from dubito.core.rows import TensorRows
 from dubito.core.seeds import derive, generator
 from dubito.engine.loop import train
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.regression import RegressionLikelihood
-from dubito.likelihoods.scored import Scored
+from dubito.errors import Diverged
 from dubito.methods.blend.made_up_rows import made_up_rows
 from dubito.methods.blend.student import ROWS_AT_ONCE, Student, StudentInTraining
 from dubito.methods.blend.student_inputs import StudentInputs
 from dubito.methods.distillation.mixture import StudentMixture, lessons_for_numbers
 from dubito.methods.distillation.student import StudentClasses, epistemic_share
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.regression import RegressionLikelihood
+from dubito.uncertainty.scored import Scored
 
 _WIDTH, _BATCH, _RATE = 64, 256, 0.02
+# A longer course gets a lower rate. At the full one, that of a million rows diverged.
+_STEPS_AT_FULL_RATE = 900
 # The more a teacher knows beyond the base rates, in nats, the more steps it takes to learn that.
 _FEWEST_STEPS, _STEPS_A_NAT, _MOST_NATS = 150, 200, 2.25
 # With more rows than this a teacher has finer detail, and the steps grow with their root.
@@ -51,9 +54,12 @@ class _Course(NamedTuple):
     """Of made-up rows."""
     epochs: int
     width: int
+    rate: float
 
     @classmethod
-    def of(cls, rows: TensorRows, tested: Scored, likelihood: Likelihood, length: int) -> _Course:
+    def of(
+        cls, rows: TensorRows, tested: Scored, likelihood: Likelihood, length: int, rate: float
+    ) -> _Course:
         """So many times the usual `length`."""
         growth = min(max(math.sqrt(len(rows) / _USUAL_ROWS), 1), _MOST_GROWTH)
         steps = (_FEWEST_STEPS + _STEPS_A_NAT * _knowledge(tested, likelihood)) * growth * length
@@ -62,7 +68,8 @@ class _Course(NamedTuple):
         wanted = np.clip(_MOST_A_ROW * len(rows) / _BATCH, steps / _MOST_EPOCHS, steps / _EPOCHS)
         batches = math.ceil(min(wanted, _MOST_VALUES / _BATCH / rows.x.shape[1]))
         width = max(_WIDTH * round(math.sqrt(growth)), min(2 * likelihood.width, 256))
-        return cls(batches, max(round(steps / batches), 1), width)
+        rate *= math.sqrt(min(_STEPS_AT_FULL_RATE / steps, 1))
+        return cls(batches, max(round(steps / batches), 1), width, rate)
 
 
 def student_of(
@@ -73,16 +80,22 @@ def student_of(
     The student has learned something of every row, so those predictions must stand for its own.
     They come back made to suit it.
     """
-    for length in (1, _LONGER):
+
+    def attempt(length: int, rate: float) -> tuple[float, float, Student]:
         seed = derive(plan.seeds[0], "student", length)
-        course = _Course.of(rows, tested, plan.likelihood, length)
+        course = _Course.of(rows, tested, plan.likelihood, length, rate)
         count = _EXAM_ROWS + course.batches * _BATCH
         x = made_up_rows(rows, count, _EXAM_ROWS, generator(seed, "rows"))
         exam, x = x[:_EXAM_ROWS], x[_EXAM_ROWS:]
         student = _trained(x, _lessons(teacher, x, plan, seed), rows, course, plan.likelihood, seed)
-        missed, temperature = examined(teacher(exam.to(plan.runtime.device)), student(exam))
-        if missed <= _MOST_MISSED:
-            break
+        return *examined(teacher(exam.to(plan.runtime.device)), student(exam)), student
+
+    try:
+        missed, temperature, student = attempt(1, _RATE)
+        if missed > _MOST_MISSED:
+            _, temperature, student = attempt(_LONGER, _RATE)
+    except Diverged:
+        _, temperature, student = attempt(_LONGER, _RATE / 5)
     tested = tested if temperature == 1 else tested.tempered(temperature)
     return student, tested._replace(again=_again(student, tested, plan.likelihood))
 
@@ -146,7 +159,7 @@ def _trained(
     linear = _linear_start(x[:, : x.shape[1] - len(inputs.repeating)], wanted, outputs)
     net = StudentInTraining(inputs, likelihood, *linear, course.width)
     plan = Plan(net, likelihood, (seed,), course.epochs, _BATCH, loss=_imitation_loss)
-    plan = replace(plan, optimizer=Optimizer(lr=_RATE, soap=True), schedule=_trapezoid)
+    plan = replace(plan, optimizer=Optimizer(lr=course.rate, soap=True), schedule=_trapezoid)
     # So small a network gains nothing from another device, or from a checkpoint.
     plan = replace(plan, runtime=Runtime("loop"))
     trained = train(plan, Data(TensorRows(x, lessons, InputSpec.of(x)), refitting=True))

@@ -10,8 +10,6 @@ Sources: Wenzel et al. 2020 (https://arxiv.org/abs/2006.13570); Zaidi et al. 202
 last step takes no model twice, or few validation rows could leave a lone member.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

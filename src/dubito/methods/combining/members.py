@@ -13,12 +13,13 @@ from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan
 from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice
+from dubito.methods import registry
 from dubito.methods.combining.sklearn_member import NAMED, SklearnMember
+from dubito.methods.settings import DEFAULTS, TRAINING_SETTINGS, for_plan, is_estimator
 from dubito.methods.single import Single
 from dubito.methods.subplans import per_member
 from dubito.nets.built_in import check_name
 from dubito.nets.choosing import another_network
-from dubito.settings import DEFAULTS, TRAINING_SETTINGS, for_plan, is_estimator
 
 ESTIMATOR_SETTINGS = ["net", *TRAINING_SETTINGS]
 """What a member may set for itself."""
@@ -46,6 +47,11 @@ class Combination(Method):
                 f"got {self.members!r}."
             )
         object.__setattr__(self, "members", tuple(map(as_member, self.members)))
+
+    @property
+    def states_members(self) -> bool:
+        """Its `members` are methods, each of which takes the networks that it is given."""
+        return False
 
     @abstractmethod
     def combine(self, members: list[tuple[Method, Plan]], data: Data) -> Fitted:
@@ -107,23 +113,21 @@ class Variant(Method):
 
 def as_member(given: Any) -> Method:
     """One entry of `members`, as a method."""
-    from dubito import methods  # The list holds the methods that are built on this file.
-
     if isinstance(given, Method):
         return given
     if isinstance(given, str):
         call = parse(given)
         if call.name in NAMED:
             return SklearnMember.named(call)
-        if call.name not in methods.registry():
+        if call.name not in registry.registry():
             try:
                 check_name(given)
             except DubitoError:
-                check_choice("member", call.name, [*methods.names(), *NAMED])
+                check_choice("member", call.name, [*registry.names(), *NAMED])
             return Variant(Single(), (("net", to_string(call)),))
         settings = {k: _plain(v) for k, v in call.options.items() if k in _SETTINGS}
         rest = {k: v for k, v in call.options.items() if k not in _SETTINGS}
-        method = methods.parse(to_string(call._replace(options=rest)))
+        method = registry.parse(to_string(call._replace(options=rest)))
     elif is_estimator(given):
         params = given.get_params(deep=False)
         if params["pretrained"] or is_estimator(params["net"]):
@@ -133,7 +137,7 @@ def as_member(given: Any) -> Method:
         settings = {
             k: params[k] for k in ESTIMATOR_SETTINGS if params.get(k, DEFAULTS[k]) != DEFAULTS[k]
         }
-        method = methods.parse(params["method"])
+        method = registry.parse(params["method"])
     else:
         return SklearnMember(given)
     return Variant(method, tuple(settings.items())) if settings else method

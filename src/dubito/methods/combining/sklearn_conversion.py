@@ -1,7 +1,5 @@
 """scikit-learn's trees and linear models, copied into tensors so that no pickle is needed."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any

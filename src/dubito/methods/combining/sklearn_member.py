@@ -22,15 +22,15 @@ from dubito.core.rows import Rows
 from dubito.engine.inference import checked_outputs
 from dubito.errors import DubitoError, check_choice
 from dubito.lazy import sklearn
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.limited import LimitedLikelihood
-from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.methods.combining.sklearn_conversion import can_convert, convert_sklearn
 from dubito.methods.subplans import per_member
 from dubito.nets.tabular import Function, flattened
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
+from dubito.uncertainty.likelihoods.regression import RegressionLikelihood
 
 NAMED = ("gradient-boosting", "random-forest", "extra-trees", "linear")
 
@@ -51,6 +51,7 @@ class SklearnMember(Method):
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     task_advice = "Use networks as members."
     supported_inputs = ARRAYS
+    trains_only_networks = False
 
     def __post_init__(self) -> None:
         usable = hasattr(self.source, "get_params") and not isinstance(self.source, type)
@@ -129,6 +130,8 @@ class FittedSklearn(Fitted, kind="imported", holds_rows=False):
     columns: tuple[int, ...] | None = None
     """The classes that it was fitted on."""
     least_probability: float = _LEAST_PROBABILITY
+
+    beyond_networks = "the members that are not networks"
 
     @property
     def members(self) -> int:

@@ -28,12 +28,10 @@ from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.core.schedules import one_cycle
 from dubito.core.seeds import derive
+from dubito.data.transforms import stand_ins
+from dubito.data.transforms.augment import Compose
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_number, counted
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import Categorical
-from dubito.likelihoods.gaussian import Gaussian
-from dubito.likelihoods.regression import RegressionLikelihood
 from dubito.methods.blend.method import Blend
 from dubito.methods.distillation.mixture import StudentMixture, lessons_for_numbers
 from dubito.methods.distillation.student import (
@@ -51,8 +49,10 @@ from dubito.nets.warm_start import WarmStart
 from dubito.storage.archive import digest
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import UNSTORED, walk
-from dubito.transforms import stand_ins
-from dubito.transforms.augment import Compose
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
+from dubito.uncertainty.likelihoods.regression import RegressionLikelihood
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.likelihoods.base import logits_of
-from dubito.likelihoods.regression import RegressionLikelihood, RegressionMixture
 from dubito.methods.distillation.student import EXTRA
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.likelihoods.base import logits_of
+from dubito.uncertainty.likelihoods.regression import RegressionLikelihood
+from dubito.uncertainty.likelihoods.regression_mixture import RegressionMixture
 
 COMPONENTS = 3
 # Every third of a row's draws in rising order is kept, which is far steadier than drawing so few.

@@ -1,7 +1,5 @@
 """The student: a network with one more output, for the epistemic share of its uncertainty."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,12 +11,13 @@ from torch.nn import functional as F
 from dubito.core.architecture import Architecture, Wrapper, weights_under
 from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import HeldOut, Likelihood, logits_of
-from dubito.likelihoods.categorical import Categorical, ClassMixture
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian, NormalMixture
 from dubito.nets.anatomy import final_layers
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import HeldOut, Likelihood, logits_of
+from dubito.uncertainty.likelihoods.categorical import Categorical, ClassMixture
+from dubito.uncertainty.likelihoods.gaussian import VARIANCE_FLOOR, Gaussian
+from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
 
 EXTRA = "epistemic_share"
 # A temperature, without which the student would learn nothing of the unlikely classes.
@@ -32,6 +31,8 @@ class WithUncertaintyHead(Wrapper, kind="uncertainty-head", holds_rows=False):
 
     layer: str
     outputs: int
+
+    beyond_networks = "the output for epistemic uncertainty"
 
     @classmethod
     def of(
@@ -108,6 +109,8 @@ class StudentGaussian(Gaussian, kind="student-gaussian", holds_rows=False):
 
     The head gives the variance too, if the network itself has none.
     """
+
+    fixed_variance = None
 
     def read(self, returned: Any) -> Tensor:
         return torch.cat([super().read(returned), returned[EXTRA]], 1)

@@ -18,8 +18,8 @@ from dubito.core.data import Data
 from dubito.core.method import check_supported
 from dubito.core.plan import Plan, Step
 from dubito.errors import DubitoError, check_number
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import ClassDiversity, Diversity, wrong_classes, wrong_directions
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 # Keeps the determinant above 0 while members still point the same way.
 _JITTER = 1e-4
@@ -46,11 +46,6 @@ class ADP(ClassDiversity):
         The factor on the entropy of the members' mean prediction.
     beta : float
         The factor on the log of the squared volume.
-
-    Examples
-    --------
-    >>> print(ADP(members=3, weight=1))
-    adp(members=3, weight=1)
     """
 
     members: Any = None

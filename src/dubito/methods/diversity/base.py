@@ -14,9 +14,9 @@ from dubito.core.fitted import Fitted
 from dubito.core.method import Method, Trait, check_supported
 from dubito.core.plan import Plan, Step
 from dubito.errors import DubitoError, check_count, check_number
-from dubito.likelihoods.base import Likelihood
-from dubito.likelihoods.categorical import Categorical
 from dubito.methods.single import Single
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 _FULL_RUN = 2000
 

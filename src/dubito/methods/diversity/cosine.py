@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from dubito.core.plan import Step
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import ClassDiversity, wrong_classes, wrong_directions
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,6 @@ class CosineDiversity(ClassDiversity):
         The factor on the weight from one stage to the next. None is 1, which keeps it constant.
     stages : int
         How many equal parts the run is cut into, for `decay`.
-
-    Examples
-    --------
-    >>> print(CosineDiversity(weight=1))
-    cosine-diversity(weight=1)
     """
 
     name = "cosine-diversity"

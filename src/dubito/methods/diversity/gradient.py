@@ -17,10 +17,10 @@ from dubito.core.data import Data
 from dubito.core.plan import Plan, Step, likelihood_loss
 from dubito.engine.runner import in_mode
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity
 from dubito.methods.input_space import with_input_gradients
 from dubito.nets.anatomy import trial_module
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 # A gradient much shorter than this is mostly rounding, and counts as having no direction.
 _SHORTEST = 1e-6
@@ -42,11 +42,6 @@ class GradientDiversity(Diversity):
         The factor on the weight from one stage to the next. None is 1, which keeps it constant.
     stages : int
         How many equal parts the run is cut into, for `decay`.
-
-    Examples
-    --------
-    >>> print(GradientDiversity(members=3, weight=0.5))
-    gradient-diversity(members=3, weight=0.5)
     """
 
     name = "gradient-diversity"

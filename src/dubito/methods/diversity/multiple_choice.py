@@ -40,11 +40,6 @@ class MultipleChoice(Method):
     warmup : float
         The share of the run, at its start, in which every member learns from every row. Without it,
         one that starts badly might never be chosen.
-
-    Examples
-    --------
-    >>> print(MultipleChoice(k=1, warmup=0))
-    multiple-choice(k=1, warmup=0)
     """
 
     base: Method = Single()

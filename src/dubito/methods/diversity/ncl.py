@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 # The usual weight and decay, and the weight's limit. Probabilities are bounded and means are not:
 # from 1 up, the reward beats any fit.
@@ -39,11 +39,6 @@ class NCL(Diversity):
         otherwise 0.85 for classification or 0.95 for regression.
     stages : int
         How many equal parts the run is cut into, for `decay`.
-
-    Examples
-    --------
-    >>> print(NCL(weight=100, decay=0.9))
-    ncl(weight=100, decay=0.9)
     """
 
     name = "ncl"

@@ -18,10 +18,10 @@ from dubito.core.data import Data
 from dubito.core.input_spec import ARRAYS
 from dubito.core.plan import Plan, Step
 from dubito.core.seeds import generator
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import Diversity
 from dubito.methods.input_space import input_range
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,6 @@ class OverallDiversity(Diversity):
         The factor on the weight from one stage to the next. None is 1, which keeps it constant.
     stages : int
         How many equal parts the run is cut into, for `decay`.
-
-    Examples
-    --------
-    >>> print(OverallDiversity(weight=0.5))
-    overall-diversity(weight=0.5)
     """
 
     name = "overall-diversity"

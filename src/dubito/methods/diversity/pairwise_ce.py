@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from dubito.likelihoods.base import Likelihood
 from dubito.methods.diversity.base import ClassDiversity
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,6 @@ class PairwiseCE(ClassDiversity):
         otherwise 0.88.
     stages : int
         How many equal parts the run is cut into, for `decay`.
-
-    Examples
-    --------
-    >>> print(PairwiseCE(weight=0.125))
-    pairwise-ce(weight=0.125)
     """
 
     name = "pairwise-ce"

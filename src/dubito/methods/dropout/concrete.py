@@ -50,11 +50,6 @@ class ConcreteDropout(Refinement):
         network with no other layers, since a grey image has only one channel to lose.
     passes : int
         How many passes a prediction takes. Each is a member.
-
-    Examples
-    --------
-    >>> print(ConcreteDropout(length_scale=0.1))
-    concrete-dropout(length_scale=0.1)
     """
 
     rate: float = 0.1
@@ -63,6 +58,7 @@ class ConcreteDropout(Refinement):
     passes: int = 50
 
     name = "concrete-dropout"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -118,6 +118,8 @@ class Passes(Wrapper, kind="passes", holds_rows=False):
     row_axes: tuple[tuple[int, ...], ...]
     """For each dropout call in turn, the axes of its input that grow with the batch."""
 
+    beyond_networks = "the passes with dropout, so each network comes once"
+
     @classmethod
     def of(cls, base: Architecture, count: int, sample: Tensor) -> Passes:
         with trial_module(base, sample) as module:
@@ -127,6 +129,10 @@ class Passes(Wrapper, kind="passes", holds_rows=False):
             for two, three in zip(*calls, strict=False)
         ]
         return cls(base, count, tuple(axes))
+
+    @property
+    def members_a_network(self) -> int:
+        return self.count
 
     def over(self, networks: Networks) -> Networks:
         """Every pass of every member. They share the member's tensors."""

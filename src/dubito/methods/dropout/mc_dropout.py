@@ -19,11 +19,11 @@ from dubito.core.method import Trait
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
-from dubito.likelihoods.base import HeldOut
-from dubito.likelihoods.gaussian import Gaussian
 from dubito.methods.dropout.masks import DroppedInputs, Passes, with_dropout
 from dubito.methods.refinement import Refinement
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.likelihoods.base import HeldOut
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 _LENGTH_SCALE = 0.01
 
@@ -49,11 +49,6 @@ class MCDropout(Refinement):
         A noise precision τ, which gives the 2016 form for regression: squared error plus ℓ²(1 −
         rate)/(2Nτ)·‖W‖², with ℓ = 0.01, and a variance of 1/τ, in the target's units, for every
         pass. It needs a `rate`.
-
-    Examples
-    --------
-    >>> print(MCDropout(rate=0.2))
-    mc-dropout(rate=0.2)
     """
 
     rate: float | None = None
@@ -62,6 +57,7 @@ class MCDropout(Refinement):
     precision: float | None = None
 
     name = "mc-dropout"
+    takes_several_targets = True
     base_traits = Trait.POST_HOC
 
     def __post_init__(self) -> None:

@@ -46,6 +46,7 @@ class Adversarial(Method):
     epsilon: float = 0.01
 
     name = "adversarial"
+    takes_several_targets = True
     base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:

@@ -20,10 +20,10 @@ from dubito.core.fitted import Fitted
 from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Augment, Plan
+from dubito.data.transforms.named import Transform, as_listed
 from dubito.errors import DubitoError, check_count, check_number
 from dubito.methods.single import Single
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms.named import Transform, as_listed
 
 # None of these turns or moves an image, so those shifts stay unseen.
 _FOR_IMAGES = ("noise(0.5)", "erase", "zoom", "blur", "contrast")
@@ -60,6 +60,7 @@ class Augmented(Method):
     share: float = 0.5
 
     name = "augmented"
+    takes_several_targets = True
     base_traits = Trait.GIVES_NETWORKS
     supported_inputs = ARRAYS
 

@@ -6,8 +6,6 @@ left out of it, so every row can be scored by the members that never met it.
 Source: Breiman 1996 (https://doi.org/10.1007/BF00058655).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,10 +20,10 @@ from dubito.core.fitted import Fitted, Pool, WithDetails
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError, check_count
-from dubito.likelihoods.distribution import join_rows
-from dubito.likelihoods.scored import Scored
 from dubito.methods.single import Single
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.distribution import join_rows
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,6 @@ class Bagging(Method):
         What each member is.
     members : int
         How many bootstrap samples there are; at least 2.
-
-    Examples
-    --------
-    >>> print(Bagging(members=20))
-    bagging(members=20)
     """
 
     base: Method = Single()

@@ -26,13 +26,13 @@ from dubito.engine.execution import Composite, ExecutionPlan
 from dubito.engine.networks import Networks
 from dubito.engine.submodules import SubmoduleStack
 from dubito.errors import check_count, check_number
-from dubito.likelihoods.base import Likelihood, PartsHead
 from dubito.methods.diversity.base import check_uncoupled
 from dubito.methods.single import Single
 from dubito.nets.reweighted import Reweighted, matrices
 from dubito.nets.user.copies import copy_module
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.likelihoods.base import Likelihood, PartsHead
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,13 @@ class BatchEnsemble(Method):
     spread : float or None
         The factors start normal around 1, with this standard deviation. None starts them as random
         signs or, from a trained network, which signs would undo, takes 0.1.
-
-    Examples
-    --------
-    >>> print(BatchEnsemble(members=4, spread=0.5))
-    batch-ensemble(members=4, spread=0.5)
     """
 
     members: int = 5
     spread: float | None = None
 
     name = "batch-ensemble"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         check_count("members", self.members, 2)

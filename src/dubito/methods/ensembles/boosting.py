@@ -42,11 +42,6 @@ class Boosting(Method):
         ν, which scales how much a member's mistakes reweight the rows; above 0 and at most 1. At 1,
         a network that fits nearly every row leaves the next one little else to learn from than its
         few mistakes.
-
-    Examples
-    --------
-    >>> print(Boosting(shrinkage=1))
-    boosting(shrinkage=1)
     """
 
     base: Method = Single()

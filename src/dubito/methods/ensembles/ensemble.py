@@ -26,17 +26,13 @@ class Ensemble(Method):
         What each member is.
     members : int
         How many runs there are.
-
-    Examples
-    --------
-    >>> print(Ensemble(members=10))
-    ensemble(members=10)
     """
 
     base: Method = Single()
     members: int = 5
 
     name = "ensemble"
+    takes_several_targets = True
     base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:

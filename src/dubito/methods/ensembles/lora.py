@@ -7,8 +7,6 @@ Sources: Hu et al. 2022 (https://arxiv.org/abs/2106.09685); Wang, Aitchison and 
 (https://arxiv.org/abs/2310.00035) for ensembles of them.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import warnings
@@ -57,11 +55,6 @@ class LoRA(Method):
         How many members share the backbone.
     rank : int
         The rank of each adapter.
-
-    Examples
-    --------
-    >>> print(LoRA(members=3, rank=8))
-    lora(members=3, rank=8)
     """
 
     base: Method = Single()
@@ -69,6 +62,8 @@ class LoRA(Method):
     rank: int = 4
 
     name = "lora"
+    takes_several_targets = True
+    adapts_backbone = True
     base_traits = Trait.GIVES_NETWORKS
 
     def __post_init__(self) -> None:

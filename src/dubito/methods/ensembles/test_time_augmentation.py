@@ -19,11 +19,11 @@ from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.seeds import generator
+from dubito.data.transforms.augment import NAMED, Compose
+from dubito.data.transforms.named import Transform, as_listed
 from dubito.errors import check_count, check_flag
-from dubito.likelihoods.distribution import Distribution, join_members
 from dubito.methods.single import Single
-from dubito.transforms.augment import NAMED, Compose
-from dubito.transforms.named import Transform, as_listed
+from dubito.uncertainty.distribution import Distribution, join_members
 
 # None of these turns or moves an image, so those shifts stay unseen.
 _FOR_IMAGES = ("zoom", "contrast", "noise")
@@ -59,6 +59,7 @@ class TestTimeAugmentation(Method):
     train: bool = True
 
     name = "test-time-augmentation"
+    takes_several_targets = True
     __test__ = False  # Or pytest would take it for a class of tests.
 
     @property
@@ -97,6 +98,8 @@ class AugmentedViews(FittedWrapper, kind="viewed", holds_rows=False):
     transforms: tuple[Transform, ...]
     views: int
     seed: int
+
+    beyond_networks = "the average over augmented views"
 
     @property
     def members(self) -> int:

@@ -4,8 +4,6 @@ H is the loss's Hessian in the outputs, diag(d) − u·uᵀ. It is never formed 
 stays small with a thousand classes.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,9 +12,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from dubito.likelihoods.base import CurvedLikelihood
 from dubito.methods.laplace.linearisation import LinearisedBatch
 from dubito.storage.records import Record
+from dubito.uncertainty.likelihoods.base import CurvedLikelihood
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,9 +18,9 @@ from dubito.engine.devices import without_cudnn
 from dubito.engine.inference import FrozenMember
 from dubito.engine.runner import two_rows
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import Likelihood
 from dubito.nets.anatomy import final_layers, trial_module
 from dubito.storage.records import Record
+from dubito.uncertainty.likelihoods.base import Likelihood
 
 _JACOBIAN_VALUES = 2**22
 

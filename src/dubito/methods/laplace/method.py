@@ -30,8 +30,6 @@ from dubito.core.seeds import generator
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_number
-from dubito.likelihoods.base import CurvedLikelihood
-from dubito.likelihoods.distribution import Distribution, join_rows
 from dubito.methods.laplace.curvature import STRUCTURES, Curvature
 from dubito.methods.laplace.linearisation import (
     AllWeights,
@@ -40,6 +38,8 @@ from dubito.methods.laplace.linearisation import (
     LinearisedBatch,
 )
 from dubito.methods.refinement import Refinement
+from dubito.uncertainty.distribution import Distribution, join_rows
+from dubito.uncertainty.likelihoods.base import CurvedLikelihood
 
 # The full matrix is stored and decomposed: 32 MB and a second at the first size, 1 GB at the last.
 _QUICK_FULL, _LARGEST_FULL = 2048, 11_000
@@ -64,11 +64,6 @@ class Laplace(Refinement):
         and "sampled" leaves them as they are.
     samples : int
         For classification: how many members are drawn. Regression needs no draws.
-
-    Examples
-    --------
-    >>> print(Laplace(structure="diagonal", prior_variance=2))
-    laplace(structure=diagonal, prior_variance=2)
     """
 
     structure: str = "auto"
@@ -166,6 +161,8 @@ class Posterior(Fitted, kind="laplace", holds_rows=False):
     precision: float
     draws: int
     link: str
+
+    beyond_networks = "the Laplace posterior around the weights"
 
     @property
     def members(self) -> int:

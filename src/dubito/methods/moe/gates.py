@@ -1,7 +1,5 @@
 """Choosing a gate."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +11,12 @@ from dubito.core.data import Data
 from dubito.core.input_spec import ARRAYS, InputSpec, check_inputs
 from dubito.core.plan import Plan
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import logits_of
 from dubito.nets.anatomy import final_layers, trial_module
 from dubito.nets.built_in import BuiltIn
 from dubito.nets.gates import SMALLEST_SIDE
 from dubito.nets.user.module import UserModule
 from dubito.storage.identity import checkpoint_tag
+from dubito.uncertainty.likelihoods.base import logits_of
 
 GATES = ("auto", "conv", "mlp", "expert")
 

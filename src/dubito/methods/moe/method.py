@@ -9,8 +9,6 @@ Sources: Jacobs et al. 1991 (https://doi.org/10.1162/neco.1991.3.1.79); Shazeer 
 the gates, the localised experts, the schedules and the Bayesian gates.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -21,9 +19,9 @@ from dubito.core.fitted import Fitted, pooled
 from dubito.core.input_spec import ARRAYS, check_inputs
 from dubito.core.method import Method
 from dubito.core.plan import Plan, likelihood_loss
+from dubito.data.transforms import stand_ins
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
-from dubito.likelihoods.categorical import Categorical
 from dubito.methods.dropout.mc_dropout import MCDropout
 from dubito.methods.laplace.method import Laplace
 from dubito.methods.moe.gates import GATES, gate_architecture
@@ -37,7 +35,7 @@ from dubito.methods.shift.distance_temperature import (
 )
 from dubito.methods.shift.proxy_shifts import check_stand_ins
 from dubito.methods.single import Single
-from dubito.transforms import stand_ins
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 _PRIOR_VARIANCES = (0.1, 1, 2, 10, 100)
 _CAUTION = 0.1

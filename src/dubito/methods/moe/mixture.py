@@ -10,8 +10,8 @@ from dubito.core.fitted import Fitted
 from dubito.core.recording import is_recorded
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.networks import Networks
-from dubito.likelihoods.distribution import Distribution
 from dubito.methods.moe.network import keep_top, run_chosen
+from dubito.uncertainty.distribution import Distribution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +21,8 @@ class Mixture(Fitted, kind="mixture", holds_rows=False):
     experts: Networks
     gate: Fitted
     top_k: int | None = None
+
+    beyond_networks = "the gate that weighs the experts for each row"
 
     @property
     def members(self) -> int:
@@ -33,6 +35,9 @@ class Mixture(Fitted, kind="mixture", holds_rows=False):
     @property
     def gated(self) -> bool:
         return True
+
+    def predicting_parts(self) -> list[Fitted]:
+        return [self.experts]
 
     def forward(self, x: InputBatch) -> Distribution:
         log_weights = keep_top(self.gate(x).answers(), self.top_k)

@@ -1,7 +1,5 @@
 """A mixture of experts as one network for the training loop, with its losses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +14,10 @@ from dubito.engine.execution import Composite, ExecutionPlan
 from dubito.engine.networks import Networks, share_equal
 from dubito.engine.runner import in_mode, set_tensors
 from dubito.engine.submodules import SubmoduleStack
-from dubito.likelihoods.base import Likelihood, PartsHead, logits_of
-from dubito.likelihoods.categorical import Categorical
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import UNSTORED
+from dubito.uncertainty.likelihoods.base import Likelihood, PartsHead, logits_of
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 # Who learns. "ungated" is the experts, under equal weights.
 _LEARNERS = ("both", "experts", "gate", "ungated")

@@ -1,16 +1,14 @@
 """A gate that relaxes to equal weights on unfamiliar inputs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from dubito.core.fitted import FittedWrapper
 from dubito.core.tensor_batch import InputBatch
-from dubito.likelihoods.distribution import Distribution, RowLosses
 from dubito.methods.shift.distance_temperature import DistanceTemperature
 from dubito.storage.records import stored_as
+from dubito.uncertainty.distribution import Distribution, RowLosses
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,6 +16,8 @@ class TemperedGate(FittedWrapper, kind="relaxed", holds_rows=False):
     """A mixture whose gate has a temperature for each row. The experts are left as they are."""
 
     temperature: DistanceTemperature = field(metadata=stored_as("growth"))
+
+    beyond_networks = "the gate that weighs the experts for each row"
 
     @property
     def passes(self) -> int:

@@ -20,13 +20,13 @@ from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan, Step
+from dubito.data.transforms.augment import Compose
+from dubito.data.transforms.augmix import AugMixImages
 from dubito.errors import DubitoError, check_count, check_number
-from dubito.likelihoods.categorical import Categorical
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.input_space import input_range
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms.augment import Compose
-from dubito.transforms.augmix import AugMixImages
+from dubito.uncertainty.likelihoods.categorical import Categorical
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,6 @@ class AugMix(Method):
     consistency : float
         The weight on the divergence between the answers for an image and for its blends. With 0 the
         members simply train on the blends, at a third of the cost.
-
-    Examples
-    --------
-    >>> print(AugMix(consistency=0))
-    augmix(consistency=0)
     """
 
     base: Method = field(default=Ensemble())

@@ -1,7 +1,5 @@
 """A temperature that grows as an input gets less familiar, fitted on stand-in shifts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,14 +15,14 @@ from dubito.core.method import Method
 from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
 from dubito.core.tensor_batch import InputBatch
-from dubito.likelihoods.distribution import Distribution, RowLosses
-from dubito.likelihoods.scored import Scored
+from dubito.data.transforms.stand_ins import CLUSTERS, StandIn, look_up
 from dubito.methods.minimising import minimise
 from dubito.methods.shift.novelty import BANK_ROWS, Novelty
 from dubito.methods.shift.proxy_shifts import affordable_rows, in_memory, shifted, without_a_cluster
 from dubito.methods.shift.unlabelled import density_ratio_weights
 from dubito.storage.records import Record
-from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
+from dubito.uncertainty.distribution import Distribution, RowLosses
+from dubito.uncertainty.scored import Scored
 
 _KNOTS = (1.0, 2.0, 4.0, -2.0)
 MAX_LOG_TEMPERATURE = 7.0

@@ -1,7 +1,5 @@
 """Trying a trained model on stand-in shifts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +12,11 @@ from dubito.core.fitted import Fitted
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows, TensorRows, shuffles
 from dubito.core.seeds import derive, generator
+from dubito.data.transforms.stand_ins import CLUSTERS, StandIn, look_up
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
 from dubito.methods.subplans import restricted
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms.stand_ins import CLUSTERS, StandIn, look_up
 
 SELECTION_ROWS = 3000
 """How many rows a choice between models is made on."""

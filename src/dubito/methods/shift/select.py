@@ -20,6 +20,7 @@ from dubito.core.fitted import Fitted, WithDetails
 from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
+from dubito.data.transforms import stand_ins
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.methods.combining.members import ESTIMATOR_SETTINGS, Variant
 from dubito.methods.diversity.ncl import NCL
@@ -32,7 +33,6 @@ from dubito.methods.shift.proxy_shifts import (
     without_a_cluster,
 )
 from dubito.methods.shift.unlabelled import density_ratio_weights
-from dubito.transforms import stand_ins
 
 
 @dataclass(frozen=True)

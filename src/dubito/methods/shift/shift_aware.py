@@ -9,7 +9,7 @@ Sources: Hendrycks, Mazeika and Dietterich 2019 (https://arxiv.org/abs/1812.0460
 outliers; Modas et al. 2022 (https://arxiv.org/abs/2112.13547) for random filters and tones; Sun et
 al. 2022 (https://arxiv.org/abs/2204.06507) for distances between features; Tomani et al. 2021
 (https://arxiv.org/abs/2012.10988) and 2023 for calibrating on perturbed rows and by density.
-`docs/measurements/unseen-shifts.md` has the measurements.
+`benchmarks/unseen-shifts.md` has the measurements.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ from dubito.core.input_spec import ARRAYS
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Plan
 from dubito.core.tensor_batch import InputBatch
+from dubito.data.transforms import stand_ins
+from dubito.data.transforms.augment import Compose
 from dubito.errors import DubitoError, check_number
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.scored import Scored
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.shift.distance_temperature import (
     DistanceTemperature,
@@ -35,8 +35,8 @@ from dubito.methods.shift.distance_temperature import (
 )
 from dubito.methods.shift.proxy_shifts import PartialBatchAugment, check_stand_ins
 from dubito.storage.records import stored_as
-from dubito.transforms import stand_ins
-from dubito.transforms.augment import Compose
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class ShiftAware(Method):
     caution: float | None = None
 
     name = "shift-aware"
+    takes_several_targets = True
     traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS
     supported_inputs = ARRAYS
@@ -162,6 +163,8 @@ class RowTempered(FittedWrapper, kind="cautious", holds_rows=False):
 
     temperature: DistanceTemperature = field(metadata=stored_as("growth"))
     cross_fitted: bool
+
+    beyond_networks = "the temperature that rises for unfamiliar rows"
 
     @property
     def passes(self) -> int:

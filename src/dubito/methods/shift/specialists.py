@@ -8,7 +8,7 @@ counts on clean ones.
 Sources: Jacobs et al. 1991 (https://doi.org/10.1162/neco.1991.3.1.79) for the gate; Stickland and
 Murray 2020 (https://arxiv.org/abs/2007.04206) for members with unlike augmentations; Modas et al.
 2022 (https://arxiv.org/abs/2112.13547) for random filters; Vaish, Wang and Strisciuglio 2024
-(https://arxiv.org/abs/2403.01944) for waves. `docs/measurements/images.md` has the measurements.
+(https://arxiv.org/abs/2403.01944) for waves. `benchmarks/images.md` has the measurements.
 """
 
 from __future__ import annotations
@@ -25,6 +25,9 @@ from dubito.core.fitted import Fitted
 from dubito.core.input_spec import InputKind
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Augment, Plan
+from dubito.data.transforms import stand_ins
+from dubito.data.transforms.augment import Compose
+from dubito.data.transforms.stand_ins import FOR_IMAGES, StandIn
 from dubito.errors import DubitoError, check_count, check_flag
 from dubito.methods.shift.novelty import BANK_ROWS
 from dubito.methods.shift.proxy_shifts import (
@@ -38,9 +41,6 @@ from dubito.methods.shift.texture import TextureDistance
 from dubito.methods.shift.texture_gate import TextureGated, fit_gate
 from dubito.methods.single import Single
 from dubito.storage.identity import checkpoint_tag
-from dubito.transforms import stand_ins
-from dubito.transforms.augment import Compose
-from dubito.transforms.stand_ins import FOR_IMAGES, StandIn
 
 _ALTERATIONS = ("blurs", "lighting", "waves", "grain", "kernels")
 _ROBUST_MEMBERS, _SCRAMBLED = 0.4, 0.04
@@ -76,6 +76,7 @@ class Specialists(Method):
     zoom: bool | None = None
 
     name = "specialists"
+    takes_several_targets = True
     traits = Trait.CHOOSES
     supported_inputs = frozenset({InputKind.IMAGE})
 

@@ -1,7 +1,5 @@
 """A gate that weighs an ensemble's members by how unusual an image's texture is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,10 +10,10 @@ from torch import Tensor
 from dubito.arrays import as_doubles
 from dubito.core.fitted import FittedWrapper
 from dubito.core.tensor_batch import InputBatch
-from dubito.likelihoods.distribution import Distribution
-from dubito.likelihoods.scored import Scored
 from dubito.methods.minimising import minimise
 from dubito.methods.shift.texture import TextureDistance
+from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.scored import Scored
 
 # Nearer images are ordinary, and farther ones all alike.
 _NEAREST, _FARTHEST = 1.0, 4.0
@@ -30,6 +28,8 @@ class TextureGated(FittedWrapper, kind="texture-gated", holds_rows=False):
     distance: TextureDistance
     offsets: Tensor
     slopes: Tensor
+
+    beyond_networks = "the gate that weighs the members for each image"
 
     @property
     def gated(self) -> bool:

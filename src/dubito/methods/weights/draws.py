@@ -16,9 +16,9 @@ from dubito.core.rows import Rows
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.networks import Networks, OfNetworks
-from dubito.likelihoods.distribution import Distribution
 from dubito.methods.weights.batch_norm import batch_norm_statistics
 from dubito.methods.weights.flat import flat_weights, with_weights
+from dubito.uncertainty.distribution import Distribution
 
 
 @dataclass(frozen=True, eq=False, repr=False)

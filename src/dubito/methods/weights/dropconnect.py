@@ -43,17 +43,13 @@ class DropConnect(Refinement):
         The probability of dropping a weight, in training and in prediction.
     passes : int
         How many passes a prediction takes. Each is a member.
-
-    Examples
-    --------
-    >>> print(DropConnect(rate=0.5))
-    dropconnect(rate=0.5)
     """
 
     rate: float = 0.1
     passes: int = 30
 
     name = "dropconnect"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

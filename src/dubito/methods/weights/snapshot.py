@@ -35,16 +35,12 @@ class Snapshot(Trajectory):
         What trains the network. It must give plain networks, as `single` and `ensemble` do.
     cycles : int
         How many cycles of the learning rate, and so members, there are.
-
-    Examples
-    --------
-    >>> print(Snapshot(cycles=3))
-    snapshot(cycles=3)
     """
 
     cycles: int = 5
 
     name = "snapshot"
+    takes_several_targets = True
     traits = Trait.GIVES_NETWORKS | Trait.CHOOSES
 
     def __post_init__(self) -> None:

@@ -31,14 +31,10 @@ class SWA(Averaging):
         The factor on the estimator's `lr` while they are collected.
     per_epoch : int or None
         How many times an epoch they are collected. None is once, or often enough to collect 20.
-
-    Examples
-    --------
-    >>> print(SWA(start=0.75))
-    swa(start=0.75)
     """
 
     name = "swa"
+    takes_several_targets = True
     traits = Trait.GIVES_NETWORKS | Trait.CHOOSES
 
     def finish(self, networks: Networks, plan: Plan, data: Data) -> Networks:

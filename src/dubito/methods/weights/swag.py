@@ -42,16 +42,12 @@ class SWAGDiagonal(Averaging):
         How many times an epoch they are collected. None is once, or often enough to collect 20.
     samples : int
         How many members are drawn.
-
-    Examples
-    --------
-    >>> print(SWAGDiagonal(samples=10))
-    swag-diagonal(samples=10)
     """
 
     samples: int = 30
 
     name = "swag-diagonal"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,16 +86,12 @@ class SWAG(SWAGDiagonal):
         How many members are drawn.
     rank : int
         How many of the latest deviations from the mean weights are kept; at least 2.
-
-    Examples
-    --------
-    >>> print(SWAG(rank=10))
-    swag(rank=10)
     """
 
     rank: int = 20
 
     name = "swag"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

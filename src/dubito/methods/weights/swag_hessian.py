@@ -21,11 +21,11 @@ from dubito.engine.devices import without_cudnn
 from dubito.engine.networks import Networks
 from dubito.engine.runner import two_rows
 from dubito.errors import check_number
-from dubito.likelihoods.base import CurvedLikelihood
 from dubito.methods.weights.batch_norm import with_fresh_batch_norm
 from dubito.methods.weights.draws import WeightDraws
 from dubito.methods.weights.flat import trainable
 from dubito.methods.weights.swag import SWAG, low_rank
+from dubito.uncertainty.likelihoods.base import CurvedLikelihood
 
 # Each row costs a backward pass of its own, so F is estimated from this many.
 _FISHER_ROWS = 1000
@@ -59,11 +59,6 @@ class SWAGHessian(SWAG):
     scale : float or None
         c, the factor on each draw's distance from the mean weights. None chooses it on validation
         rows.
-
-    Examples
-    --------
-    >>> print(SWAGHessian(damping=10))
-    swag-hessian(damping=10)
     """
 
     damping: float | None = None

@@ -1,7 +1,5 @@
 """What the methods that follow one run's weights have in common."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace

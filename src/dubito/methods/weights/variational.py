@@ -48,11 +48,6 @@ class Variational(Refinement):
         `prior_std` if that is smaller.
     samples : int
         How many members are drawn.
-
-    Examples
-    --------
-    >>> print(Variational(prior_std=1, kl_weight=0.1))
-    variational(prior_std=1, kl_weight=0.1)
     """
 
     prior_std: float | None = None
@@ -61,6 +56,7 @@ class Variational(Refinement):
     samples: int = 30
 
     name = "variational"
+    takes_several_targets = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,12 +24,12 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.engine.execution import explained
 from dubito.engine.runner import in_mode, tensors_of
 from dubito.errors import DubitoError
-from dubito.likelihoods.base import logits_of
 from dubito.nets.user.copies import copy_module, copy_sharing_frozen, redraw, register_tensors
 from dubito.nets.user.pretrained import new_heads, pretrained_models
 from dubito.storage.archive import digest
 from dubito.storage.identity import NOT_HASHED, checkpoint_tag
 from dubito.storage.records import UNSTORED, stored_as
+from dubito.uncertainty.likelihoods.base import logits_of
 
 # A module that does not fit the data is reported when training starts, with the real rows.
 FORWARD_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError)

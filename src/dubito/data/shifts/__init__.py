@@ -1,0 +1,1 @@
+"""Changes to test data. `dubito.shifts` is their public face."""

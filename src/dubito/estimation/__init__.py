@@ -1,1 +1,0 @@
-"""`estimate`: how well a model does on rows that have no labels."""

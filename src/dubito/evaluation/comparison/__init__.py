@@ -1,0 +1,1 @@
+"""Models compared under shift: the cells of scores, and their report."""

@@ -1,0 +1,1 @@
+"""One model on labelled rows: what `dubito evaluate` prints, and its report."""

@@ -1,0 +1,79 @@
+"""The table of answers: what `predict_table` returns and `dubito predict` writes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dubito.errors import DubitoError, check_number
+from dubito.model.model import Model
+from dubito.uncertainty.distribution import rounded
+from dubito.use.decide.rules import Policy
+from dubito.use.explain.explainer import Explainer
+
+GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
+
+
+class TablePredictor:
+    """Answers rows a part at a time, and keeps count for what must be said of them all."""
+
+    def __init__(
+        self,
+        model: Model,
+        level: float = 0.9,
+        quantiles: Sequence[float] = (),
+        policy: Policy | None = None,
+        explain: bool = False,
+    ) -> None:
+        check_number("level", level, 0, 1, "()")
+        for each in quantiles:
+            check_number("A quantile", each, 0, 1, "()")
+        self.is_number = not len(model.likelihood.labels)
+        if len(quantiles) and not self.is_number:
+            raise DubitoError(
+                "A quantile is for a number, and this model predicts classes. Leave it out: each "
+                "class has a column of probabilities."
+            )
+        self.model, self.level, self.quantiles, self.policy = model, level, quantiles, policy
+        self.threshold = model.calibration.threshold(level)
+        self.explainer = Explainer(model) if explain else None
+        self.monitor, self.deferred = model.monitor_if_any(), 0
+
+    def table(self, X: Any) -> pd.DataFrame:
+        """A row for each row of X."""
+        parts = (self._columns(*part) for part in self.model.flagged(X, self.monitor))
+        table = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+        return table.assign(**self.explainer.sentences(X)) if self.explainer else table
+
+    def notes(self) -> Iterator[str]:
+        """Plain facts about the rows so far."""
+        if self.monitor:
+            yield from self.monitor.notes()
+        else:
+            yield "No row is checked for being unfamiliar: the model knows no ordinary rows."
+
+    def warnings(self, cure_for_drift: str) -> Iterator[str]:
+        """Reasons to doubt their answers."""
+        if shortfall := self.model.conformal.shortfall(self.level):
+            yield f"Sets and intervals are unbounded. {shortfall}"
+        else:
+            yield from self.model.cautions(self.level)
+        if drift := self.monitor and self.monitor.warning():
+            yield f"{drift} {GUARANTEE} {cure_for_drift}"
+
+    def _columns(self, predicted: Any, unfamiliar: np.ndarray) -> dict[str, Any]:
+        columns = predicted.columns(self.threshold)
+        targets = zip(self.model.views(), predicted.marginals or [predicted], strict=True)
+        for target, own in targets:
+            for q in self.quantiles:
+                name = f"{target}_quantile_{q}" if target else f"quantile_{q}"
+                columns[name] = rounded(own.predictive.quantile(q), own.std)
+        columns["unfamiliar"] = unfamiliar if self.monitor else None
+        decisions = self.policy.columns(predicted, unfamiliar) if self.policy else {}
+        for name, column in decisions.items():
+            is_amount = self.is_number or name.endswith("_cost")
+            columns[name] = rounded(torch.tensor(column)) if is_amount else column
+            self.deferred += int(column.sum()) if name.endswith("deferred") else 0
+        return columns

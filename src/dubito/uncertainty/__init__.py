@@ -1,0 +1,1 @@
+"""Predictive distributions: their likelihoods, their calibration and their scores."""

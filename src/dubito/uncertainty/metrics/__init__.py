@@ -1,0 +1,1 @@
+"""The scores. `dubito.metrics` is their public face."""

@@ -1,0 +1,1 @@
+"""`estimate` and `monitor`: how well a model does without labels, period by period."""

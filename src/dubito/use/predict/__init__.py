@@ -1,0 +1,1 @@
+"""From raw rows to calibrated distributions, sets and intervals."""
