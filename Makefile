@@ -8,9 +8,11 @@ PYTEST_ARGS ?= -n 2 --dist loadfile
 demo: install
 	$(BIN)/dubito demo
 
-# Two at a time, since each check uses one core.
+# Two at a time, since each check uses one core. Many tests start a new process, which then finds
+# the source compiled.
 test: install
 	$(MAKE) --no-print-directory --jobs 2 types lint docs
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
 
 types: install

@@ -68,7 +68,12 @@ def test_with_groups_the_promise_holds_for_new_ones():
     assert model.unfamiliar(X_new).mean() < 0.06
 
 
-@pytest.mark.parametrize("settings", [BLEND, SINGLE | {"epochs": 30, "patience": None}])
+LONGER = SINGLE | {"epochs": 30, "patience": None}
+
+
+@pytest.mark.parametrize(
+    "settings", [BLEND, LONGER, LONGER | {"method": "temperature"}, LONGER | {"method": "swa"}]
+)
 def test_in_time_the_newest_rows_are_scored_unseen_and_then_learned(settings):
     rng = np.random.default_rng(0)
     X = np.column_stack([np.arange(400) >= 370, rng.normal(size=400)])

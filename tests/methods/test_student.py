@@ -14,6 +14,7 @@ from dubito import Classifier, DubitoError, Regressor, methods
 from dubito.core.input_spec import InputSpec
 from dubito.core.rows import RowInfo, TensorRows
 from dubito.engine.soap import Soap
+from dubito.errors import Diverged
 from dubito.methods.blend import method as blending
 from dubito.methods.blend import teaching
 from dubito.methods.blend.made_up_rows import made_up_rows
@@ -145,6 +146,20 @@ def test_a_student_that_misses_much_is_taught_again_for_longer(line, monkeypatch
     monkeypatch.setattr(teaching, "_FEWEST_STEPS", 6)
     Regressor(epochs=1, validation=0.5).fit(line[0], np.sin(2 * line[0][:, 0]))
     assert [course.batches * course.epochs for course in courses] == [6, 18]
+
+
+def test_a_student_that_diverges_is_taught_again_more_gently(line, monkeypatch, short_searches):
+    rates, real = [], teaching._trained
+
+    def diverging_once(*arguments):
+        rates.append(arguments[3].rate)
+        if len(rates) == 1:
+            raise Diverged("The loss is NaN.")
+        return real(*arguments)
+
+    monkeypatch.setattr(teaching, "_trained", diverging_once)
+    assert Regressor(epochs=1, validation=0.5).fit(*line).score(*line) > 0.9
+    assert rates[1] == pytest.approx(rates[0] / 5)
 
 
 def test_a_line_with_almost_no_noise_is_learned_as_finely_as_the_teacher_knows_it(line):

@@ -25,8 +25,7 @@ def benchmark(
     study: Annotated[str, Argument(help="A TOML file, or a preset such as mnist-quick.")],
     out: Out,
     data_dir: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="Read data sets from here, and download nothing."),
+        Path | None, Option(metavar="DIR", help="Read data sets from here, and download nothing.")
     ] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Train for N epochs.")] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="Use only the first N seeds.")] = None,

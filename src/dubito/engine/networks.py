@@ -16,14 +16,7 @@ from dubito.core.fitted import Fitted, Run
 from dubito.core.recording import is_exporting, is_recorded
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.inference import FrozenMember, StackedMembers, checked_outputs, make_traceable
-from dubito.engine.runner import (
-    Read,
-    copy_tensors,
-    in_mode,
-    is_number,
-    set_tensors,
-    tensors_of,
-)
+from dubito.engine.runner import Read, copy_tensors, in_mode, is_number, set_tensors, tensors_of
 from dubito.errors import DubitoError, listed
 from dubito.storage.memory import AllocationLimit
 from dubito.storage.records import UNSTORED

@@ -6,12 +6,7 @@ No checkpoint holds their state. It follows from the epochs that are done, and f
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from torch.optim.lr_scheduler import (
-    CyclicLR,
-    LRScheduler,
-    OneCycleLR,
-    ReduceLROnPlateau,
-)
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from dubito.errors import DubitoError
 from dubito.process import ignoring_warnings

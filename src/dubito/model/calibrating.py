@@ -206,11 +206,7 @@ class _Labelled:
         return np.arange(len(self.y))
 
     def of_each_kind(
-        self,
-        view: Model,
-        arrived: Scored,
-        positions: np.ndarray,
-        fewest: int = _FEWEST_OF_A_KIND,
+        self, view: Model, arrived: Scored, positions: np.ndarray, fewest: int = _FEWEST_OF_A_KIND
     ) -> Iterator[tuple[Kind, Scored]]:
         """Each kind with the rows that speak for it, among those that `arrived` from `positions`.
 

@@ -64,9 +64,7 @@ class BuiltIn(Architecture, kind="built-in", holds_rows=False):
     def prediction_dtype(self) -> torch.dtype | None:
         return torch.float64 if len(self.shape) == 1 else None
 
-    @property
-    def keeps_row_axis(self) -> bool:
-        return True
+    keeps_row_axis = True
 
 
 def check_name(net: str) -> None:

@@ -27,9 +27,7 @@ class Pretrained(Architecture, kind="pretrained", holds_rows=False):
     def create(self, seed: int) -> nn.Module:
         return BackboneWithHead(self.backbone, self.outputs)
 
-    @property
-    def keeps_row_axis(self) -> bool:
-        return True
+    keeps_row_axis = True
 
     @classmethod
     def restore(cls, stored: dict[str, Any], supplied: Mapping[str, Any]) -> Self:

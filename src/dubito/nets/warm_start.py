@@ -24,9 +24,7 @@ class WarmStart(Wrapper, kind="started", holds_rows=False):
     """A hash of the weights, for a checkpoint to know them by."""
     weights: dict[int, dict[str, Tensor]] = field(default_factory=dict, metadata=UNSTORED)
 
-    @property
-    def is_trained(self) -> bool:
-        return True
+    is_trained = True
 
     @property
     def may_share_frozen(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -287,12 +288,26 @@ class RegressionPrediction(Prediction):
         return own | super()._columns()
 
 
+def _of_each_target(name: str) -> Any:
+    """A property that gives each target's own of that name, along a last axis."""
+    return property(lambda self: self._each(attrgetter(name)))
+
+
 class SeveralPredictions(Prediction):
     """A prediction for each of several targets. Every array has a last axis for them.
 
     The exception is `log_prob`, which is their sum. `mean`, `std`, `cdf`, `quantile`, `interval`
     and `sample` are for numbers, and `probs` and `confidence` for labels.
     """
+
+    weights = _of_each_target("weights")
+    aleatoric = _of_each_target("aleatoric")
+    epistemic = _of_each_target("epistemic")
+    mean = _of_each_target("mean")
+    std = _of_each_target("std")
+    member_means = _of_each_target("member_means")
+    member_variances = _of_each_target("member_variances")
+    confidence = _of_each_target("confidence")
 
     @cached_property
     def _parts(self) -> list[Any]:
@@ -309,41 +324,9 @@ class SeveralPredictions(Prediction):
         return np.stack([get(part) for part in self._parts], -1)
 
     @property
-    def weights(self) -> np.ndarray:
-        return self._each(lambda part: part.weights)
-
-    @property
-    def aleatoric(self) -> np.ndarray:
-        return self._each(lambda part: part.aleatoric)
-
-    @property
-    def epistemic(self) -> np.ndarray:
-        return self._each(lambda part: part.epistemic)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self._each(lambda part: part.mean)
-
-    @property
-    def std(self) -> np.ndarray:
-        return self._each(lambda part: part.std)
-
-    @property
-    def member_means(self) -> np.ndarray:
-        return self._each(lambda part: part.member_means)
-
-    @property
-    def member_variances(self) -> np.ndarray:
-        return self._each(lambda part: part.member_variances)
-
-    @property
     def probs(self) -> np.ndarray:
         """(rows, targets): the probability of each one's second class, such as 1 or "yes"."""
         return self._each(lambda part: part.probs[:, 1])
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return self._each(lambda part: part.confidence)
 
     def cdf(self, y: Any) -> np.ndarray:
         if np.ndim(y) == 0:

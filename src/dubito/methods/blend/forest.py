@@ -21,10 +21,7 @@ class Forest(Fitted, kind="forest", holds_rows=False):
     likelihood: Gaussian | LimitedLikelihood
 
     beyond_networks = "the members that are not networks"
-
-    @property
-    def members(self) -> int:
-        return 1
+    members = 1
 
     def forward(self, x: Tensor) -> Distribution:
         terms = torch.cat([part[:, :, 0] for part in self.trees.terms(flattened(x))], 1)

@@ -98,9 +98,7 @@ class GaussianProcess(Fitted, kind="gaussian-process", holds_rows=_HOLDS):
         coefficients, of_logs = each[0] if cells is None else each, _takes_logs(likelihood)
         return cls(kernel, rows.x, coefficients, centre, scale, of_logs, likelihood, cells)
 
-    @property
-    def members(self) -> int:
-        return 1
+    members = 1
 
     def forward(self, x: Tensor) -> Distribution:
         mean, variance = self._moments(x.cpu().double())[:, None]

@@ -42,13 +42,8 @@ class Student(Fitted, kind="table-student", holds_rows=False):
     def members(self) -> int:
         return self.likelihood.components
 
-    @property
-    def passes(self) -> int:
-        return 1
-
-    @property
-    def replays(self) -> bool:
-        return True
+    passes = 1
+    replays = True
 
     def forward(self, x: Tensor) -> Distribution:
         parts = [*map(self._outputs, chunks_of(x.cpu(), ROWS_AT_ONCE))]

@@ -132,10 +132,7 @@ class FittedSklearn(Fitted, kind="imported", holds_rows=False):
     least_probability: float = _LEAST_PROBABILITY
 
     beyond_networks = "the members that are not networks"
-
-    @property
-    def members(self) -> int:
-        return 1
+    members = 1
 
     def forward(self, x: Tensor) -> Distribution:
         outputs = self.function(flattened(x))

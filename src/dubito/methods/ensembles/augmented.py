@@ -63,10 +63,7 @@ class Augmented(Method):
     takes_several_targets = True
     base_traits = Trait.GIVES_NETWORKS
     supported_inputs = ARRAYS
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -61,10 +61,7 @@ class TestTimeAugmentation(Method):
     name = "test-time-augmentation"
     takes_several_targets = True
     __test__ = False  # Or pytest would take it for a class of tests.
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,9 +106,7 @@ class AugmentedViews(FittedWrapper, kind="viewed", holds_rows=False):
     def passes(self) -> int:
         return self.views * self.base.passes
 
-    @property
-    def gated(self) -> bool:
-        return False
+    gated = False
 
     def view(self, x: Tensor, number: int) -> Tensor:
         """The inputs in one view. It is drawn on the CPU, to be the same on every device."""

@@ -168,9 +168,7 @@ class Posterior(Fitted, kind="laplace", holds_rows=False):
     def members(self) -> int:
         return max(self.draws, 1)
 
-    @property
-    def passes(self) -> int:
-        return 1
+    passes = 1
 
     def complexity(self) -> float:
         """What the log evidence takes from the log likelihood: ½(δ‖W‖² + log det(G/δ + I))."""

@@ -32,9 +32,7 @@ class Mixture(Fitted, kind="mixture", holds_rows=False):
     def passes(self) -> int:
         return (self.top_k or self.experts.passes) + self.gate.passes
 
-    @property
-    def gated(self) -> bool:
-        return True
+    gated = True
 
     def predicting_parts(self) -> list[Fitted]:
         return [self.experts]

@@ -56,10 +56,7 @@ class AugMix(Method):
     supported_inputs = frozenset({InputKind.IMAGE})
     supported_likelihoods = (Categorical,)
     task_advice = "It compares class probabilities. Use method='shift-aware'."
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

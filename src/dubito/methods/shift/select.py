@@ -72,10 +72,7 @@ class Select(Method):
     name = "select"
     traits = Trait.CHOOSES
     supported_inputs = ARRAYS
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,9 +85,7 @@ class Select(Method):
             object.__setattr__(self, "values", tuple(self.values))
             _candidates(self)
 
-    @property
-    def uses_unlabelled(self) -> bool:
-        return True
+    uses_unlabelled = True
 
     def resolve(self, plan: Plan, data: Data) -> Select:
         method, spec = self, data.inputs

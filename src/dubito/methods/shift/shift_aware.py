@@ -79,10 +79,7 @@ class ShiftAware(Method):
     traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS
     supported_inputs = ARRAYS
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -79,10 +79,7 @@ class Specialists(Method):
     takes_several_targets = True
     traits = Trait.CHOOSES
     supported_inputs = frozenset({InputKind.IMAGE})
-
-    @property
-    def needs_pixels(self) -> bool:
-        return True
+    needs_pixels = True
 
     def __post_init__(self) -> None:
         check_count("members", self.members, 2)

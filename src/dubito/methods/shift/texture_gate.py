@@ -30,10 +30,7 @@ class TextureGated(FittedWrapper, kind="texture-gated", holds_rows=False):
     slopes: Tensor
 
     beyond_networks = "the gate that weighs the members for each image"
-
-    @property
-    def gated(self) -> bool:
-        return True
+    gated = True
 
     def forward(self, x: InputBatch) -> Distribution:
         distances = self.distance(x.detach())

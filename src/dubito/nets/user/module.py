@@ -104,9 +104,7 @@ class UserModule(Architecture, kind="own", holds_rows=False):
     def is_trained(self) -> bool:
         return self.pretrained
 
-    @property
-    def may_share_frozen(self) -> bool:
-        return True
+    may_share_frozen = True
 
     def sized_for(self, spec: InputSpec, beside: Architecture | None = None) -> UserModule:
         """The same, for rows like these, which it reads as any network `beside` it does."""

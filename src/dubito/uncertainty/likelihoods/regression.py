@@ -12,9 +12,7 @@ from torch import Tensor
 from dubito.arrays import finite_numbers, moments, time_unit, to_floats
 from dubito.errors import DubitoError
 from dubito.storage.records import OPTIONAL
-from dubito.uncertainty.distribution import (
-    Distribution,
-)
+from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood, describe_returned, logits_of
 from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
 from dubito.uncertainty.likelihoods.regression_mixture import RegressionMixture
