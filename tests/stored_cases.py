@@ -133,6 +133,8 @@ NOTES = pd.DataFrame({"size": TABLE[:, 1], "note": [f"{t} {i}" for i, t in enume
 
 TINY = "mlp(hidden=[3])"
 BERT = Path(__file__).parent / "stored" / "tiny-bert"
+HEADED_BERT = BERT.with_name("tiny-bert-classifier")
+LOG = pd.DataFrame({"p": TABLE[:, 0] / 3, "size": TABLE[:, 1]})
 
 
 def case(method, x=TABLE, y=LABELS, net=TINY, **settings):
@@ -187,6 +189,19 @@ def absolute_error(outputs, y):
 def taught(x, y):
     with patch("dubito.methods.blend.teaching._WIDTH", 4):
         return regressed("positive", "blend(folds=2, repeats=1, others=[], student=true)", x, y)
+
+
+def formula(X):
+    return 1000 + 8 * X["plain"].fillna(1)
+
+
+def odds(X):
+    return 1 / (1 + np.exp(1 - np.asarray(X)[:, 0]))
+
+
+def wrapped_bert():
+    model = dubito.wrap(HEADED_BERT)
+    return model.calibrate(TEXTS, np.resize(model.classes_, len(TEXTS)))
 
 
 MODELS = {
@@ -283,6 +298,18 @@ MODELS = {
     "taught": (lambda: taught(SHOPS, TAKINGS), SHOPS, None),
     "summaries": (lambda: on_bert("heads(folds=2)"), TEXTS, None),
     "centres": (lambda: fitted("shift-aware(single)", validation=0.5), TABLE, None),
+    "wrapped-function": (
+        lambda: dubito.wrap(formula, "regression").calibrate(FRAME, NUMBERS),
+        FRAME,
+        formula,
+    ),
+    "wrapped-log": (
+        lambda: dubito.wrap(columns="p").calibrate(LOG, TABLE[:, 0] + TABLE[:, 1] > 2),
+        LOG,
+        None,
+    ),
+    "wrapped-hub": (wrapped_bert, TEXTS, HEADED_BERT),
+    "wrapped-bare": (lambda: dubito.wrap(odds, classes=["a", "b"]), TABLE, odds),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
 }
 BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table", "summaries"], BERT)

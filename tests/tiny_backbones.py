@@ -39,6 +39,25 @@ def write(root):
     return folders
 
 
+def classifiers(backbones, root):
+    """The same two with a random head for three classes."""
+    import transformers as tf
+
+    kinds = {
+        "texts": tf.AutoModelForSequenceClassification,
+        "images": tf.AutoModelForImageClassification,
+    }
+    for takes, kind in kinds.items():
+        shutil.copytree(backbones[takes], root / takes)
+        with seeded(0):
+            model = kind.from_pretrained(
+                backbones[takes], id2label=dict(enumerate(["low", "mid", "top"]))
+            )
+            model.classifier.weight.data.normal_()
+        model.save_pretrained(root / takes)
+    return {takes: root / takes for takes in kinds}
+
+
 def pictures(rows, seed=0):
     """Noisy squares of colour, over 64 pixels and of several sizes, and their labels."""
     rng, y = np.random.default_rng(seed), np.resize(list(COLOURS), rows)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dubito.data.datasets.named import load_dataset
     from dubito.evaluation.evaluate import evaluate
     from dubito.model.estimators import Classifier, Regressor, load, monitor
-    from dubito.model.wrapping import wrap
+    from dubito.model.wrapping.wrap import wrap
     from dubito.serving.export.writing import export
     from dubito.uncertainty.prediction import Prediction
 
@@ -39,7 +39,7 @@ _HOMES = {
     "Regressor": "model.estimators",
     "load": "model.estimators",
     "monitor": "model.estimators",
-    "wrap": "model.wrapping",
+    "wrap": "model.wrapping.wrap",
     "Prediction": "uncertainty.prediction",
     "evaluate": "evaluation.evaluate",
     "export": "serving.export.writing",

@@ -1,21 +1,14 @@
-"""`predict_table`, and all that rests on a predictor which is not torch."""
+"""`predict_table`."""
 
 import io
-from dataclasses import dataclass, replace
+import warnings
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
 
-import dubito
-from dubito import DubitoError, Prediction
+from dubito import DubitoError
 from dubito.cli import main
-from dubito.core.predictor import Predictor
-from dubito.model.estimators import estimator_for
-from dubito.uncertainty.calibration.temperature import best_temperature
-from dubito.uncertainty.prediction import distribution_of
 
 
 def test_its_columns_are_what_each_call_gives(lender, loans):
@@ -45,30 +38,19 @@ def test_it_is_what_the_command_writes(seller, shops, tmp_path, monkeypatch, cap
     pd.testing.assert_frame_equal(found, pd.read_csv(io.StringIO(capfd.readouterr().out)))
 
 
-@dataclass(frozen=True, eq=False)
-class Formula(Predictor):
-    """The loans' true chances at some temperature, in NumPy and from the columns by name."""
-
-    temperature: float
-    members = 1
-
-    def distribution_for(self, query):
-        chance = expit(2 * query.raw["debt"] + (query.raw["town"] == "Oslo") - 3)
-        p = Prediction.from_probs(np.column_stack([1 - chance, chance]), classes=["no", "yes"])
-        return distribution_of(p).tempered(self.temperature)
-
-    def calibrated(self, score):
-        return Formula(self.temperature * best_temperature(score(self)))
+def test_no_rows_give_the_columns_alone(lender, seller, loans, shops):
+    for model, X, asked in (
+        (lender, loans(3, 1)[0], {"defer": 0.3}),
+        (seller, shops("2022-03-01", 1, 1)[0], {"quantiles": [0.5]}),
+    ):
+        found, usual = (model.predict_table(rows, explain=True, **asked) for rows in (X[:0], X))
+        pd.testing.assert_frame_equal(found, usual[:0])
 
 
-def test_a_predictor_need_not_be_torch(lender, loans, tmp_path):
-    bare = replace(lender.dubito_model_, predictor=Formula(0.3), newness=None, signs=None)
-    clf, (X, y) = estimator_for(bare).calibrate(*loans(3000, 7)), loans(3000, 8)
-    assert clf.dubito_model_.predictor.temperature == pytest.approx(1, abs=0.1)
-    table = clf.predict_table(X, 0.95)
-    assert np.mean([*map(str.__contains__, table["set"], y)]) == pytest.approx(0.95, abs=0.015)
-    assert clf.estimate(X)["estimate"]["accuracy"] == pytest.approx(clf.score(X, y), abs=0.02)
-    assert dubito.monitor(clf, X.assign(debt=X["debt"] + 9)).alarms
-    dubito.evaluate(clf, X, y).to_html(tmp_path / "report.html")
-    with pytest.raises(DubitoError, match="predicts with other code"):
-        dubito.export(clf, tmp_path / "m.onnx")
+def test_a_row_alone_gets_what_it_gets_in_a_batch(lender, loans):
+    X = loans(4, 1)[0].assign(debt=[0.1, 30, -1, 2], town=["Oslo", "Oslo", "Rome", None])
+    with warnings.catch_warnings(action="ignore"):
+        alone = [lender.predict_table(row, defer=0.3) for row in X.to_dict("records")]
+        together = lender.predict_table(X, defer=0.3)
+    pd.testing.assert_frame_equal(pd.concat(alone, ignore_index=True), together)
+    assert together["unfamiliar"].tolist() == [False, True, True, True]

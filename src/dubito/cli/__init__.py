@@ -25,11 +25,13 @@ app = typer.Typer(
 )
 for _command in (
     models.fit,
+    models.wrap,
     models.predict,
     models.evaluate,
     models.monitor,
     models.calibrate,
     models.adapt,
+    models.serve,
 ):
     app.command()(_command)
 app.command()(exporting.export)

@@ -33,8 +33,10 @@ def check_output(path: Path, output: Output, *inputs: str | Path) -> None:
     check_replaceable(path, output)
 
 
-def check_level(level: float) -> None:
+def check_level(level: float, quantiles: Collection[float] = ()) -> None:
     check_number("--level", level, 0, 1, "()")
+    for each in quantiles:
+        check_number("--quantile", each, 0, 1, "()")
 
 
 def check_device(device: str | None) -> None:

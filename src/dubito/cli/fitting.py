@@ -53,7 +53,7 @@ def run(
         say(f"Warning: {leak} For that, add {flags}")
     model = fit_and_save(fit, out, resume)
     say(f"Saved {out}, fitted by {model.method}.")
-    _show_scores(model, roles)
+    show_scores(model, roles, "members that never trained on")
 
 
 def _reading(data: Training, fit: PreparedFit) -> str:
@@ -94,12 +94,13 @@ def _reading(data: Training, fit: PreparedFit) -> str:
     return "\n".join(lines)
 
 
-def _show_scores(model: Model, roles: Roles) -> None:
+def show_scores(model: Model, roles: Roles, by_whom: str) -> None:
+    """Those on its held-out rows, and what a user should know of them."""
     if not model.held_out:
         say("Warning: too few rows to hold any out, so there are no scores. Add rows.")
         return
     grouped, timed = roles.group is not None, roles.time is not None
-    members = "members that never trained on " + ("their group" if grouped else "them")
+    members = f"{by_whom} " + ("their group" if grouped else "them")
     members += " or later rows" if timed else ""
     for name, view in (model.each_target() or {"": model}).items():
         found = assess_predictions(view, view.held_out[0])

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that fit wrote.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file that fit or wrap wrote.")]
 Data = Annotated[
     str,
     Argument(
@@ -40,6 +40,34 @@ Cost = Annotated[
 ]
 Defer = Annotated[float | None, Option(metavar="N", help="What handing a row to a person costs.")]
 ByClass = Annotated[bool, Option("--by-class", help="Make the level hold within each true class.")]
+Group = Annotated[
+    str | None,
+    Option(
+        metavar="COL",
+        help="The subject of each row, if all rows will be new subjects'. By default it is looked "
+        "for; none says that there is none.",
+    ),
+]
+Time = Annotated[
+    str | None,
+    Option(
+        metavar="COL",
+        help="The date or time of each row, if all rows will be later. By default it is looked "
+        "for; none says that there is none.",
+    ),
+]
+Task = Annotated[
+    str | None, Option(metavar="T", help="classification or regression; inferred if left out.")
+]
+Quantile = Annotated[
+    list[float] | None,
+    Option(metavar="P", help="For a number, add this quantile; may be repeated."),
+]
+Explain = Annotated[bool, Option("--explain", help="Say why, in a few words a row.")]
+MaxError = Annotated[
+    float | None, Option(metavar="P", help="Defer enough rows that the rest err at most so often.")
+]
+Confidence = Annotated[float, Option(metavar="P", help="How surely --max-error holds.")]
 Report = Annotated[Path | None, Option(metavar="HTML", help="Write a report.")]
 
 _READING: dict[str, Any] = {

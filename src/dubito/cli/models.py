@@ -1,5 +1,6 @@
 """The flags of the commands that fit and use a model. Their work is in the modules they import."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,18 +11,25 @@ from dubito.cli import checks
 from dubito.cli.costs import Deciding
 from dubito.cli.flags import (
     ByClass,
+    Confidence,
     Cost,
     Data,
     Defer,
+    Explain,
+    Group,
     Level,
+    MaxError,
     ModelOut,
     ModelPath,
+    Quantile,
     Report,
     Target,
+    Task,
+    Time,
     Weight,
     reads_tables,
 )
-from dubito.errors import DubitoError, check_choice, check_count, check_number
+from dubito.errors import DubitoError, check_choice, check_count
 from dubito.storage.replacing import MODEL, PREDICTIONS, REPORT, taking_turn_at
 
 _ALARM = 3
@@ -47,30 +55,14 @@ def fit(
     target: Annotated[
         list[str] | None, _columns("The column to predict: a name, a position or last")
     ] = None,
-    group: Annotated[
-        str | None,
-        Option(
-            metavar="COL",
-            help="The subject of each row, if all rows will be new subjects'. By default it is "
-            "looked for; none says that there is none.",
-        ),
-    ] = None,
-    time: Annotated[
-        str | None,
-        Option(
-            metavar="COL",
-            help="The date or time of each row, if all rows will be later. By default it is "
-            "looked for; none says that there is none.",
-        ),
-    ] = None,
+    group: Group = None,
+    time: Time = None,
     weight: Weight = None,
     likelihood: Annotated[
         str, Option(metavar="L", help="For a number: gaussian, positive, count or 'bounded(0, 5)'.")
     ] = "auto",
     method: Annotated[str, Option(metavar="M", help="See dubito methods.")] = "auto",
-    task: Annotated[
-        str | None, Option(metavar="T", help="classification or regression; inferred if left out.")
-    ] = None,
+    task: Task = None,
     backbone: Annotated[
         str,
         Option(
@@ -114,6 +106,67 @@ def fit(
 
 
 @reads_tables
+def wrap(
+    data: Data,
+    out: ModelOut,
+    target: Annotated[str, Option(metavar="COL", help="The column of true targets.")],
+    prediction: Annotated[
+        list[str],
+        Option(
+            metavar="COL[=CLASS]",
+            help="The column of saved predictions: a number, or the probability of a class. Give "
+            "one for each class, or of two classes for one.",
+        ),
+    ],
+    group: Group = None,
+    time: Time = None,
+    weight: Weight = None,
+    task: Task = None,
+    ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
+    options: Any = None,
+) -> None:
+    """Give a log of another model's predictions their uncertainty."""
+    if task is not None:
+        check_choice("task", task, choices.TASKS)
+    checks.check_output(out, MODEL, data)
+    checks.check_data(data)
+    from dubito.cli.wrapping import run
+    from dubito.data.files.training import Roles
+
+    roles = Roles(target, task, ignore or (), weight=weight, group=group, time=time)
+    run(data, out, prediction, roles, options)
+
+
+def serve(
+    model: ModelPath,
+    host: Annotated[
+        str, Option(metavar="H", help="Where to listen. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    level: Level = 0.9,
+    quantile: Quantile = None,
+    by_class: ByClass = False,
+    explain: Explain = False,
+    cost: Cost = None,
+    defer: Defer = None,
+    max_error: MaxError = None,
+    confidence: Confidence = 0.95,
+    device: Device = "auto",
+) -> None:
+    """Answer POST /predict over HTTP, with the columns of predict."""
+    checks.check_level(level, quantile or ())
+    (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
+    checks.check_device(device)
+    checks.check_model(model)
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise DubitoError("serve needs FastAPI and uvicorn. Run: pip install 'dubito[serve]'")
+    from dubito.cli.predicting import Asked
+    from dubito.cli.serving import run
+
+    run(model, host, port, Asked(level, by_class, explain, deciding, (), quantile or ()), device)
+
+
+@reads_tables
 def predict(
     model: ModelPath,
     data: Data,
@@ -122,26 +175,18 @@ def predict(
     ] = None,
     level: Level = 0.9,
     keep: Annotated[list[str] | None, _columns("Copy this column to the output")] = None,
-    quantile: Annotated[
-        list[float] | None,
-        Option(metavar="P", help="For a number, add this quantile; may be repeated."),
-    ] = None,
+    quantile: Quantile = None,
     by_class: ByClass = False,
-    explain: Annotated[bool, Option("--explain", help="Say why, in a few words a row.")] = False,
+    explain: Explain = False,
     cost: Cost = None,
     defer: Defer = None,
-    max_error: Annotated[
-        float | None,
-        Option(metavar="P", help="Defer enough rows that the rest err at most so often."),
-    ] = None,
-    confidence: Annotated[float, Option(metavar="P", help="How surely --max-error holds.")] = 0.95,
+    max_error: MaxError = None,
+    confidence: Confidence = 0.95,
     device: Device = "auto",
     options: Any = None,
 ) -> None:
     """Predict each row, with its uncertainty."""
-    checks.check_level(level)
-    for each in quantile or ():
-        check_number("--quantile", each, 0, 1, "()")
+    checks.check_level(level, quantile or ())
     (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
     if out := None if str(out) == "-" else out:
         checks.check_output(out, PREDICTIONS, data, model)

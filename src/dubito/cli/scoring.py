@@ -19,12 +19,13 @@ from dubito.evaluation.evaluate import compare_each, page_on
 from dubito.evaluation.one_model.assessing import assess, assess_predictions
 from dubito.evaluation.one_model.findings import Assessment, Scores
 from dubito.evaluation.results import Results
-from dubito.model.calibrating import calibrated, updated, wild_targets
+from dubito.model.calibrating import calibrated, updated
 from dubito.model.file import write_model
 from dubito.model.predict_table import GUARANTEE
 from dubito.process import ignoring_warnings
 from dubito.report.page import write_page
 from dubito.report.text import aligned
+from dubito.uncertainty.calibration.wild_targets import wild_targets
 from dubito.uncertainty.scored import Scored
 
 _MOST_GROUPS = 50
@@ -90,7 +91,7 @@ def calibrate(rows: Labelled, out: Path) -> None:
     write_model(out, model)
     with ignoring_warnings(ColumnWarning):
         whole = Scored(rows.model.distribution(x), rows.model.likelihood.as_trained(y), weight)
-    kept = whole.take(~wild_targets(rows.model, whole)).each_target()
+    kept = whole.take(~wild_targets(rows.model.likelihood, whole)).each_target()
     each = zip(rows.model.views().items(), model.views().values(), kept, strict=True)
     for (name, old), new, scored in each:
         before, after = assess_predictions(old, scored), assess_predictions(new, new.held_out[0])

@@ -133,6 +133,7 @@ class Fitted(Predictor):
         return min(max(_HELD_OUT_VALUES // values, 200), _HELD_OUT_ROWS)
 
     def calibrated(self, score: Callable[[Fitted], Scored]) -> Fitted:
+        """With its confidence fitted to new labelled rows, which `score` runs a model on."""
         return Tempered(self, best_temperature(score(self)))
 
     def of_target(self, place: int) -> Fitted:

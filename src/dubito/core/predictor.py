@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dubito.core.tensor_batch import InputBatch
 from dubito.storage.records import Record
 from dubito.uncertainty.distribution import Distribution
-from dubito.uncertainty.scored import Scored
 
 
 class Query(NamedTuple):
@@ -18,7 +17,15 @@ class Query(NamedTuple):
     encoded: InputBatch
     """By the model's `Inputs`. Drift is measured on these, whatever the predictor reads."""
     raw: Any = None
-    """As the user gave them. Rows that dubito makes up have no such form."""
+    """As the user gave them. Only a predictor that is not torch needs these."""
+
+    def split(self, size: int) -> Iterator[Query]:
+        """So many rows at a time."""
+        for place, part in enumerate(self.encoded.split(size)):
+            rows = slice(place * size, (place + 1) * size)
+            yield Query(
+                part, None if self.raw is None else getattr(self.raw, "iloc", self.raw)[rows]
+            )
 
 
 class Predictor(Record, ABC):
@@ -33,13 +40,19 @@ class Predictor(Record, ABC):
     def members(self) -> int:
         """How many members its predictions have."""
 
+    @property
+    def can_be_called(self) -> bool:
+        """Whether it can answer for rows that dubito makes up. Saved predictions cannot."""
+        return True
+
+    @property
+    def knows_its_doubt(self) -> bool:
+        """If not, only the point of its distributions means anything."""
+        return True
+
     @abstractmethod
     def distribution_for(self, query: Query) -> Distribution:
         """On the CPU. A row's answer must not depend on the other rows."""
-
-    @abstractmethod
-    def calibrated(self, score: Callable[[Any], Scored]) -> Predictor:
-        """With its confidence fitted to new labelled rows, which `score` runs a predictor on."""
 
     def details(self) -> dict[str, Any]:
         """What it learned that a user may want to read, by name."""

@@ -46,7 +46,7 @@ class EmbeddedColumn(Column, kind="embedded-column", holds_rows=False):
     @classmethod
     def of(cls, name: str, cells: np.ndarray, backbone: Backbone, alone: bool) -> Self:
         """From what an `Embedder` gave."""
-        present = [cell.features for cell in cells if cell is not None]
+        present = [cell.features[: backbone.width] for cell in cells if cell is not None]
         if not present:
             raise DubitoError(f"Nothing in {name!r} can be read. Check the {backbone.takes}.")
         some = F.normalize(torch.from_numpy(np.stack(present[:: 1 + len(present) // 10_000])))
@@ -71,7 +71,7 @@ class EmbeddedColumn(Column, kind="embedded-column", holds_rows=False):
 
     def encode(self, cells: pd.Series) -> Tensor:
         blank = np.zeros(self.width, np.float32)
-        raw = np.stack([blank if cell is None else cell.features for cell in cells])
+        raw = np.stack([blank if cell is None else cell.features[: self.width] for cell in cells])
         return self.directions(torch.from_numpy(raw), torch.tensor(cells.isna().tolist()))
 
     def directions(self, raw: Tensor, absent: Tensor) -> Tensor:

@@ -55,6 +55,8 @@ def _from_dictionaries(X: Any) -> Any:
         raise DubitoError("Only some rows of X are dictionaries. Give every row as one.")
     if any(getattr(value, "ndim", 0) > 1 for value in X[0].values()):
         return X
+    if len(X) == 1 and all(map(_is_one_value, X[0].values())):
+        return pd.DataFrame([dict(X[0])])  # The same, in a fraction of the time.
     names = dict.fromkeys(name for row in X for name in row)
     return pd.DataFrame({name: _column([row.get(name) for row in X]) for name in names})
 
@@ -128,3 +130,12 @@ def _places(frame: pd.DataFrame, columns: tuple[str, ...]) -> list[int]:
     if twice := [name for name in dict.fromkeys(columns) if counts.get(name, 1) > 1]:
         raise DubitoError(f"X has more than one column named {listed(twice)}. Rename them.")
     return [places[name] for name in columns]
+
+
+def with_blanks(rows: Any, flags: pd.DataFrame) -> pd.DataFrame:
+    """A frame or an array with the flagged cells missing. An array's columns go by position."""
+    table = pd.DataFrame(rows).reset_index(drop=True)
+    table = table.set_axis([*map(str, table.columns)], axis=1)
+    return table.assign(
+        **{name: table[name].mask(flags[name]) for name in flags if flags[name].any()}
+    )

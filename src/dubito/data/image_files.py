@@ -42,14 +42,25 @@ class BrokenImage(DubitoError):
         )
 
 
-class DatasetImage:
+class EncodedImage:
+    """The bytes of an image's file, with what messages call it."""
+
+    def __init__(self, content: bytes, name: str) -> None:
+        self.content, self.name = content, name
+
+    def __str__(self) -> str:
+        return self.name
+
+    def file(self) -> Any:
+        return io.BytesIO(self.content)
+
+
+class DatasetImage(EncodedImage):
     """An image that stays in a Hugging Face dataset until it is needed."""
 
     def __init__(self, undecoded: Any, column: str, row: int) -> None:
+        super().__init__(b"", f"The {column} in row {row}")
         self.undecoded, self.column, self.row = undecoded, column, row
-
-    def __str__(self) -> str:
-        return f"The {self.column} in row {self.row}"
 
     def file(self) -> Any:
         stored = self.undecoded[self.row][self.column] or {}
@@ -74,7 +85,7 @@ class Survey(NamedTuple):
 def is_image(cell: Any) -> bool:
     """Whether this is an image or the path of one, be that readable or not."""
     if not isinstance(cell, str):
-        return isinstance(cell, Image.Image | DatasetImage | os.PathLike)
+        return isinstance(cell, Image.Image | EncodedImage | os.PathLike)
     if len(cell) > 4096:
         return False
     kind = mimetypes.types_map.get(_suffix(cell), "")
@@ -204,7 +215,7 @@ def _file_of(given: Any) -> Any:
     in the caller's object, and a list of photographs would fill the memory.
     """
     if not isinstance(given, Image.Image):
-        return given.file() if isinstance(given, DatasetImage) else Path(given).expanduser()
+        return given.file() if isinstance(given, EncodedImage) else Path(given).expanduser()
     unread = getattr(given, "tile", None) and given.format in (*_FORMATS, "MPO")
     if not unread or given.tell() or getattr(given, "decoderconfig", None):
         return None

@@ -27,3 +27,10 @@ def as_images(images: Any) -> np.ndarray:
         return np.divide(array, 255, dtype=np.float32, order="C")
     array = array if array.dtype.kind in "fiub" else to_floats(array, "X")
     return np.require(array, np.float32, ["C", "W"])
+
+
+def laid_out_as(like: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """The reverse of `as_images`, for images that were given as those are."""
+    if like.shape[1:] != images.shape[1:]:
+        images = images[:, 0] if like.ndim == 3 else images.transpose(0, 2, 3, 1)
+    return ((255 * images).round() if like.dtype == np.uint8 else images).astype(like.dtype)

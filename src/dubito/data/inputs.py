@@ -26,6 +26,11 @@ from dubito.lazy import sklearn
 from dubito.nets.backbones.base import Backbone
 from dubito.storage.records import OPTIONAL, Record, stored_as
 
+UNCALIBRATED = (
+    "This wrapped model knows nothing of its errors yet. Call calibrate(X, y) first, with labelled "
+    "rows that it did not train on."
+)
+
 # Pixels on a scale of 1 stay below this even with noise; those on a scale of 255 do not.
 _BRIGHTEST = 20
 
@@ -255,6 +260,16 @@ class AsGiven(Inputs, kind="as-given", holds_rows=False):
             if not dtype.is_floating_point and (x != x.round()).any():
                 raise DubitoError(f"X has fractions, but {owner} was trained on whole numbers.")
         return x.to(dtype if dtype.is_floating_point or dtype == x.dtype else torch.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Unread(Inputs, kind="unread", holds_rows=False):
+    """For another library's model, until `calibrate` has shown what its rows are."""
+
+    shape: tuple[int, ...] = (1,)
+
+    def encode(self, chunk: Any, start: int = 0, owner: str = "the model") -> InputBatch:
+        raise DubitoError(UNCALIBRATED)
 
 
 def recognise(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from dubito.arrays import to_targets
 from dubito.data.embedding import remembering_features
+from dubito.data.inputs import Unread
 from dubito.data.sampling import weights_of
 from dubito.data.sources import InMemory, in_memory
 from dubito.errors import DubitoError
@@ -17,16 +17,18 @@ from dubito.evaluation.comparison.trials import Subject, TestData
 from dubito.evaluation.one_model.assessing import assess
 from dubito.evaluation.one_model.findings import Assessment
 from dubito.evaluation.results import Results
+from dubito.evaluation.subjects import subject_of
 from dubito.model.base_estimator import Estimator, model_of
 from dubito.model.model import Model
 from dubito.shifts import Shift, parse
 from dubito.uncertainty.likelihoods.several_mixtures import as_targets_of
+from dubito.uncertainty.prediction import Prediction
 from dubito.use.decide.rules import Policy
 
 
 def evaluate(
     model: Any,
-    X: Any,
+    X: Any = None,
     y: Any = None,
     *,
     shifts: str | Shift | Sequence[str | Shift] | None = None,
@@ -42,11 +44,11 @@ def evaluate(
 
     Parameters
     ----------
-    model : Classifier, Regressor, Pipeline or dict
-        A fitted estimator, a Pipeline that ends in one, or a dict of several by name, to compare
-        them.
+    model : Classifier, Regressor, Pipeline, Prediction or dict
+        A fitted estimator, a Pipeline that ends in one, another library's classifier, or a
+        Prediction. Or a dict of several by name, to compare them.
     X : array_like, DataFrame, dict, Dataset or path
-        The test rows, in any form that `fit` takes.
+        The test rows, in any form that `fit` takes. A Prediction needs none: `evaluate(p, y)`.
     y : array_like or None
         Their targets. None if X holds them.
     shifts : str, Shift, list or None
@@ -63,19 +65,31 @@ def evaluate(
     defer : float or None
         What deferring a row costs, as in `decide`.
     """
-    given = dict(model) if isinstance(model, Mapping) else {_subject(model).model.method: model}
-    subjects = {str(name): _subject(each) for name, each in given.items()}
+    if isinstance(model, Mapping):
+        subjects = {str(name): subject_of(each) for name, each in model.items()}
+    else:
+        subjects = {(subject := subject_of(model)).model.method: subject}
+    given = model.values() if isinstance(model, Mapping) else [model]
+    if made := [each for each in given if isinstance(each, Prediction)]:
+        if shifts or ood is not None:
+            raise DubitoError("A Prediction is of one set of rows. Leave shifts and ood out.")
+        if len(made) == len(given) and (X is None or y is None):
+            X, y = np.zeros((len(made[0]), 1)), X if y is None else y
+    if X is None:
+        raise DubitoError("evaluate needs the test rows. Give X.")
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
     dictionaries = any(each.model.inputs.takes_dictionaries for each in subjects.values())
     test = in_memory(X, dictionaries)
     table = test.table
-    alone = isinstance(model, Estimator) and ood is None and not shifts
+    is_calibrated = isinstance(model, Estimator) and not isinstance(model_of(model).inputs, Unread)
+    alone = is_calibrated and ood is None and not shifts
     priced = costs is not None or defer is not None
     if (priced or by_class) and not alone:
         raise DubitoError(
-            "by_class, costs and defer are for one Classifier on the rows as they are. Leave the "
-            "shifts, ood and other models out; of a Pipeline, give the last step."
+            "by_class, costs and defer are for one Classifier, once calibrated, on the rows as "
+            "they are. "
+            "Leave the shifts, ood and other models out; of a Pipeline, give the last step."
         )
     if alone and model_of(model).inputs.backbones:
         test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
@@ -169,14 +183,3 @@ def page_on(found: Sequence[Assessment], source: str | None = None) -> str:
     from dubito.evaluation.one_model.page import render  # matplotlib takes a while to import
 
     return render(found, source)
-
-
-def _subject(model: Any) -> Subject:
-    final = model[-1] if isinstance(model, Pipeline) else model
-    if not isinstance(final, Estimator):
-        raise DubitoError(
-            f"evaluate takes a fitted Classifier or Regressor; got a {type(final).__name__}. For "
-            "another tool's outputs, use Prediction.from_probs with dubito.metrics."
-        )
-    steps = model[:-1] if isinstance(model, Pipeline) and len(model) > 1 else None
-    return Subject(model_of(final), final.random_state, steps)

@@ -38,7 +38,7 @@ from dubito.nets.backbones.files import locate
 from dubito.nets.backbones.hub import HubBackbone
 from dubito.nets.backbones.literacy import Literacy
 from dubito.nets.backbones.module import ModuleBackbone
-from dubito.nets.backbones.ngrams import NGrams
+from dubito.nets.backbones.ngrams import WIDTH_ALONE, WIDTH_IN_A_TABLE, NGrams
 from dubito.nets.backbones.preprocessing import reads
 from dubito.report.progress import counting_rows
 from dubito.storage.records import walk
@@ -54,7 +54,6 @@ DEFAULTS = {
 _SMALL = 64
 # A backbone that a user names is refused if it knows less of the texts' characters than this.
 _LEAST_KNOWN = 0.25
-_N_GRAMS_ALONE, _N_GRAMS_IN_A_TABLE = 2048, 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,7 +237,7 @@ class _Chooser:
         if backbone:
             return backbone
         texts = [text_of(cell) for cell in cells if not items.is_blank(cell)]
-        width = _N_GRAMS_ALONE if alone else _N_GRAMS_IN_A_TABLE
+        width = WIDTH_ALONE if alone else WIDTH_IN_A_TABLE
         return NGrams.of(texts, width, 1) if self.as_checkpointed else NGrams.of(texts, width)
 
     def _named(self, cells: np.ndarray, takes: str, several: bool) -> Backbone | None:

@@ -18,9 +18,10 @@ from torch import nn
 
 from dubito.core.input_spec import InputKind
 from dubito.data.folders import list_images
+from dubito.data.inputs import Unread
 from dubito.data.sampling import Sampling
 from dubito.data.tables.frame import Frame, reasons
-from dubito.errors import ColumnWarning
+from dubito.errors import ColumnWarning, DubitoError
 from dubito.methods.settings import DEFAULTS, Parameters, Settings
 from dubito.model.calibrating import calibrated, updated
 from dubito.model.copying import copy_of_net, pickled
@@ -138,6 +139,7 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
     """
 
     _likelihood: ClassVar[type[Likelihood]]
+    dubito_model_: Model
 
     def fit(
         self,
@@ -179,6 +181,8 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         skip_broken : bool
             Whether to name an image that cannot be read, and pass over it.
         """
+        if self.__sklearn_is_fitted__() and not self.dubito_model_.runs_in_torch:
+            raise DubitoError("A wrapped model is not trained again. Call calibrate, not fit.")
         settings = Settings(**{name: getattr(self, name) for name in DEFAULTS})
         start = model_of(self.net) if isinstance(self.net, Estimator) else None
         sampling = Sampling(sample_weight, groups, time)
@@ -205,11 +209,18 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         return self
 
     def calibrate(
-        self, X: Any, y: Any = None, *, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
     ) -> Self:
-        """Fit the temperature and the conformal thresholds to labelled rows, with no training.
+        """Fit the confidence and the conformal thresholds to labelled rows, with no training.
 
-        They replace any earlier calibration of rows of their kind, such as later rows.
+        They replace any earlier calibration of rows of their kind, such as later rows. Of a
+        wrapped model that is no PyTorch module, they replace all of it.
 
         Parameters
         ----------
@@ -219,10 +230,12 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
             Their targets. None if X holds them.
         sample_weight : array_like, str or None
             How many rows each counts for: a value for each row, or the name of a column of X.
-        groups : array_like, str or None
-            As in `fit`. None is the column that was named there, if X has it.
+        groups : array_like, str, False or None
+            As in `fit`. None is the column that was named before, if X has it.
+        time : array_like, str, False or None
+            The same, and only for a wrapped model that is no PyTorch module.
         """
-        self.dubito_model_ = calibrated(model_of(self), X, y, sample_weight, groups)
+        self.dubito_model_ = calibrated(model_of(self), X, y, sample_weight, groups, time)
         return self
 
     def adapt(self, X: Any) -> Self:
@@ -307,8 +320,9 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         model = model_of(self).by_class if by_class else model_of(self)
         policy = Policy.of(model, **deciding) if deciding else None
         answers = TablePredictor(model, level, np.ravel(quantiles).tolist(), policy, explain)
-        source = model.opened(X)
-        table = answers.table(model.embedded(source))
+        if isinstance(X, pd.DataFrame) and not len(X):
+            return answers.no_rows().set_axis(X.index)
+        table = answers.whole_table(X)
         for warning in answers.warnings("Label some of these, and call calibrate."):
             warnings.warn(warning, stacklevel=2)
         if isinstance(X, str | os.PathLike):
@@ -375,7 +389,7 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
               image.
             - `class`: the likeliest, or of two classes always the second.
         """
-        return Explainer(model_of(self)).frame(X)
+        return Explainer.asked_of(model_of(self)).frame(X)
 
     def estimate(self, X: Any) -> pd.DataFrame:
         """The accuracy or RMSE to expect on rows with no labels: `estimate`, `lower` and `upper`.
@@ -454,7 +468,11 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
     @property
     def n_features_in_(self) -> int:
         inputs = model_of(self).inputs
-        if not inputs.shape or inputs.spec.kind is InputKind.DICTIONARY:
+        if (
+            not inputs.shape
+            or isinstance(inputs, Unread)
+            or inputs.spec.kind is InputKind.DICTIONARY
+        ):
             raise AttributeError("Wrapped modules and dictionaries have no fixed features.")
         return len(inputs.names) if isinstance(inputs, Frame) else math.prod(inputs.shape)
 

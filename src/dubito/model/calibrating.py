@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.predictor import Predictor
+from dubito.core.fitted import Fitted
 from dubito.data.copies import fingerprints, with_targets
 from dubito.data.sampling import Sampling, weights_of
 from dubito.data.sources import InMemory, Stream
@@ -19,13 +19,16 @@ from dubito.data.tables.frame import Frame
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
 from dubito.model.model import WRAPPED, Model
+from dubito.model.wrapping.calibrating import calibrated_foreign
+from dubito.model.wrapping.foreign import Foreign
 from dubito.uncertainty.calibration import adaptive
 from dubito.uncertainty.calibration.conformal import calibration_of, each_calibrated
 from dubito.uncertainty.calibration.outcomes import Outcomes
 from dubito.uncertainty.calibration.temperature import best_temperature
+from dubito.uncertainty.calibration.wild_targets import wild_targets
 from dubito.uncertainty.distribution import join_rows
 from dubito.uncertainty.likelihoods.categorical import classes_of
-from dubito.uncertainty.likelihoods.wild import stray_values, warn_of_wild
+from dubito.uncertainty.likelihoods.wild import warn_of_wild
 from dubito.uncertainty.scored import Scored
 from dubito.use.adapt.sample import HeldOutSample, encoded_sample
 from dubito.use.drift.neighbours import Layers
@@ -36,30 +39,43 @@ from dubito.use.newness.signs import FIRST_GAP, HORIZON, SUBJECT
 
 # A kind with fewer rows keeps the calibration that it has, unless no kind has more.
 _FEWEST_OF_A_KIND, _FEWEST_FOR_A_LEVEL = 20, 9
-_WILD_DEVIATIONS = 10
 # So many of the last rows are tried again with each kind of gap.
 _MOST_BLANKED = 500
 
 
 def calibrated(
-    model: Model, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    model: Model,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    time: Any = None,
 ) -> Model:
     """The model with its temperatures and conformal scores fitted to these rows instead.
 
     Each kind of row is calibrated on the rows of that kind.
     """
     given = model.opened(X)
+    if groups is None and given.table is not None:
+        groups = Sampling(groups=model.group_column).for_other_rows(given.table).groups
+    if isinstance(model.predictor, Foreign):
+        earlier = model.inputs.time if isinstance(model.inputs, Frame) else None
+        if time is None and given.table is not None and earlier in given.table:
+            time = earlier
+        return calibrated_foreign(model, X, given, y, Sampling(sample_weight, groups, time))
+    if time is not None:
+        raise DubitoError(
+            "This model settled its column of times when it was fitted. Leave time out."
+        )
     source = model.embedded(given)
     model = replace(model, inputs=model.inputs.named_after(source.table))
     targets = model.targets(source, y)
     weight = weights_of(sample_weight, given.table, len(targets))
-    if groups is None and given.table is not None:
-        groups = Sampling(groups=model.group_column).for_other_rows(given.table).groups
     codes = Sampling(groups=groups).info(given.table, len(targets)).group
     rows = _Labelled(model, source, targets, weight, None if codes is None else codes.numpy())
     rows.refuse_if_trained_on()
     before = rows.scored(model)
-    wild = wild_targets(model, before)
+    wild = wild_targets(model.likelihood, before)
     warn_of_wild(targets, wild, "the calibration")
     kept = ~wild if weight is None else ~wild & (weight > 0)
     model = _with_ordinary_rows(model, rows, kept, before)
@@ -67,18 +83,14 @@ def calibrated(
         each = (_with_other_kinds(view, rows, kept, k) for k, view in enumerate(_views(model)))
         model = replace(model, newness=tuple(each))
     seen = rows.scored(model).take(kept).each_target()
-    network = None
-    if model.runs_in_torch:
-        network = Layers(rows.model.fitted, resolve_device(model.device))
+    network = Layers(rows.model.fitted, resolve_device(model.device))
     if model.reference is None or model.method == WRAPPED:
         # Its training rows are unknown, so these stand for what is ordinary.
         classes = classes_of(model.likelihood, targets)
         model = replace(model, reference=Reference.of(source, model.inputs, network, None, classes))
-    sample = None
-    if network:
-        places, chunks = encoded_sample(model, source, kept)
-        pairs = [(one.take(places), chunks) for one in seen]
-        sample = HeldOutSample.of_chunks(pairs, model.inputs, model.fitted, network)
+    places, chunks = encoded_sample(model, source, kept)
+    pairs = [(one.take(places), chunks) for one in seen]
+    sample = HeldOutSample.of_chunks(pairs, model.inputs, model.fitted, network)
     return replace(model, held_out=seen, held_out_sample=sample, unadapted=None)
 
 
@@ -110,19 +122,6 @@ def updated(model: Model, X: Any, y: Any = None) -> Model:
     )
 
 
-def wild_targets(model: Model, scored: Scored) -> np.ndarray:
-    """Flags the targets that are nothing like the others, nor like their predictions."""
-    wild = np.zeros(len(scored.y), bool)
-    for view, own in zip(_views(model), scored.each_target(), strict=True):
-        if (far := view.likelihood.wild(own.y)).any():
-            y = own.y.astype(float)
-            # The prediction comes half of the way to an explained target, or allows for it.
-            allowed = _WILD_DEVIATIONS**2 * own.expected_errors()
-            explained = own.errors() < np.maximum(((y - np.median(y)) / 2) ** 2, allowed)
-            wild |= stray_values(y, far) & ~explained
-    return wild
-
-
 def _views(model: Model) -> list[Model]:
     return list(model.views().values())
 
@@ -145,11 +144,11 @@ def _with_ordinary_rows(model: Model, rows: _Labelled, kept: np.ndarray, before:
     # With no earlier calibration, any rows are better than none.
     ordinary = ordinary if _is_enough(ordinary, kinds[kept]) else kept
 
-    def scored(predictor: Predictor) -> Scored:
+    def scored(predictor: Fitted) -> Scored:
         found = rows.scored(replace(model, predictor=predictor))
         return found if ordinary.all() else found.take(ordinary)
 
-    predictor = model.predictor.calibrated(scored)
+    predictor = model.fitted.calibrated(scored)
     seen = scored(predictor).each_target()
     conformal = calibration_of(seen, len(model.likelihood.each_target))
     outcomes = tuple(map(Outcomes.of, seen))
@@ -218,6 +217,8 @@ class _Labelled:
             if (own := kinds == number).any() and _is_enough(own, kinds, fewest):
                 yield kind, arrived.take(own)
             elif kind.sign not in (SUBJECT, HORIZON) and len(positions) >= fewest:
+                if not view.runs_in_torch:
+                    continue  # Other code may refuse a blank. Such kinds keep what they have.
                 blanked = self._blanked(view, kind, arrived, positions)
                 if (own := blanked.distribution.row_kinds.numpy() == number).sum() >= fewest:
                     yield kind, blanked.take(own)

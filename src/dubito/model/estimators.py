@@ -196,9 +196,10 @@ def load(
     ----------
     path : str or Path
         The model's file.
-    net : Module, callable, list or None
+    net : Module, estimator, callable, list or None
         For a model of your own module, that module: its class, factory or an instance. One of
-        several different modules needs a list of them, in the order that they were given in.
+        several different modules needs a list of them, in the order that they were given in. For
+        a wrapped model, what `wrap` was given.
     gate : Module, callable or None
         For a mixture of experts with a gate of your own, that gate.
     backbone : Module, path or None
@@ -232,8 +233,8 @@ def monitor(
     """
     if not isinstance(model, Estimator):
         raise DubitoError(
-            f"monitor takes a fitted Classifier or Regressor; got a {type(model).__name__}. Of a "
-            "Pipeline, give the last step and the transformed rows."
+            f"monitor takes a fitted Classifier or Regressor; got a {type(model).__name__}. Give "
+            "dubito.wrap(model).calibrate(X, y) instead."
         )
     rows = in_memory(X, model_of(model).inputs.takes_dictionaries)
     if not hasattr(rows.x, "shape"):

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from dubito.data.sources import InMemory
 from dubito.errors import DubitoError, check_number
 from dubito.model.model import Model
 from dubito.uncertainty.distribution import rounded
 from dubito.use.decide.rules import Policy
 from dubito.use.explain.explainer import Explainer
+from dubito.use.predict.one_row import features_of, usual_values
 
 GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
 
@@ -38,14 +40,34 @@ class TablePredictor:
             )
         self.model, self.level, self.quantiles, self.policy = model, level, quantiles, policy
         self.threshold = model.calibration.threshold(level)
-        self.explainer = Explainer(model) if explain else None
+        self.explainer = Explainer.asked_of(model) if explain else None
         self.monitor, self.deferred = model.monitor_if_any(), 0
+
+    def whole_table(self, X: Any) -> pd.DataFrame:
+        """As `table`, where no more rows follow. One ordinary row then takes a quicker way."""
+        model, source = self.model, self.model.opened(X)
+        rows = source.x if isinstance(source, InMemory) else None
+        values = usual_values(model.inputs, rows) if model.inputs.spec.is_table else None
+        if values is None or self.explainer or self.monitor is None:
+            return self.table(model.embedded(source))
+        x = features_of(model.inputs, values)
+        (predicted,) = model.judged_in_parts(x, model.signs_of(values), rows)
+        return pd.DataFrame(self._columns(predicted, self.monitor.add_only_row(x)))
 
     def table(self, X: Any) -> pd.DataFrame:
         """A row for each row of X."""
         parts = (self._columns(*part) for part in self.model.flagged(X, self.monitor))
         table = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
         return table.assign(**self.explainer.sentences(X)) if self.explainer else table
+
+    def no_rows(self) -> pd.DataFrame:
+        """The columns alone, as for an empty partition of a larger table."""
+        likelihood = self.model.likelihood
+        summary = self.model.target_summary or [1.0] * (len(likelihood.labels) or 2)
+        predicted = likelihood.baseline(summary, 1)
+        table = pd.DataFrame(self._columns(predicted, np.zeros(1, bool)))
+        names = self.explainer.column_names.values() if self.explainer else ()
+        return table.assign(**dict.fromkeys(names, "")).iloc[:0]
 
     def notes(self) -> Iterator[str]:
         """Plain facts about the rows so far."""

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -24,6 +25,7 @@ from dubito.data.tables.leaks import LeakWarning
 from dubito.errors import CheckpointMismatch, DubitoError, listed
 from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.registry import registry
+from dubito.methods.rehearsal import rehearsed
 from dubito.methods.settings import Settings
 from dubito.methods.shift.unlabelled import with_unlabelled
 from dubito.model.file import storable_params
@@ -165,8 +167,13 @@ class PreparedFit:
                 fitted = method.refit(first, plan, data)
             ordinary, newness = held_out.each_target() if held_out else (), list[Newness]()
             if self.measuring:
+                some = data.validation or data.train
                 newness, ordinary = self.measuring.newness(
-                    method, fitted, plan, data, ordinary, place
+                    plan.likelihood,
+                    ordinary,
+                    partial(rehearsed, method, fitted, plan),
+                    lambda most: fitted.scored(some.thinned(most), plan),
+                    place,
                 )
         return _Trained(method, fitted, first, ordinary, tuple(newness))
 

@@ -204,7 +204,7 @@ def read_training_set(
             y = soft.drawn()
         several = target_names(given_y, y.shape[1]) if y.ndim == 2 else []
         if isinstance(inputs, Frame) and names and source.table is not None:
-            inputs = _with_roles(inputs, source.table, weight, names, aside, sampling)
+            inputs = with_roles(inputs, source.table, weight, names, aside, sampling)
     if source.rows is None:
         sampling.info(None, len(y))  # Only now is it known how many rows there are.
     if soft and source.rows is None:
@@ -256,7 +256,7 @@ def warn_of_one_hot(found: TrainingSet, kind: type[Likelihood]) -> None:
         )
 
 
-def _with_roles(
+def with_roles(
     frame: Frame,
     table: pd.DataFrame,
     weight: np.ndarray | None,
@@ -264,6 +264,7 @@ def _with_roles(
     aside: dict[str, str],
     sampling: Sampling,
 ) -> Frame:
+    """With its column of times, those that are set `aside`, and numbers scaled by the weights."""
     if weight is not None:
         frame = frame.using(
             Number.of(c.name, frame.values_of(c, table), weight) if isinstance(c, Number) else c

@@ -227,3 +227,12 @@ def unflatten(tree: Any, tensors: Mapping[str, Tensor], supplied: Mapping[str, A
         return item
 
     return visit(tree)
+
+
+def is_storable(value: Any) -> bool:
+    """Whether a file can hold it."""
+    try:
+        flatten(value)
+    except DubitoError:
+        return False
+    return True

@@ -140,8 +140,13 @@ class Distribution(ABC):
         """Whether it has what `doubted` needs."""
         return True
 
+    def best_guess(self) -> tuple[Tensor, Tensor]:
+        """The `answers` that its regions lie around, and the uncertainty around those."""
+        aleatoric, epistemic = self.uncertainty()
+        return self.answers(), aleatoric + epistemic
+
     def doubted(self, answers: Tensor, variance: Tensor) -> Self:
-        """With these `answers` and, for a number, this variance. What it gains is epistemic."""
+        """With another `best_guess`. Classes ignore the variance. What it gains is epistemic."""
         raise NotImplementedError
 
     @abstractmethod

@@ -63,7 +63,7 @@ class Insights:
 
     @cached_property
     def _explainer(self) -> Explainer | None:
-        reference = self.model.reference if self.model.runs_in_torch else None
+        reference = self.model.reference if self.model.predictor.can_be_called else None
         if not (background := reference and reference.background):
             return None
         names = owners(self.model.inputs, background.rows.shape[1])[0]

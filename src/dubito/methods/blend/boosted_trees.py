@@ -1,8 +1,10 @@
 """Gradient boosting by LightGBM (Ke et al. 2017), copied into tensors to predict and to store."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from dubito.nets.tabular import Function, LogLinked
 from dubito.nets.trees import Trees, joined_trees
@@ -44,6 +46,44 @@ def boost(
     found: Trees = joined_trees(in_rounds, np.zeros(1), logits, FEWEST_ROWS)
     logs = settings["objective"] in ("poisson", "gamma")
     return LogLinked(found) if logs else found, len(in_rounds)
+
+
+def cross_boosted(
+    settings: dict[str, Any],
+    rounds: int,
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    folds: Sequence[tuple[np.ndarray, np.ndarray]],
+    patience: int,
+) -> tuple[Function, np.ndarray]:
+    """Trees on the rows that have some weight, for as many rounds as suit all (kept, held) folds.
+
+    And each row's prediction by the trees of a fold that holds it out, or else by those.
+    """
+    import lightgbm
+
+    (x, y, weights), used = rows, rows[2] > 0
+    place = used.cumsum() - 1
+    folds = [(kept, held) for kept, held in folds if used[kept].sum() > 1]
+    pairs = [(place[kept[used[kept]]], place[held[used[held]]]) for kept, held in folds]
+    # A fold that holds out no weighty row still predicts its others, and is scored on its own.
+    pairs = [(kept, held if len(held) else kept) for kept, held in pairs]
+    boosters: Any = None
+    if pairs:
+        found = lightgbm.cv(
+            settings | _ALWAYS,
+            lightgbm.Dataset(x[used], y[used], weight=weights[used]),
+            rounds,
+            pairs,
+            callbacks=[lightgbm.early_stopping(patience, verbose=False)],
+            return_cvbooster=True,
+        )
+        boosters = found["cvbooster"]
+    best = max(boosters.best_iteration, 1) if boosters else 1
+    trees, _ = boost(settings, best, (x[used], y[used], weights[used]), None, patience)
+    predicted = trees(torch.from_numpy(x))[:, 0].numpy()
+    for (_, held), booster in zip(folds, boosters.boosters if boosters else (), strict=True):
+        predicted[held] = booster.predict(x[held], num_iteration=best, num_threads=1)
+    return trees, predicted
 
 
 def _tree(text: str) -> tuple[np.ndarray, ...]:

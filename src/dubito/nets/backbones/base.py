@@ -56,7 +56,10 @@ class Backbone(Record, ABC):
 
     @abstractmethod
     def features(self, items: Sequence[Any], device: torch.device) -> Tensor:
-        """(rows, width) in float32, on the CPU, for one of the `batches`."""
+        """(rows, width) in float32, on the CPU, for one of the `batches`.
+
+        Any further columns are a classifier's logits, which are no features.
+        """
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # It never changes, and may be large.

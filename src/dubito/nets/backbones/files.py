@@ -34,8 +34,11 @@ def check_installed() -> None:
         )
 
 
-def locate(name: str, revision: str = "") -> tuple[Path, str]:
-    """The folder with a model's files, and its revision on the Hub if it is from there."""
+def locate(name: str, revision: str = "", cached: bool = False) -> tuple[Path, str]:
+    """The folder with a model's files, and its revision on the Hub if it is from there.
+
+    With `cached`, the network is not asked.
+    """
     check_installed()
     folder = Path(name).expanduser()
     if folder.is_dir() and not revision:
@@ -50,7 +53,7 @@ def locate(name: str, revision: str = "") -> tuple[Path, str]:
             f"There is no folder {name}, for the backbone. Check the path. For a model whose "
             "backbone has moved, call dubito.load(path, backbone=FOLDER) and save it again."
         )
-    folder = _download(name, revision or None)
+    folder = _download(name, revision or None, cached)
     return folder, folder.name
 
 
@@ -131,12 +134,12 @@ def _is_whole(folder: Path) -> bool:
     return (folder / "config.json").is_file() and bool(_weights(folder))
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, cached: bool) -> Path:
     """With no network, the Hub's client gives what its cache holds."""
     cure = "Check the name and the network"
     try:
         for weights in _WEIGHTS:
-            if _is_whole(folder := _snapshot(name, revision, weights, cached=False)):
+            if _is_whole(folder := _snapshot(name, revision, weights, cached)):
                 return folder
         cause = "it has no weights for torch"
     except Exception as error:  # Those of the Hub and of its HTTP client have no common base.

@@ -15,6 +15,9 @@ from dubito.nets.backbones.base import TEXTS, Backbone
 from dubito.storage.archive import digest
 from dubito.storage.records import FEWEST_ROWS
 
+WIDTH_ALONE, WIDTH_IN_A_TABLE = 2048, 512
+"""How many features a text gets. Beside other columns, more would drown those out."""
+
 _BUCKETS, _MOST_COUNTED, _BATCH = 2**17, 20_000, 1024
 # Hashing takes some 300 bytes a character, so it gets so many at a time.
 _CHARACTERS = 100_000

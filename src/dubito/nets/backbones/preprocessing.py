@@ -44,14 +44,16 @@ def read_processor(folder: Path, takes: str) -> Any:
             f"The backbone in {folder} has no tokenizer, so it would read every word as unknown. "
             "Save its tokenizer there too, with tokenizer.save_pretrained."
         )
-    config = settings_in(folder, "config.json")
-    limits = [
-        tokenizer.model_max_length,
-        config.get("text_config", config).get("max_position_embeddings"),
-        settings_in(folder, "sentence_bert_config.json").get("max_seq_length"),
-    ]
-    tokenizer.model_max_length = min(filter(None, [*limits, _MOST_TOKENS]))
+    own_limit = settings_in(folder, "sentence_bert_config.json").get("max_seq_length")
+    most = most_tokens(tokenizer, settings_in(folder, "config.json"))
+    tokenizer.model_max_length = min(most, own_limit or most)
     return tokenizer
+
+
+def most_tokens(tokenizer: Any, config: dict[str, Any]) -> int:
+    """How many of a text's tokens are read."""
+    positions = (config.get("text_config") or config).get("max_position_embeddings")
+    return min(filter(None, [tokenizer.model_max_length, positions, _MOST_TOKENS]))
 
 
 def reads(folder: Path, takes: str) -> bool:
@@ -86,15 +88,27 @@ def check_fingerprint(processor: Any, takes: str, stored: tuple[float, ...], who
 
 def tokens(tokenizer: Any, texts: Sequence[str]) -> Tensor:
     """(rows, longest), with `PADDING` after each text."""
-    most, rows = tokenizer.model_max_length, _token_ids(tokenizer, texts)
-    if any(len(row) == most for row in rows):
+    rows = _token_ids(tokenizer, texts)
+    _warn_if_cut(tokenizer, max(map(len, rows)))
+    each = [torch.tensor(row or [0]) for row in rows]
+    return nn.utils.rnn.pad_sequence(each, batch_first=True, padding_value=PADDING)
+
+
+def padded_tokens(tokenizer: Any, texts: Sequence[str]) -> dict[str, Tensor]:
+    """All that the tokenizer gives its own model."""
+    given = _tokenised(tokenizer, texts, padding=len(texts) > 1)
+    _warn_if_cut(tokenizer, len(given["input_ids"][0]))
+    # The tokenizer's own conversion to tensors takes longer than the tokenising.
+    return {name: torch.tensor(rows) for name, rows in given.items()}
+
+
+def _warn_if_cut(tokenizer: Any, longest: int) -> None:
+    if longest == (most := tokenizer.model_max_length):
         warnings.warn(
             f"The backbone reads only the first {most} tokens of a text, and some are longer. "
             "Put what matters first, or split them.",
             stacklevel=1,
         )
-    each = [torch.tensor(row or [0]) for row in rows]
-    return nn.utils.rnn.pad_sequence(each, batch_first=True, padding_value=PADDING)
 
 
 def tokenised_part(tokenizer: Any, text: str) -> str:
@@ -109,10 +123,14 @@ def tokenised_part(tokenizer: Any, text: str) -> str:
 
 
 def _token_ids(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    return _tokenised(tokenizer, texts)["input_ids"]
+
+
+def _tokenised(tokenizer: Any, texts: Sequence[str], padding: bool = False) -> Any:
     most = tokenizer.model_max_length
     starts = [text[: most * _CHARACTERS_A_TOKEN] for text in texts]
     with taking_turns():  # A call sets the tokenizer's truncation.
-        return tokenizer(starts, truncation=True, max_length=most)["input_ids"]
+        return tokenizer(starts, truncation=True, max_length=most, padding=padding)
 
 
 def pixels(processor: Any, images: Sequence[Any]) -> Tensor:

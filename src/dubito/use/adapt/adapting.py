@@ -48,6 +48,11 @@ class Adaptation(NamedTuple):
 
 def check_adaptable(model: Calibrated, sample: HeldOutSample | None) -> HeldOutSample:
     """What `adapt` needs, or an error that says why it cannot run."""
+    if not model.runs_in_torch:
+        raise DubitoError(
+            "adapt works inside a network, and this model predicts with other code. Label some of "
+            "these rows, and call calibrate or update."
+        )
     if any(isinstance(each, Adaptive) for each in model.conformal.each_target()):
         raise DubitoError(
             "This model follows new labels through update, and adapt would discard what they "

@@ -22,6 +22,8 @@ from dubito.use.drift.reference import FEWEST_ROWS, Reference
 
 # A batch has shifted if a test at this level says so, and a share has moved by this much.
 _ALPHA, _GAP, _UNFAMILIAR_GAP = 0.01, 0.1, 0.04
+# A guess: with a smaller share further off, rows are of the same topic, told a little otherwise.
+_FAR_GAP = 0.3
 _PLAIN = "plain"
 _CPU = torch.device("cpu")
 
@@ -81,6 +83,12 @@ class DriftMonitor:
             found.append(ratios)
         return np.concatenate(found)
 
+    def add_only_row(self, encoded: InputBatch) -> np.ndarray:
+        """As `add`, for a row of known values that no other follows. One row shows no drift."""
+        flags = self.ratios_of(encoded) > 1
+        self.rows, self.unfamiliar = 1, int(flags.sum())
+        return flags
+
     def distances(self, encoded: InputBatch) -> dict[str, Tensor]:
         """Each detector's, by its name. Export traces this."""
         found, reference = {}, self.reference
@@ -116,6 +124,20 @@ class DriftMonitor:
         frame["p"] = (frame["p"] * (len(profiles) + 1)).clip(upper=1)
         frame = frame.rename(columns={"what": "rows", "before": "training", "now": "new"})
         return frame.iloc[np.lexsort((-gaps, ~frame["drifted"]))]
+
+    def share_from_elsewhere(self, batches: int = 1) -> float:
+        """At least so many of the rows so far lie further off in some features than ordinary ones.
+
+        A batch on another topic shows this long before its single rows are far enough to flag. It
+        is 0 unless the share is large and beyond chance.
+        """
+        names, alpha = {each.name for each in self.neighbours}, _ALPHA / batches
+        pairs = zip(self.reference.profiles, self.counts, strict=True)
+        changes = [
+            each.change(n, alpha, rises_only=True) for each, n in pairs if each.name in names
+        ]
+        gaps = [change.gap for change in changes if change.p < alpha / len(changes)]
+        return max((gap for gap in gaps if gap >= _FAR_GAP), default=0.0)
 
     def warning(self) -> str | None:
         """A few sentences, if the batch has shifted."""

@@ -1,7 +1,7 @@
 """Each row's explanation, for `explain`, `dubito predict --explain` and the reports."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,16 +11,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.core.predictor import Query
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder, item_of, opened
-from dubito.data.items import is_blank
+from dubito.data.image_files import as_shown
+from dubito.data.images import laid_out_as
+from dubito.data.items import are_items, is_blank
 from dubito.data.preprocessed import Preprocessed
 from dubito.data.tables.frame import Frame
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
 from dubito.nets.backbones.base import ARRAYS, TEXTS
 from dubito.uncertainty.distribution import Distribution
-from dubito.use.drift.background import has_columns, owners
+from dubito.use.drift.background import by_name, has_columns, owners
 from dubito.use.drift.plain import as_read, named_values
 from dubito.use.drift.watch import DriftMonitor
 from dubito.use.explain.parts import Columns, Parts, Regions, Words
@@ -53,14 +56,29 @@ class Explainer:
         elif inputs.spec.is_table and not (reference and reference.background):
             raise DubitoError(_NO_ROWS)
 
+    @classmethod
+    def asked_of(cls, model: Calibrated) -> "Explainer":
+        """For a user. Of saved predictions it could only say that they explain themselves."""
+        if not model.predictor.can_be_called:
+            raise DubitoError(
+                "explain asks the model about altered rows, and this one has only saved "
+                "predictions. Wrap the model itself, or leave explain out."
+            )
+        return cls(model)
+
     def frame(self, X: Any) -> pd.DataFrame:
         """What `explain` returns."""
         each = list(self.rows(X))
         return pd.concat([part for part in each if len(part)] or each[:1], ignore_index=True)
 
+    @property
+    def column_names(self) -> dict[str | None, str]:
+        """Of the `sentences`, by target."""
+        return {name: f"{name}_explanation" if name else "explanation" for name in self._views}
+
     def sentences(self, X: Any) -> dict[str, list[str]]:
         """For each target, a column of plain words."""
-        names = {name: f"{name}_explanation" if name else "explanation" for name in self._views}
+        names = self.column_names
         found: dict[str, list[str]] = {column: [] for column in names.values()}
         for parts in self.rows(X):
             for name, column in names.items():
@@ -90,18 +108,26 @@ class Explainer:
     def outputs(self, parts: Parts, present: np.ndarray, backgrounds: np.ndarray) -> np.ndarray:
         """(n, outputs): each target's `expectations`, and then its `spread`."""
         found = []
-        for x in parts.encoded(present, backgrounds).split(self.model.rows_at_once):
-            predicted = self.distribution(x)
+        for query in parts.query(present, backgrounds).split(self.model.rows_at_once):
+            predicted = self.distribution(query)
             each = [(p.expectations(), p.spread()) for p in predicted.marginals or [predicted]]
             found.append(torch.column_stack([values for pair in each for values in pair]))
         return torch.cat(found).numpy()
 
     @torch.no_grad()
-    def distribution(self, encoded: Tensor) -> Distribution:
+    def distribution(self, query: Query) -> Distribution:
         """Of rows whose signs, if they have any, follow their features."""
-        if not (self.model.signs and encoded.shape[1] > (width := self.model.inputs.shape[0])):
-            return self.model.fitted(encoded.to(self._device))
-        return self.model.judged(encoded[:, :width].to(self._device), encoded[:, width:].double())
+        x, model = query.encoded.to(self._device), self.model
+        if not (model.signs and x.shape[1] > (width := model.inputs.shape[0])):
+            return model.predictor.distribution_for(Query(x, query.raw))
+        return model.judged(x[:, :width], x[:, width:].cpu().double(), query.raw)
+
+    def given(self, chunk: Any) -> tuple[pd.DataFrame, Any] | None:
+        """Rows of a table and the background as they were given, if the model reads those."""
+        background = self.model.reference and self.model.reference.background
+        if not (background and background.given):
+            return None
+        return by_name(self.model.inputs, chunk), background.given
 
     def each_target(self, outputs: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         """Its name, its classes, and its share of the last axis of some `outputs`."""
@@ -122,11 +148,11 @@ class Explainer:
             return parts
         assert isinstance(parts, Columns)
         assert self.model.signs
-        return Columns(
-            parts.columns,
-            torch.cat([parts.owners, self.model.signs.owners()]),
-            torch.cat([parts.rows, signs[None].to(parts.rows.dtype)], 1),
-            F.pad(parts.background, (0, len(signs))),
+        return replace(
+            parts,
+            owners=torch.cat([parts.owners, self.model.signs.owners()]),
+            rows=torch.cat([parts.rows, signs[None].to(parts.rows.dtype)], 1),
+            background=F.pad(parts.background, (0, len(signs))),
         )
 
     def _explained(self, parts: Parts, blamed: np.ndarray, values: Any) -> pd.DataFrame:
@@ -173,13 +199,26 @@ class Explainer:
             names, places = owners(inputs, x.shape[1])
             background = reference.background.rows[: self.backgrounds]
             values = np.frompyfunc(item_of, 1, 1)(named_values(inputs, read, x).to_numpy(object))
+            given = self.given(chunk)
             for row, unseen in enumerate(never_seen(self._monitor, read, x)):
-                parts = Columns(names, places, x[row][None], background)
+                own = given and (given[0].iloc[[row]], given[1])
+                parts = Columns(names, places, x[row][None], background, own)
                 yield parts, values[row], unseen, None if signs is None else signs[row]
         elif inputs.spec_of(x).is_image and inputs.spec_of(x).is_continuous:
-            yield from ((Regions(row.numpy(), _stacked), None, False, None) for row in x)
+            yield from ((parts, None, False, None) for parts in self._of_pixels(chunk, x))
         else:
             raise DubitoError(_NO_ROWS if inputs.spec_of(x).is_table else _NO_PARTS)
+
+    def _of_pixels(self, chunk: Any, x: Tensor) -> Iterator[Regions]:
+        if are_items(chunk) and not self.model.runs_in_torch:
+            # The encoded pixels are only a thumbnail of what such a model sees.
+            return (Regions(as_shown(item), self._query) for item in chunk)
+        like = None if self.model.runs_in_torch else chunk
+        return (Regions(row.numpy(), partial(_stacked, like)) for row in x)
+
+    def _query(self, items: np.ndarray) -> Query:
+        embedded = self.model.inputs.embed(items, Embedder(self._device))
+        return Query(self.model.inputs.encode(embedded), embedded)
 
     def _items(self, chunk: Any) -> list[Any]:
         inputs = self.model.inputs
@@ -191,16 +230,11 @@ class Explainer:
     def _of_item(self, item: Any) -> Parts | None:
         if is_blank(item):
             return None
-        inputs, how = self.model.inputs, Embedder(self._device)
-
-        def encode(items: np.ndarray) -> Tensor:
-            return inputs.encode(inputs.embed(items, how))
-
-        backbone = next(iter(inputs.backbones.values()))
+        backbone = next(iter(self.model.inputs.backbones.values()))
         item = opened(item, backbone.takes, backbone.grey_range)
         if backbone.takes == TEXTS:
-            return Words.of(backbone.part_read(item), encode)
-        return Regions(item, encode)
+            return Words.of(backbone.part_read(item), self._query)
+        return Regions(item, self._query)
 
     @cached_property
     def _monitor(self) -> DriftMonitor | None:
@@ -215,5 +249,7 @@ class Explainer:
         return resolve_device(self.model.device)
 
 
-def _stacked(images: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.stack(list(images)))
+def _stacked(like: np.ndarray | None, images: np.ndarray) -> Query:
+    """With raw rows in the layout and the type of those that they are `like`."""
+    pixels = np.stack(list(images))
+    return Query(torch.from_numpy(pixels), None if like is None else laid_out_as(like, pixels))

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
 
+from dubito.core.predictor import Query
 from dubito.data.items import objects
 from dubito.data.tables.cells import UNSPACED
 
-Encode = Callable[[np.ndarray], Tensor]
-"""From images or texts to encoded rows."""
+Encode = Callable[[np.ndarray], Query]
+"""From images or texts to rows that a predictor can read."""
 
 _MOST_PHRASES, _VALUES, _IMAGES_AT_ONCE = 24, 2**22, 8
 # A table's row gets about twice this many evaluations, unless that leaves too few backgrounds.
@@ -38,7 +40,7 @@ class Parts(ABC):
     def names(self) -> Sequence[str]: ...
 
     @abstractmethod
-    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+    def query(self, present: np.ndarray, backgrounds: np.ndarray) -> Query:
         """One row for each of the masks, (n, parts), with the background at that place."""
 
     @property
@@ -52,7 +54,7 @@ class Parts(ABC):
 
     @property
     def step(self) -> int:
-        """How many rows to ask of `encoded` at once."""
+        """How many rows to ask of `query` at once."""
         return 256
 
 
@@ -66,15 +68,28 @@ class Columns(Parts):
     rows: Tensor
     """The row, or one for each of the background's."""
     background: Tensor
+    given: tuple[pd.DataFrame, Mapping[str, Sequence[Any]]] | None = None
+    """Both as a user would give them, for a predictor that reads those."""
 
     @property
     def names(self) -> Sequence[str]:
         return self.columns
 
-    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+    def query(self, present: np.ndarray, backgrounds: np.ndarray) -> Query:
         kept = torch.from_numpy(np.pad(present, ((0, 0), (0, 1)), constant_values=True))
         rows = self.rows[backgrounds % len(self.rows)]
-        return torch.where(kept[:, self.owners], rows, self.background[backgrounds])
+        encoded = torch.where(kept[:, self.owners], rows, self.background[backgrounds])
+        if self.given is None:
+            return Query(encoded)
+        table, typical = self.given
+        table, mixed = table.iloc[backgrounds % len(table)].reset_index(drop=True), {}
+        for name, own in zip(self.columns, present.T, strict=True):
+            if name in typical and not own.all():
+                others = objects(typical[name])[backgrounds % len(typical[name])]
+                mixed[name] = pd.Series(
+                    np.where(own, table[name].to_numpy(object), others), dtype=object
+                )
+        return Query(encoded, table.assign(**mixed))
 
     @property
     def backgrounds(self) -> int:
@@ -109,7 +124,7 @@ class Words(Parts):
     def names(self) -> Sequence[str]:
         return [" ".join(phrase.split()) for phrase in self.phrases]
 
-    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+    def query(self, present: np.ndarray, backgrounds: np.ndarray) -> Query:
         return self.encode(objects("".join(compress(self.phrases, mask)) for mask in present))
 
     @property
@@ -137,7 +152,7 @@ class Regions(Parts):
     def names(self) -> Sequence[str]:
         return _REGIONS
 
-    def encoded(self, present: np.ndarray, backgrounds: np.ndarray) -> Tensor:
+    def query(self, present: np.ndarray, backgrounds: np.ndarray) -> Query:
         picture = isinstance(self.image, Image.Image)
         pixels = np.asarray(self.image.convert("RGB")).transpose(2, 0, 1) if picture else self.image
         down, across = (np.arange(side) * 3 // side for side in pixels.shape[1:])

@@ -52,5 +52,6 @@ def nearest_without(monitor: DriftMonitor, parts: Parts, absent: np.ndarray) -> 
     """For each mask, the distance over its limit, with the background that suits the row best."""
     cases, count = np.arange(len(absent) * parts.backgrounds), parts.backgrounds
     steps = np.split(cases, range(parts.step, len(cases), parts.step))
-    ratios = [monitor.ratios_of(parts.encoded(~absent[at // count], at % count)) for at in steps]
+    queries = (parts.query(~absent[at // count], at % count) for at in steps)
+    ratios = [monitor.ratios_of(query.encoded) for query in queries]
     return np.concatenate(ratios).reshape(-1, count).min(1)

@@ -68,7 +68,7 @@ def monitored(model: Calibrated, rows: InMemory, y: Any, time: Any, period: str)
                 f"X has {rows.rows} rows but y has {len(y)}. Give None where a label is not known."
             )
     rows = InMemory(cast(InMemory, model.embedded(InMemory(rows.x))).x, y)
-    background = model.runs_in_torch and model.reference and model.reference.background
+    background = model.reference and model.reference.background
     effects = Effects(model, background, column) if background else None
     notes = [f"There are no rows in {listed(periods.empty)}."] if periods.empty else []
     notes += () if y is None else _on_new_classes(model, y)
@@ -190,11 +190,10 @@ class _Check:
         count = watch.unfamiliar
         if self.effects and self.effects.calendar:
             count = round(count * self.effects.unfamiliar_at_any_time(self.rows.take(flags), watch))
-        if watch.too_many(count, UNTRUSTED, self.periods):
-            yield (
-                f"{flags.mean():.0%} of the rows are unlike the training rows, so the estimate "
-                "cannot be trusted."
-            )
+        if watch.too_many(count, UNTRUSTED, self.periods) or watch.share_from_elsewhere(
+            self.periods
+        ):
+            yield self._estimate.distrust
             yield from watch.unseen_values.notes() if watch.unseen_values else ()
 
     def _worse(self) -> Iterator[str]:

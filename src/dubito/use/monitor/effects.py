@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dubito.data.sources import InMemory
 from dubito.data.tables.frame import Frame, UnseenValues
+from dubito.uncertainty.distribution import Distribution
 from dubito.use.drift.background import Background, owners
 from dubito.use.drift.watch import DriftMonitor
 from dubito.use.explain.explainer import Explainer
@@ -51,7 +52,7 @@ class Effects:
         value = partial(self._explainer.outputs, parts)
         shifts = sampled(value, len(columns), len(parts.rows), 1, parts.step).values
         found = dict.fromkeys(columns, (-1.0, ""))
-        each = zip(self._explainer.each_target(shifts), self._spreads, strict=True)
+        each = zip(self._explainer.each_target(shifts), self._spreads(rows), strict=True)
         for (target, classes, own), spread in each:
             for name, shift in zip(columns, own[:, :-1], strict=True):
                 place = 1 if len(classes) == 2 else np.abs(shift).argmax()
@@ -63,10 +64,7 @@ class Effects:
 
     def out_of_season(self, rows: InMemory) -> list[Expected]:
         """For each target, some of the rows as they would be at any time of the training period."""
-        parts = self._paired(rows, sorted(self.calendar))
-        places = np.arange(len(parts.rows))
-        x = parts.encoded(np.zeros((len(places), len(parts.names)), bool), places)
-        return expected_of(self._explainer.distribution(x))
+        return expected_of(self._without(rows, sorted(self.calendar)))
 
     def unfamiliar_at_any_time(self, flagged: InMemory, monitor: DriftMonitor) -> float:
         """The share of these rows that no other date would make familiar."""
@@ -87,13 +85,20 @@ class Effects:
         names, places = self._owners
         players = pd.Index(columns)
         own = torch.from_numpy(players.get_indexer(pd.Index(names)) % (len(players) + 1))
-        x = self.model.inputs.encode(_spread_over(rows, len(background)))
-        return Columns([*players], own[places], x, background)
+        some = _spread_over(rows, len(background))
+        x = self.model.inputs.encode(some)
+        return Columns([*players], own[places], x, background, self._explainer.given(some))
 
-    @cached_property
-    def _spreads(self) -> list[float]:
+    def _without(self, rows: InMemory, columns: list[str]) -> Distribution:
+        """For some of the rows, with the training rows' values in these columns."""
+        parts = self._paired(rows, columns)
+        places = np.arange(len(parts.rows))
+        absent = np.zeros((len(places), len(columns)), bool)
+        return self._explainer.distribution(parts.query(absent, places))
+
+    def _spreads(self, rows: InMemory) -> list[float]:
         """Each target's standard deviation in training, as the model sees it."""
-        found, predicted = [], self._explainer.distribution(self.background.rows)
+        found, predicted = [], self._without(rows, self._owners[0])
         for own in predicted.marginals or [predicted]:
             means = own.expectations()
             noise = own.total_uncertainty()[:, None] if means.shape[1] == 1 else means * (1 - means)

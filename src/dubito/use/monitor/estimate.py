@@ -45,7 +45,7 @@ class Estimate:
         parts = [(expected_of(predicted), flags) for predicted, flags in flagged]
         flags = np.concatenate([flags for _, flags in parts])
         expected = {n: Expected.joined([own[k] for own, _ in parts]) for k, n in enumerate(each)}
-        excess = max(flags.mean() - monitor.false_alarms, 0) if monitor else 0
+        excess = _share_unlike(flags, monitor) if monitor else 0
         forecasts = {name: forecaster(expected[name], excess) for name, forecaster in each.items()}
         return cls(forecasts, expected, flags, monitor)
 
@@ -55,15 +55,30 @@ class Estimate:
 
     @property
     def trusted(self) -> bool:
-        return not (self.monitor and self.monitor.too_many(self.monitor.unfamiliar, UNTRUSTED))
+        if (monitor := self.monitor) is None:
+            return True
+        return not (
+            monitor.too_many(monitor.unfamiliar, UNTRUSTED) or monitor.share_from_elsewhere()
+        )
+
+    @property
+    def distrust(self) -> str:
+        """Why it is not `trusted`, in words."""
+        assert self.monitor
+        share = max(self.unfamiliar.mean(), self.monitor.share_from_elsewhere())
+        about = f"{share:.0%}" if share == self.unfamiliar.mean() else f"At least {share:.0%}"
+        unlike = f"{about} of these rows are unlike the training rows"
+        return f"{unlike}, so the estimate cannot be trusted."
 
     def warning(self) -> str | None:
         if self.trusted:
             return None
-        return (
-            f"{self.unfamiliar.mean():.0%} of these rows are unlike the training rows, so the "
-            "estimate cannot be trusted. Label some of them, and evaluate on those."
-        )
+        return f"{self.distrust} Label some of them, and evaluate on those."
+
+
+def _share_unlike(flags: np.ndarray, monitor: DriftMonitor) -> float:
+    """Of the rows, beyond chance."""
+    return max(flags.mean() - monitor.false_alarms, monitor.share_from_elsewhere())
 
 
 def forecasters(model: Calibrated) -> dict[str | None, Forecaster]:

@@ -41,8 +41,8 @@ class Answer(NamedTuple):
 
     @classmethod
     def of(cls, predicted: Distribution) -> Answer:
-        aleatoric, epistemic = predicted.uncertainty()
-        return cls(predicted.answers(), aleatoric + epistemic, epistemic)
+        answers, variance = predicted.best_guess()
+        return cls(answers, variance, predicted.uncertainty()[1].minimum(variance))
 
 
 class Cause(Enum):

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.core.data import Data
-from dubito.core.fitted import Fitted
-from dubito.core.method import Method
-from dubito.core.plan import Plan
 from dubito.core.rows import TensorRows
+from dubito.core.trial import Trial
 from dubito.data.inputs import Inputs
 from dubito.data.sampling import Sampling
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.levels import Levels
-from dubito.methods.rehearsal import rehearsed
+from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
 from dubito.uncertainty.scored import Scored
 from dubito.use.newness.discounts import ToBaseRates
@@ -49,12 +46,13 @@ class Measuring:
         likelihood: Likelihood,
         sampling: Sampling,
         seed: int,
+        has_gaps: bool = True,
     ) -> Measuring | None:
         """None if nothing about a row can be new. `sampling` says what is not to be looked for."""
         search = Search(inputs, rows, values, likelihood)
         subjects = search.subjects() if sampling.groups is None else None
         clock = None if sampling.time is False else search.clock(sampling.time_column)
-        gaps = TableGaps(inputs, subjects) if isinstance(inputs, Frame) else None
+        gaps = TableGaps(inputs, subjects) if has_gaps and isinstance(inputs, Frame) else None
         gaps = gaps if gaps and gaps.each else None
         if not (subjects or clock or gaps):
             return None
@@ -68,17 +66,19 @@ class Measuring:
 
     def newness(
         self,
-        method: Method,
-        fitted: Fitted,
-        plan: Plan,
-        data: Data,
+        likelihood: Likelihood,
         held_out: Sequence[Scored],
-        place: int | None,
+        rehearsed: Callable[[list[Trial]], list[Distribution]],
+        others: Callable[[int], Scored] | None = None,
+        place: int | None = None,
     ) -> tuple[list[Newness], tuple[Scored, ...]]:
         """For each target of one fit, which may be of the target at `place` alone. And its
         held-out rows, less any that turned out to be a kind of their own.
+
+        `rehearsed` predicts each trial's tested rows. Where the held-out rows cannot be predicted
+        `again`, `others` gives up to so many rows that can.
         """
-        rows, likelihood = self.rehearsal.rows, plan.likelihood
+        rows = self.rehearsal.rows
         y = rows.y if place is None else rows.y[:, place]
         weight = None if rows.info.weight is None else rows.info.weight.numpy()
         baseline = likelihood.baseline(likelihood.summary(likelihood.decode(y), weight), 1)
@@ -86,15 +86,14 @@ class Measuring:
         if not baseline.takes_doubt:
             return each, tuple(held_out)
         if trials := self.rehearsal.trials(y, likelihood):
-            pairs = zip(trials, rehearsed(method, fitted, plan, trials), strict=True)
+            pairs = zip(trials, rehearsed(trials), strict=True)
             scored = [trial.tested.scored_by(p, likelihood).each_target() for trial, p in pairs]
             each = [*map(self.rehearsal.added_to, each, zip(*scored, strict=True))]
         ordinary = list(held_out)
         if self.gaps:
             tested = held_out
-            if not (held_out and held_out[0].again):
-                some = data.validation or data.train
-                tested = fitted.scored(some.thinned(_TRAINING_ROWS), plan).each_target()
+            if others and not (held_out and held_out[0].again):
+                tested = others(_TRAINING_ROWS).each_target()
             for target, own in enumerate(tested):
                 trial = GapTrial(self.gaps, self.reader, own, len(rows))
                 each[target] = trial.added_to(each[target])

@@ -88,6 +88,11 @@ class Rehearsal:
         return newness
 
     @property
+    def divisions(self) -> list[tuple[Tensor, Tensor]]:
+        """For each of the `trials`, the positions of the rows that it learns from and tests."""
+        return [(part.kept, part.held) for part in self._parts]
+
+    @property
     def time_feature(self) -> int | None:
         """The one that rises with the time, if later rows are rehearsed."""
         if not (self.reader.clock and any(part.sign == HORIZON for part in self._parts)):

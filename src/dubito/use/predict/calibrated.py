@@ -16,7 +16,7 @@ from dubito.core.predictor import Predictor, Query
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
-from dubito.data.inputs import Inputs
+from dubito.data.inputs import UNCALIBRATED, Inputs, Unread
 from dubito.data.layout import Layout
 from dubito.data.sampling import GROUPS
 from dubito.data.soft_labels import SoftLabels, soft_labels
@@ -116,12 +116,10 @@ class Calibrated(Record):
     ) -> Iterator[Distribution]:
         """The same for some rows at a time, on its device."""
         device, size = resolve_device(self.device), self.rows_at_once
-        for place, part in enumerate(x.split(size)):
-            rows = slice(place * size, (place + 1) * size)
-            own_signs = None if signs is None else signs[rows]
-            own_raw = None if raw is None else getattr(raw, "iloc", raw)[rows]
+        for place, part in enumerate(Query(x, raw).split(size)):
+            own_signs = None if signs is None else signs[place * size : (place + 1) * size]
             with torch.no_grad():
-                predicted = self.judged(part.to(device), own_signs, own_raw)
+                predicted = self.judged(part.encoded.to(device), own_signs, part.raw)
             yield predicted
 
     def signs_of(self, values: Tensor | None) -> Tensor | None:
@@ -133,6 +131,10 @@ class Calibrated(Record):
 
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
+        if isinstance(self.inputs, Unread):
+            raw = X.x if isinstance(X, InMemory) else X
+            nothing = torch.zeros(0, device=resolve_device(self.device))
+            return iter([self.predictor.distribution_for(Query(nothing, raw))])
         source = self.opened(X)
         quick = self._one_row if isinstance(source, InMemory) else None
         if quick and (predicted := quick.distribution(cast(InMemory, source).x)):
@@ -141,8 +143,10 @@ class Calibrated(Record):
 
     def distribution(self, X: Any) -> Distribution:
         """The predictions for all rows of X."""
-        source = self.opened(X)
-        return join_rows(self.distributions(source), source.rows)
+        if not self.predictor.knows_its_doubt:
+            raise DubitoError(UNCALIBRATED)
+        source = X if isinstance(self.inputs, Unread) else self.opened(X)
+        return join_rows(self.distributions(source), getattr(source, "rows", None))
 
     def predict(self, X: Any) -> Prediction:
         """The same, in NumPy."""
@@ -288,6 +292,8 @@ class Calibrated(Record):
 
     def execution(self) -> str:
         """Which paths its training took, and why."""
+        if not self.runs_in_torch:
+            return "wrapped: dubito trains nothing"
         paths = (f"{run.execution}: {run.reason}" for run in walk(self.predictor, Run))
         return " / ".join(dict.fromkeys(paths)) or "solved: no network is trained"
 

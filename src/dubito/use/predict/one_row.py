@@ -27,6 +27,24 @@ Replay = Callable[[Tensor], dict[str, Any] | None]
 _MOST_TRACES = 8
 
 
+def usual_values(inputs: Inputs, X: Any) -> Tensor | None:
+    """(1, columns), as `encode_with_values` would give them, if X is one row of known values."""
+    numbers = None
+    if type(X) is pd.DataFrame and len(X) == 1 and type(inputs) is Frame:
+        row = dict(zip(map(str, np.asarray(X.columns)), X.to_numpy(object)[0], strict=True))
+        numbers = inputs.usual_numbers(row) if len(row) == X.shape[1] else None
+    elif type(X) is np.ndarray and type(inputs) is Table and X.shape == (1, *inputs.shape):
+        numbers = X[0] if X.dtype.kind in "fi" and np.isfinite(X).all() else None
+    return None if numbers is None else torch.from_numpy(np.array([numbers], float))
+
+
+def features_of(inputs: Inputs, values: Tensor) -> Tensor:
+    """The encoded row, from those."""
+    if isinstance(inputs, Frame):
+        return inputs.features(inputs.numbers_among(values))
+    return cast(Table, inputs).features(values)
+
+
 @dataclass(eq=False)
 class OneRow:
     """For one model. Its methods give None unless X is one row with nothing new about it."""
@@ -47,7 +65,7 @@ class OneRow:
         return self._outputs(X, level) if isinstance(level, float) else None
 
     def _outputs(self, X: Any, level: float | None) -> dict[str, Any] | None:
-        if (values := self._values(X)) is None:
+        if (values := usual_values(self.inputs, X)) is None:
             return None
         if level not in self.replays:
             # A trace takes as long as dozens of rows, so it waits for a second call.
@@ -57,16 +75,6 @@ class OneRow:
             return None
         replay = self.replays[level] = self.replays[level] or self._traced(values, level)
         return replay(values)
-
-    def _values(self, X: Any) -> Tensor | None:
-        """(1, columns), as `encode_with_values` would give them."""
-        inputs, numbers = self.inputs, None
-        if type(X) is pd.DataFrame and len(X) == 1 and type(inputs) is Frame:
-            row = dict(zip(map(str, np.asarray(X.columns)), X.to_numpy(object)[0], strict=True))
-            numbers = inputs.usual_numbers(row) if len(row) == X.shape[1] else None
-        elif type(X) is np.ndarray and type(inputs) is Table and X.shape == (1, *inputs.shape):
-            numbers = X[0] if X.dtype.kind in "fi" and np.isfinite(X).all() else None
-        return None if numbers is None else torch.from_numpy(np.array([numbers], float))
 
     @cached_property
     def _any_distribution(self) -> Distribution:
@@ -78,11 +86,7 @@ class OneRow:
         threshold = None if level is None else self.threshold(level)
 
         def forward(values: Tensor) -> tuple[Tensor, ...]:
-            if isinstance(inputs, Frame):
-                x = inputs.features(inputs.numbers_among(values))
-            else:
-                x = cast(Table, inputs).features(values)
-            predicted = self.judged(x, None)
+            predicted = self.judged(features_of(inputs, values), None)
             found = predicted.tensors() if level is None else predicted.region(threshold)
             names[:] = found
             # A row with a gap never gets this far.

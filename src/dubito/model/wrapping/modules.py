@@ -1,4 +1,4 @@
-"""`wrap`: an estimator over modules that were trained elsewhere."""
+"""Trained PyTorch modules, which dubito then runs as it does its own members."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,8 +16,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.inputs import AsGiven
 from dubito.engine.networks import Networks
-from dubito.errors import DubitoError, check_choice
-from dubito.model.estimators import Classifier, Regressor, estimator_for
+from dubito.errors import DubitoError
 from dubito.model.model import WRAPPED, Model
 from dubito.nets.user.module import UserModule
 from dubito.nets.user.probe import Probe, probe
@@ -29,43 +28,8 @@ from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
 from dubito.uncertainty.scored import Scored
 
 
-def wrap(
-    modules: nn.Module | Sequence[nn.Module],
-    task: str = "classification",
-    *,
-    classes: Any = None,
-    weights: Any = None,
-    device: Any = "auto",
-) -> Classifier | Regressor:
-    """An estimator that predicts, calibrates and saves with copies of trained modules.
-
-    Parameters
-    ----------
-    modules : Module or list of Module
-        The members, whose architectures may differ. They get the inputs as given, a tensor or a
-        dictionary, and return logits, or a mean or (mean, raw variance) in the target's units.
-    task : str
-        "classification" or "regression".
-    classes : array_like or None
-        The names of the logits' columns. None is 0, 1, ...
-    weights : array_like or None
-        The members' shares in the mixture. None is equal shares.
-    device : str or torch.device
-        Where it predicts: "auto", "cpu", "cuda", "cuda:1" or "mps".
-
-    Examples
-    --------
-    >>> import torch
-    >>> clf = wrap([torch.nn.Linear(4, 3), torch.nn.Linear(4, 3)], classes=["a", "b", "c"])
-    >>> clf.predict_dist(torch.zeros(10, 4))
-    <ClassPrediction: 10 rows, 2 members>
-    """
-    check_choice("task", task, _LIKELIHOODS)
-    listed = isinstance(modules, Sequence | nn.ModuleList)
-    given: list[Any] = list(modules) if listed else [modules]  # type: ignore[arg-type]
-    if not given or not all(isinstance(module, nn.Module) for module in given):
-        raise DubitoError("wrap takes trained torch.nn.Module instances. Give one, or a list.")
-
+def model_of_modules(given: list[nn.Module], task: str, classes: Any, weights: Any) -> Model:
+    """With copies of them. The other arguments are those of `wrap`."""
     architectures = [
         replace(UserModule.of(module, pretrained=True), place=i) for i, module in enumerate(given)
     ]
@@ -80,7 +44,9 @@ def wrap(
     dictionary = DictionaryLayout(str(next(floats, "float32")).removeprefix("torch."))
     architectures = [replace(architecture, dictionary=dictionary) for architecture in architectures]
     members = tuple(_member(*pair, likelihood) for pair in zip(architectures, probes, strict=True))
-    fitted = pooled(members) if weights is None else Pool(members, _shares(weights, len(members)))
+    fitted = (
+        pooled(members) if weights is None else Pool(members, member_shares(weights, len(members)))
+    )
     if likelihood.learns_variance and any(each.width == 1 for each in probes):
         warnings.warn(
             "A module returns a mean and no variance, so until calibrate is called the model "
@@ -91,8 +57,7 @@ def wrap(
 
     inputs = AsGiven((), dtypes.pop(), dictionary=dictionary)
     params = {"method": "single", "pretrained": True}
-    model = Model(inputs, likelihood, WRAPPED, fitted, params=params, device=device)
-    return estimator_for(model, given if len(given) > 1 else given[0])
+    return Model(inputs, likelihood, WRAPPED, fitted, params=params)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,7 +122,8 @@ _LIKELIHOODS: dict[str, Callable[[Sequence[Probe], Any], Likelihood]] = {
 }
 
 
-def _shares(weights: Any, members: int) -> tuple[float, ...]:
+def member_shares(weights: Any, members: int) -> tuple[float, ...]:
+    """A user's weights, checked and summing to one."""
     values = to_floats(weights, "weights")
     usable = np.isfinite(values).all() and (values >= 0).all() and values.any()
     if values.shape != (members,) or not usable:

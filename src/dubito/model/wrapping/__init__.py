@@ -1,0 +1,1 @@
+"""Models that were trained elsewhere: `wrap`, and how `calibrate` gives them their doubt."""

@@ -1,0 +1,1 @@
+"""`dubito serve`: `predict_table` over HTTP."""
