@@ -30,6 +30,7 @@ nav:
   - data.md
   - coverage.md
   - training.md
+  - wrap.md
   - own-model.md
   - methods.md
   - decide.md

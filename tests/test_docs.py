@@ -27,7 +27,7 @@ PAGES = {"README": ROOT / "README.md"} | {
     for page in sorted(ROOT.glob("docs/**/*.md"))
 }
 # tests/test_plugins.py installs and runs that page's code.
-FRAGMENTS = [name for name in PAGES if name not in ("README", "index", "add-a-method")]
+FRAGMENTS = [name for name in PAGES if name not in ("README", "index", "wrap", "add-a-method")]
 TORCHRUNS_FLAGS = {"--nproc-per-node", "--nnodes", "--node-rank", "--master-addr"}
 
 
@@ -83,6 +83,14 @@ def test_the_start(run, monkeypatch, short_searches):
     assert (len(written), written[0]) == (93, ",".join(names["answers"]))
     assert (names["p"].point == names["y_test"]).mean() > 0.85
     assert len(Path("runs/first/costs.csv").read_text(encoding="utf-8").splitlines()) == 7
+
+
+def test_a_model_that_you_have(run):
+    names = run("wrap")
+    assert names["answers"]["prediction"].to_numpy() == pytest.approx(
+        names["reg"].predict(names["X"][400:])
+    )
+    assert len(Path("answers.csv").read_text(encoding="utf-8").splitlines()) == 43
 
 
 @pytest.fixture(scope="module")

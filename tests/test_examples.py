@@ -6,9 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
-import torch
 from PIL import Image
-from torch import nn
 
 import dubito
 
@@ -78,16 +76,11 @@ def test_many_processes_as_one(tmp_path):
 
 
 def test_transformer_with_a_stand_in(capsys):
-    class Cocksure(nn.Sequential):
-        def forward(self, length):
-            return {"logits": super().forward(length)}
+    def cocksure(texts):
+        return [float(len(text) > 40) for text in texts]
 
-    def tokenize(texts):
-        return {"length": torch.tensor([[len(text) - 40.5] for text in texts])}
-
-    model = Cocksure(nn.Linear(1, 2, bias=False))
-    model[0].weight.data = torch.tensor([[1.0], [-1.0]])
-    example("transformer", "compare")(model, tokenize, ["NEGATIVE", "POSITIVE"])
-    (rows,), plain, laplace, tempered = numbers(capsys)
+    cocksure.classes_ = ["NEGATIVE", "POSITIVE"]
+    example("transformer")(model=cocksure)
+    (rows,), plain, calibrated = numbers(capsys)
     assert rows == len(pd.read_csv(EXAMPLES / "reviews.csv")) / 2
-    assert plain[2] > max(laplace[2], tempered[2])
+    assert plain[2] > 2 * calibrated[2]
