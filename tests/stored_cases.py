@@ -200,7 +200,8 @@ def odds(X):
 
 
 def wrapped_bert():
-    model = dubito.wrap(HEADED_BERT)
+    with patch("huggingface_hub.snapshot_download", return_value=HEADED_BERT):
+        model = dubito.wrap("tiny/bert-classifier")
     return model.calibrate(TEXTS, np.resize(model.classes_, len(TEXTS)))
 
 

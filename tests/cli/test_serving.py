@@ -167,10 +167,19 @@ def test_images_come_as_bytes_and_never_by_path(form, tmp_path):
     )
     backbone = None if form == "pixels" else "auto"
     model = library.Classifier(method="single", epochs=1, backbone=backbone).fit(X, y)
-    reader = RowReader.of(model.dubito_model_.inputs)
+    reader = RowReader.of(model.dubito_model_.inputs, {})
     row = {"image": base64.b64encode(paths[0].read_bytes()).decode(), "note": sentences(30)[0][0]}
     assert model.predict_proba(reader([row])) == pytest.approx(model.predict_proba(X[:1]), abs=1e-6)
     assert len(model.predict_table(reader([reader.example]))) == 1
     for text in (str(paths[0]), paths[0].as_uri(), base64.b64encode(b"no").decode()):
         with pytest.raises(BadRequest, match=r"row 1.*'image'.*opens no path or URL"):
             reader([row, row | {"image": text}])
+
+
+def test_a_saved_probability_has_limits_and_half_an_emoji_is_text():
+    log = pd.DataFrame({"p": [0.2, 0.7] * 10, "town": [*"aabb"] * 5})
+    model = library.wrap(columns="p").calibrate(log, [0, 1] * 10).dubito_model_
+    reader = RowReader.of(model.inputs, {"p": (0, 1)})
+    assert reader([{"p": 0.5, "town": "a\ud83d"}])["town"].tolist() == ["a?"]
+    with pytest.raises(BadRequest, match=r"row 0, .*'p' holds '30'. Give a number from 0 to 1"):
+        reader([{"p": 30, "town": "a"}])

@@ -62,6 +62,8 @@ def test_from_a_log_of_forecasts_to_later_logs(dubito, tmp_path, monkeypatch):
     [
         ("p_yes", ("no", "yes"), "p_yes"),
         ("score", (0, 1), "score"),
+        ("score", ("0.0", "1.0"), "score"),
+        ("score", ("0.0", "1.0"), "score=1"),
         ("P(bad)", ("good", "bad"), "P(bad)"),
         ("score", ("good", "bad"), "score=bad"),
     ],

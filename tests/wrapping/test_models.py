@@ -16,7 +16,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from tiny_backbones import STRANGE, pictures, sentences
 
 import dubito
@@ -231,3 +231,47 @@ def test_evaluate_scores_predictions_and_bare_classifiers(clf, balanced_model, d
 def test_a_mistake_names_its_cure(call, message, line_model, rents):
     with pytest.raises(DubitoError, match=message):
         call(line_model, *rents(30))
+
+
+def test_a_series_that_comes_back_by_group_is_put_in_order(line_model, rents):
+    def by_town(X):
+        return pd.concat(pd.Series(line_model.predict(p), p.index) for _, p in X.groupby("town"))
+
+    X, y = rents(200, 1)
+    X = X.sample(frac=1, random_state=0)
+    reg = dubito.wrap(by_town, "regression")
+    assert_allclose(reg.predict(X), line_model.predict(X))
+    assert_allclose(reg.calibrate(X, y[X.index]).predict(X), line_model.predict(X))
+    parts = reg.explain(X[:1])
+    assert parts["prediction"].sum() + parts["baseline"][0] == pytest.approx(reg.predict(X[:1])[0])
+
+
+def test_a_function_that_reads_the_index_is_refused(line_model, rents):
+    with pytest.raises(DubitoError, match="reset_index"):
+        dubito.wrap(lambda X: line_model.predict(X) + X.index, "regression").calibrate(*rents(100))
+
+
+def test_scores_of_pairs_of_classes_are_refused():
+    X, y = np.arange(30.0)[:, None], np.arange(30) // 10
+    with pytest.raises(DubitoError, match="'ovr'"):
+        dubito.wrap(make_pipeline(SVC(decision_function_shape="ovo")).fit(X, y))
+
+
+def test_calibration_rows_that_would_mislead_are_named(balanced_model, defaults, line_model, rents):
+    X, y, chance = defaults(300, 1)
+    with pytest.raises(DubitoError, match="Every calibration row is of class 'no'"):
+        dubito.wrap(balanced_model).calibrate(X[y == "no"], y[y == "no"])
+    with pytest.raises(DubitoError, match="task='classification'"):
+        dubito.wrap(columns="p", task="regression").calibrate(X.assign(p=chance), y == "yes")
+    with pytest.warns(UserWarning, match="logarithm"):
+        dubito.wrap(lambda X: np.log(line_model.predict(X)), "regression").calibrate(*rents(100))
+
+
+def test_saved_columns_go_by_name_and_other_columns_have_no_known_effect(defaults):
+    X, y, chance = defaults(600, 1)
+    log = X.assign(p_yes=chance, p_no=1 - chance)
+    for columns in (["p_yes", "p_no"], ["p_no"]):
+        clf = dubito.wrap(columns=columns).calibrate(log[[*X, *columns]], y)
+        assert np.abs(clf.predict_table(log)["p_yes"] - chance).mean() < 0.05
+    (period,) = dubito.monitor(clf, log.assign(size=log["size"] + 3)).to_dict()["periods"]
+    assert [(each["column"], each["effect"]) for each in period["drifted"]] == [("size", None)]

@@ -237,7 +237,7 @@ def monitor(
     model: ModelPath,
     data: Data,
     time: Annotated[
-        str | None, Option(metavar="COL", help="Each row's date or period; by default as in fit.")
+        str | None, Option(metavar="COL", help="Each row's date or period, if not fit's --time.")
     ] = None,
     period: Annotated[str, Option(metavar="P", help="day, week, month, quarter or year.")] = "auto",
     target: Target = None,

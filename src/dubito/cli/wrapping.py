@@ -1,6 +1,5 @@
 """`dubito wrap`."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from dubito.errors import DubitoError, counted, listed
 from dubito.model.base_estimator import model_of
 from dubito.model.calibrating import calibrated
 from dubito.model.file import write_model
+from dubito.model.wrapping.sources import class_named_by
 from dubito.model.wrapping.wrap import wrap
 from dubito.storage.files import using_temporary_folder
 from dubito.uncertainty.likelihoods.categorical import Categorical
@@ -103,14 +103,19 @@ def _classes_in_order(named: dict[str, str | None], data: Training) -> list[Any]
 
 def _class_of(column: str, stated: str | None, labels: dict[str, Any]) -> Any:
     """The one that was stated, or else the one that the column's name ends in."""
-    if stated is not None:
-        are_whole = all(isinstance(label, int) for label in labels.values()) and stated.isdigit()
-        return labels.get(stated, int(stated) if are_whole else stated)
-    ends = (text for text in labels if re.search(rf"(?i)(^|[\W_]){re.escape(text)}\W*$", column))
-    return labels.get(max(ends, key=len, default=""))
+    if stated is None:
+        place = class_named_by(column, [*labels])
+        return None if place is None else [*labels.values()][place]
+    alike = (
+        label for text, label in labels.items() if cells.loosely(text) == cells.loosely(stated)
+    )
+    are_whole = all(isinstance(label, int) for label in labels.values()) and stated.isdigit()
+    return labels.get(stated, next(alike, int(stated) if are_whole else stated))
 
 
 def _usual_positive(labels: dict[str, Any]) -> Any:
     """Such as 1, true or yes."""
-    truths = [int(t) if t in ("0", "1") else cells.to_booleans([t])[0] for t in labels]
+    truths = [
+        int(t) if t in ("0", "1") else cells.to_booleans([t])[0] for t in map(cells.loosely, labels)
+    ]
     return list(labels.values())[truths.index(1)] if sorted(truths) == [0, 1] else None

@@ -45,6 +45,10 @@ class Predictor(Record, ABC):
         """Whether it can answer for rows that dubito makes up. Saved predictions cannot."""
         return True
 
+    def responds_to(self, column: str) -> bool:
+        """Whether changing a column shows what that column does to a prediction."""
+        return True
+
     @property
     def knows_its_doubt(self) -> bool:
         """If not, only the point of its distributions means anything."""

@@ -59,6 +59,8 @@ from dubito.use.newness.measuring import Measuring
 _FOLDS, _FOLDS_IN_A_TRIAL, _FEWEST_ROWS = 5, 3, 5
 # A class's probability is lower in its own rows than in others by so many standard errors.
 _BACKWARDS = 4
+# A model with no skill still misses by about as much as a constant does.
+_OFF_THE_SCALE = 1.5
 
 
 def calibrated_foreign(model: Model, X: Any, opened: Any, y: Any, sampling: Sampling) -> Model:
@@ -68,7 +70,7 @@ def calibrated_foreign(model: Model, X: Any, opened: Any, y: Any, sampling: Samp
     if targets.ndim > 1:
         raise DubitoError("A wrapped model has one target. Give y as one column.")
     info = sampling.info(given.table, len(targets))
-    likelihood = _likelihood(foreign.likelihood, targets)
+    likelihood = _likelihood(foreign, targets)
     rows = _own_columns(model, given.x, y, targets)
     inputs, embedded = _described(model, rows, sampling, info)
     if isinstance(foreign.source, OwnModels):
@@ -87,13 +89,13 @@ def calibrated_foreign(model: Model, X: Any, opened: Any, y: Any, sampling: Samp
     return found.of(replace(model, layout=layout))
 
 
-def _likelihood(known: Likelihood, y: np.ndarray) -> Likelihood:
-    if not isinstance(known, Categorical):
+def _likelihood(foreign: Foreign, y: np.ndarray) -> Likelihood:
+    if not isinstance(known := foreign.likelihood, Categorical):
         return Gaussian.of(y)
     if not len(known.labels):
         if y.dtype.kind == "f" and (y[np.isfinite(y)] % 1).any():
             raise DubitoError("y holds fractions, and so no classes. Give wrap task='regression'.")
-        return Categorical.of(y)
+        return Categorical(foreign.source.in_order(Categorical.of(y).classes))
     if (class_places(known.labels, y) < 0).all():
         raise DubitoError(
             f"y holds {listed(pd.unique(y))}, but the model's classes are {listed(known.labels)}. "
@@ -161,7 +163,10 @@ def _plain_width(inputs: Inputs) -> int:
 
 def _usable(likelihood: Likelihood, own: Scored, info: RowInfo) -> np.ndarray:
     """Flags the rows that have some weight, and no wild target."""
-    _check_not_backwards(own.distribution, own.targets)
+    if isinstance(own.distribution, ClassMixture):
+        _check_classes(own.distribution, own.targets)
+    else:
+        _check_numbers(own.distribution.answers()[:, 0], own.targets)
     wild = wild_targets(likelihood, own)
     warn_of_wild(own.y, wild, "the calibration")
     kept = ~wild if info.weight is None else ~wild & (info.weight.numpy() > 0)
@@ -173,10 +178,29 @@ def _usable(likelihood: Likelihood, own: Scored, info: RowInfo) -> np.ndarray:
     return kept
 
 
-def _check_not_backwards(own: Distribution, y: Tensor) -> None:
-    """Calibrating such probabilities would hide the mistake, and flatten them to base rates."""
-    if not isinstance(own, ClassMixture):
-        return
+def _check_numbers(predicted: Tensor, y: Tensor) -> None:
+    if set(y.tolist()) == {0, 1} and ((predicted > 0) & (predicted < 1)).all():
+        raise DubitoError(
+            "y holds only 0 and 1, and the predictions look like probabilities. Give wrap "
+            "task='classification'."
+        )
+    if (y - predicted).abs().median() > _OFF_THE_SCALE * (y - y.median()).abs().mean() > 0:
+        warnings.warn(
+            f"The predictions lie around {float(predicted.median()):.3g}, and y around "
+            f"{float(y.median()):.3g}. They miss it by more than a constant would. If the model "
+            "predicts a transform of y, such as its logarithm, wrap a function that undoes that.",
+            stacklevel=6,
+        )
+
+
+def _check_classes(own: ClassMixture, y: Tensor) -> None:
+    """Calibrating would hide either mistake, and flatten the probabilities to base rates."""
+    if len(y.unique()) == 1:
+        raise DubitoError(
+            f"Every calibration row is of class {listed(own.classes[y[:1].numpy()])}, so the model "
+            "would learn to answer only that. Give rows with the shares of the classes that you "
+            "will meet."
+        )
     truth = torch.nn.functional.one_hot(y, len(own.classes)).double()
     probs, truth = (each - each.mean(0) for each in (own.probs, truth))
     correlations = (probs * truth).sum(0) / (probs.norm(dim=0) * truth.norm(dim=0)).clamp(
@@ -186,7 +210,7 @@ def _check_not_backwards(own: Distribution, y: Tensor) -> None:
         raise DubitoError(
             f"The probabilities of {listed(wrong)} are lowest in those classes' own rows, so the "
             "classes seem to be in another order than the outputs. Name them in the outputs' "
-            "order; one output alone is the probability of the second."
+            "order with classes=[...]; one output alone is the probability of the second."
         )
 
 

@@ -1,7 +1,8 @@
 """The form in which a user's model takes its rows.
 
 dubito opens every container as a frame or an array, and makes up rows of its own to explain a
-prediction. The model must still get what it got in `calibrate`.
+prediction. The model must still get what it got in `calibrate`. Files, requests and made-up rows
+have no index, so it never gets one.
 """
 
 from __future__ import annotations
@@ -104,7 +105,8 @@ class Container(Record, kind="container", holds_rows=False):
         table = select(table, names) if has_names else table.set_axis(names, axis=1)
         pairs = zip(table.items(), self.types, strict=True)
         columns = [self._as_before(column, kind) for (_, column), kind in pairs]
-        return pd.DataFrame(dict(zip(self.labels, columns, strict=True)), copy=False)
+        table = pd.DataFrame(dict(zip(self.labels, columns, strict=True)), copy=False)
+        return table.reset_index(drop=True)
 
     def _as_before(self, column: pd.Series, kind: str) -> pd.Series:
         """A column that has a type of its own keeps it."""

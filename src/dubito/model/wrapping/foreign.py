@@ -14,7 +14,7 @@ from torch import Tensor
 from dubito.arrays import doubles
 from dubito.core.predictor import Predictor, Query
 from dubito.errors import DubitoError, listed
-from dubito.model.wrapping.sources import Source
+from dubito.model.wrapping.sources import SavedPredictions, Source
 from dubito.storage.records import Record
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
@@ -79,6 +79,9 @@ class Foreign(Predictor, kind="foreign", holds_rows=False):
     @property
     def can_be_called(self) -> bool:
         return self.source.can_be_called
+
+    def responds_to(self, column: str) -> bool:
+        return not isinstance(self.source, SavedPredictions) or column in self.source.columns
 
     @property
     def knows_its_doubt(self) -> bool:

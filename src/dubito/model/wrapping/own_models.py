@@ -35,6 +35,7 @@ _PROBABILITIES, _LOGITS, _PREDICT, _CALL = (
 _SAMPLE_TEXTS = ("It was good, and I would do it again.", "Why is this not working? 0 of 10", "a")
 # Of the outputs' size. Another machine or release of a library rounds otherwise.
 _MOST_ROUNDING = 1e-5
+_ROWS_TO_TRY = 32
 _CPU = torch.device("cpu")
 
 
@@ -91,7 +92,7 @@ class OwnModels(Source, kind="own-models", holds_rows=False):
         for model in models:
             _check_usable(model)
         found = replace(bare, models=models)
-        if found.answers is not None and not found.gives(found.answers):
+        if found.answers is not None and not found.gives(found.answers, found.sample_rows):
             raise DubitoError(
                 f"net is not the {' and '.join(bare.names)} that this file was calibrated for: it "
                 "predicts otherwise. Give that very model, or wrap this one and calibrate it."
@@ -142,7 +143,22 @@ class OwnModels(Source, kind="own-models", holds_rows=False):
 
     def taking(self, X: Any, rows: Any, inputs: Inputs) -> OwnModels:
         """For rows in the form of X, which were opened as `rows`."""
-        return replace(self, container=Container.of(X, rows, inputs))
+        found = replace(self, container=Container.of(X, rows, inputs))
+        if isinstance(X, pd.DataFrame) and isinstance(rows, pd.DataFrame):
+            self._check_ignores_index(rows.set_axis(X.index).iloc[1 : _ROWS_TO_TRY + 1], found)
+        return found
+
+    def _check_ignores_index(self, rows: pd.DataFrame, without: OwnModels) -> None:
+        as_given = replace(self, container=None)
+        try:
+            answers = as_given.numbers(rows, _CPU)
+        except DubitoError:  # Calibrating will tell of that, or mend it.
+            return
+        if as_given.gives(answers, rows) and not without.gives(answers, rows):
+            raise DubitoError(
+                f"{self} reads the index of X, and dubito passes on only the columns. Put it in a "
+                "column with reset_index(), and have the model read that."
+            )
 
     def with_sample(self, rows: Any, inputs: Inputs, background: Background | None) -> OwnModels:
         """With their answers for made-up rows like these, if they give steady ones."""
@@ -159,22 +175,21 @@ class OwnModels(Source, kind="own-models", holds_rows=False):
         else:
             sample = torch.from_numpy(rows.mean(0, keepdims=True).astype(rows.dtype))
         found = replace(self, sample=sample, answers=None)
-        with suppress(DubitoError):
-            answers = found.sample_outputs()
-            return replace(found, answers=answers) if found.gives(answers) else found
+        with suppress(DubitoError), warnings.catch_warnings(action="ignore"):
+            answers = found.numbers(made_up := found.sample_rows, _CPU)
+            return replace(found, answers=answers) if found.gives(answers, made_up) else found
         return found
 
-    def sample_outputs(self) -> Tensor:
-        rows = self.sample
-        if rows is None:
-            rows = objects([Image.radial_gradient("L").convert("RGB")])
-        rows = pd.DataFrame(rows) if isinstance(rows, dict) else np.asarray(rows)
-        with warnings.catch_warnings(action="ignore"):
-            return self.numbers(rows, _CPU)
+    @property
+    def sample_rows(self) -> Any:
+        if self.sample is None:
+            return objects([Image.radial_gradient("L").convert("RGB")])
+        is_table = isinstance(self.sample, dict)
+        return pd.DataFrame(self.sample) if is_table else np.asarray(self.sample)
 
-    def gives(self, answers: Tensor) -> bool:
-        with suppress(DubitoError):
-            if (found := self.sample_outputs()).shape == answers.shape:
+    def gives(self, answers: Tensor, rows: Any) -> bool:
+        with suppress(DubitoError), warnings.catch_warnings(action="ignore"):
+            if (found := self.numbers(rows, _CPU)).shape == answers.shape:
                 return bool((found - answers).abs().max() <= _MOST_ROUNDING * answers.abs().max())
         return False
 
@@ -189,9 +204,9 @@ class OwnModels(Source, kind="own-models", holds_rows=False):
         except Exception as error:  # It is the user's own code.
             raise DubitoError(
                 f"{self} failed on these rows ({type(error).__name__}: {str(error)[:300]}). Give "
-                "rows as its own predict takes them."
+                "rows as its own predict takes them, or wrap a function that prepares them."
             ) from error
-        outputs = to_floats(returned, f"What {str(self).lower()} returns")
+        outputs = to_floats(_in_order_of(rows, returned), f"What {str(self).lower()} returns")
         count = rows.shape[0] if hasattr(rows, "shape") else len(rows)
         if outputs.ndim not in (1, 2) or (len(outputs) != count and not isinstance(rows, Mapping)):
             raise DubitoError(
@@ -215,6 +230,16 @@ class OwnModels(Source, kind="own-models", holds_rows=False):
         return torch.stack(each)
 
 
+def _in_order_of(rows: Any, returned: Any) -> Any:
+    """A function that goes group by group returns a Series in another order than its rows."""
+    if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (rows, returned)):
+        return returned
+    own, given = returned.index, rows.index
+    is_fresh = own.equals(pd.RangeIndex(len(own)))
+    are_the_same = own.is_unique and len(own) == len(given) and given.isin(own).all()
+    return returned.loc[given] if are_the_same and not is_fresh else returned
+
+
 def _method_of(model: Any) -> str:
     ways = (_PROBABILITIES, _LOGITS, _PREDICT, _CALL)
     return next((name for name in ways if hasattr(model, name)), "")
@@ -231,6 +256,14 @@ def _feature_names(model: Any) -> Sequence[Any]:
     return next((names for names in found if names is not None), ())
 
 
+def _scores_pairs(model: Any) -> bool:
+    """With three classes there are three pairs, so the shape of the scores does not show it."""
+    if _method_of(model) != _LOGITS or len(_classes_of(model)) < 3:
+        return False
+    settings = getattr(model, "best_estimator_", model).get_params().items()
+    return any(name.endswith("decision_function_shape") and v == "ovo" for name, v in settings)
+
+
 def _check_usable(model: Any) -> None:
     if isinstance(model, type | nn.Module) or not _method_of(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
@@ -243,6 +276,11 @@ def _check_usable(model: Any) -> None:
             "This model predicts several targets. Wrap a function that gives one of them."
         )
     if isinstance(model, sklearn.base.BaseEstimator):
+        if _scores_pairs(model):
+            raise DubitoError(
+                "This model scores pairs of classes, and not each class. Set its "
+                "decision_function_shape to 'ovr', which needs no new fit."
+            )
         try:
             sklearn.utils.validation.check_is_fitted(model)
         except sklearn.exceptions.NotFittedError:

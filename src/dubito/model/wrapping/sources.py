@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from dubito.data.embedded import cells_of
 from dubito.data.embedding import Embedder
 from dubito.data.frames import select
 from dubito.data.sources import in_memory
+from dubito.data.tables import cells
 from dubito.data.tables.reading import NUMBERS, Cells
 from dubito.errors import DubitoError, listed
 from dubito.model.wrapping.reading import media_column
@@ -43,6 +46,10 @@ class Source(Record, ABC):
         """Its own names for them, if it has any."""
         return np.empty(0)
 
+    def in_order(self, labels: np.ndarray) -> np.ndarray:
+        """Sorted labels in the order of its outputs, as far as it can tell."""
+        return labels
+
     @abstractmethod
     def numbers(self, raw: Any, device: torch.device) -> Tensor:
         """Its outputs as they are."""
@@ -69,6 +76,13 @@ class SavedPredictions(Source, kind="saved-predictions", holds_rows=False):
 
     def __str__(self) -> str:
         return f"The column {listed(self.columns)}"
+
+    def in_order(self, labels: np.ndarray) -> np.ndarray:
+        places = [class_named_by(column, labels.tolist()) for column in self.columns]
+        if len(places) == 1 and len(labels) == 2 and places[0] is not None:
+            return labels[[1 - places[0], places[0]]]
+        is_each_named = len(places) == len(labels) and set(places) == set(range(len(labels)))
+        return labels[places] if is_each_named else labels
 
     def numbers(self, raw: Any, device: torch.device) -> Tensor:
         table = select(pd.DataFrame(in_memory(raw, False).x), self.columns)
@@ -106,13 +120,20 @@ class HubSource(Source, kind="hub-source", holds_rows=False):
         classifier, rows = self.classifier, in_memory(raw, False).x
         if isinstance(rows, pd.DataFrame):
             rows = rows[media_column(rows, classifier.takes)].to_numpy(object)
-        cells = Embedder(device)(classifier, cells_of(rows, classifier.takes))
+        embedded = Embedder(device)(classifier, cells_of(rows, classifier.takes))
         blank = np.zeros(len(classifier.labels))
-        each = [blank if cell is None else cell.features[classifier.width :] for cell in cells]
+        each = [blank if cell is None else cell.features[classifier.width :] for cell in embedded]
         return torch.from_numpy(np.stack(each)).double()[None]
 
     def log_probs(self, raw: Any, device: torch.device) -> Tensor:
         return from_logits(self.numbers(raw, device))
+
+
+def class_named_by(column: str, labels: Sequence[Any]) -> int | None:
+    """The place of the label that a column's name ends in, as p_yes does."""
+    texts = [cells.loosely(cells.spell(label)) for label in labels]
+    ends = [t for t in texts if t and re.search(rf"(?i)(^|[\W_]){re.escape(t)}\W*$", column)]
+    return texts.index(max(ends, key=len)) if ends else None
 
 
 def from_logits(logits: Tensor) -> Tensor:

@@ -48,6 +48,11 @@ def locate(name: str, revision: str = "", cached: bool = False) -> tuple[Path, s
                 "save_pretrained writes them."
             )
         return folder.resolve(), ""
+    if folder.is_file() and not revision:
+        raise DubitoError(
+            f"{name} is a file, and a pretrained model is a folder or a name on the Hub. Load any "
+            "other model yourself, and give the object."
+        )
     if folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
         raise DubitoError(
             f"There is no folder {name}, for the backbone. Check the path. For a model whose "

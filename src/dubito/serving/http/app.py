@@ -26,7 +26,7 @@ from dubito.model.predict_table import TablePredictor
 from dubito.model.wrapping.sources import SavedPredictions
 from dubito.process import taking_turns
 from dubito.serving.http import metrics
-from dubito.serving.http.rows import SHAPE, BadRequest, RowReader
+from dubito.serving.http.rows import A_PROBABILITY, ANY_NUMBER, SHAPE, BadRequest, RowReader
 from dubito.serving.http.schema import operation
 from dubito.storage.records import walk
 
@@ -84,7 +84,10 @@ def create_app(
 ) -> FastAPI:
     """`predictor_at` gives a new predictor for a level, and `level` is the usual one."""
     saved = (name for source in walk(model.predictor, SavedPredictions) for name in source.columns)
-    service = _Service(RowReader.of(model.inputs, tuple(saved)), predictor_at, level)
+    limits = A_PROBABILITY if len(model.likelihood.labels) else ANY_NUMBER
+    service = _Service(
+        RowReader.of(model.inputs, dict.fromkeys(saved, limits)), predictor_at, level
+    )
     worker, counts = ThreadPoolExecutor(1), metrics.Metrics()
     # This also loads any backbone, so that a healthy server is a ready one.
     example, _ = worker.submit(service.answers, {"rows": [service.reader.example]}).result()
@@ -138,7 +141,7 @@ def _parsed(body: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"The body is no JSON ({error}). {SHAPE}", 400) from None
     if not isinstance(request, dict) or "rows" not in request:
-        raise BadRequest(f"The request has no list of rows. {SHAPE}")
+        raise BadRequest(f"The request has no rows. {SHAPE}")
     if unknown := request.keys() - {"rows", "level"}:
         raise BadRequest(f"A request has rows and a level, and no {listed(unknown)}. Leave it out.")
     return request

@@ -24,6 +24,7 @@ from dubito.errors import DubitoError
 from dubito.nets.backbones.base import IMAGES
 
 MOST_ROWS = 10_000
+ANY_NUMBER, A_PROBABILITY = (-1e38, 1e38), (0.0, 1.0)
 SHAPE = 'Send JSON such as {"rows": [{"column": "value"}]}.'
 
 _WANTED = {
@@ -55,10 +56,17 @@ class Field:
     example: Any
     required: bool = True
     """If not, a row may leave it out."""
+    limits: tuple[float, float] | None = None
+    """Of a number."""
+
     may_be_null: bool = True
 
     def refusal(self, row: int, fault: str) -> BadRequest:
-        cure = f"Give {_WANTED[self.holds]}" + ", or null if it is not known" * self.may_be_null
+        cure = f"Give {_WANTED[self.holds]}"
+        if self.limits:
+            cure += " from {:.2g} to {:.2g}".format(*self.limits)
+        elif self.may_be_null:
+            cure += ", or null if it is not known"
         message = f"In row {row}, counting from 0, column {self.name!r} {fault}. {cure}."
         return BadRequest(message, row=row, column=self.name)
 
@@ -77,9 +85,12 @@ class Field:
             return self._image(value, row)
         if isinstance(value, int) and abs(value) > sys.float_info.max:
             raise self.refusal(row, "holds too large a number")
-        if not self.may_be_null and (isinstance(value, str) or math.isinf(value)):
+        if self.limits and (
+            isinstance(value, str) or not self.limits[0] <= value <= self.limits[1]
+        ):
             raise self.refusal(row, f"holds {str(value)[:60]!r}")
-        return value
+        # JSON can hold half of an emoji, and a table cannot.
+        return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
     def _image(self, value: Any, row: int) -> EncodedImage:
         text = str(value)
@@ -103,9 +114,10 @@ class RowReader:
     """Whether the model takes its one column's values, and no table."""
 
     @classmethod
-    def of(cls, inputs: Inputs, never_null: tuple[str, ...] = ()) -> "RowReader":
+    def of(cls, inputs: Inputs, predictions: dict[str, tuple[float, float]]) -> "RowReader":
+        """The columns of saved `predictions` each need a number within its limits."""
         if isinstance(inputs, Frame):
-            fields = [_of_column(inputs, c, c.name not in never_null) for c in inputs.every_column]
+            fields = [_of_column(inputs, c, predictions.get(c.name)) for c in inputs.every_column]
             for name, usual in (inputs.constants or {}).items():
                 fields.append(Field(name, TEXT, f"always {usual!r} in training", usual, False))
             return cls(tuple(fields), False)
@@ -113,7 +125,10 @@ class RowReader:
             pairs = zip(
                 inputs.columns or positions(*inputs.shape), inputs.mean.tolist(), strict=True
             )
-            return cls(tuple(Field(n, NUMBERS, "number", m, True, False) for n, m in pairs), False)
+            return cls(
+                tuple(Field(n, NUMBERS, "number", m, True, ANY_NUMBER, False) for n, m in pairs),
+                False,
+            )
         name, backbone = next(iter(inputs.backbones.items()), (LONE_NAMES[IMAGES], None))
         return cls((_of_media(name, backbone.takes if backbone else IMAGES, True, False),), True)
 
@@ -123,7 +138,7 @@ class RowReader:
 
     def __call__(self, rows: Any) -> pd.DataFrame | np.ndarray:
         if not isinstance(rows, list) or not rows:
-            raise BadRequest(f"The request has no list of rows. {SHAPE}")
+            raise BadRequest(f"The request has no rows. {SHAPE}")
         if len(rows) > MOST_ROWS:
             raise BadRequest(
                 f"The request has {len(rows):,} rows, and the limit is {MOST_ROWS:,}. Send fewer "
@@ -150,7 +165,7 @@ class RowReader:
         return BadRequest(str(error))
 
 
-def _of_column(inputs: Frame, column: Column, may_be_null: bool) -> Field:
+def _of_column(inputs: Frame, column: Column, limits: tuple[float, float] | None) -> Field:
     if backbone := inputs.backbones.get(column.name):
         return _of_media(column.name, backbone.takes, getattr(column, "required", True), True)
     example: Any = True
@@ -160,7 +175,7 @@ def _of_column(inputs: Frame, column: Column, may_be_null: bool) -> Field:
         example = column.levels[0]
     elif isinstance(column, Date):
         example = zones.on_the_clock(column.last, None) + ("Z" if column.zone else "")
-    return Field(column.name, column.holds, str(column), example, True, may_be_null)
+    return Field(column.name, column.holds, str(column), example, True, limits, not limits)
 
 
 def _of_media(name: str, takes: str, required: bool, may_be_null: bool) -> Field:
@@ -168,4 +183,4 @@ def _of_media(name: str, takes: str, required: bool, may_be_null: bool) -> Field
         return Field(name, TEXT, "free text", "Some text.", required)
     Image.new("RGB", (4, 4), "grey").save(file := io.BytesIO(), "png")
     example = base64.b64encode(file.getvalue()).decode()
-    return Field(name, IMAGES, _WANTED[IMAGES], example, required, may_be_null)
+    return Field(name, IMAGES, _WANTED[IMAGES], example, required, None, may_be_null)

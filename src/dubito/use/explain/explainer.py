@@ -172,16 +172,15 @@ class Explainer:
         return pd.concat(frames) if len(frames) > 1 else frames[0]
 
     def _with_unused(self, frame: dict[str, Any]) -> dict[str, Any]:
-        """In the order of the training table. A column that was set aside does nothing."""
+        """In the order of the training table. A column that was set aside does nothing, unless a
+        wrapped model reads it. Its effect is then unknown.
+        """
         if not (isinstance(inputs := self.model.inputs, Frame) and "value" in frame):
             return frame
         places = pd.Index(frame["column"]).get_indexer(pd.Index(inputs.names))
-        blanks: dict[str, Any] = {
-            "prediction": 0,
-            "uncertainty": 0,
-            "unfamiliar": False,
-            "value": None,
-        }
+        effect = 0 if self.model.runs_in_torch else np.nan
+        blanks: dict[str, Any] = dict.fromkeys(["prediction", "uncertainty"], effect)
+        blanks |= {"unfamiliar": False, "value": None}
         filled = {name: np.append(frame[name], blank)[places] for name, blank in blanks.items()}
         return {"column": inputs.names} | filled
 

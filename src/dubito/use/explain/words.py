@@ -17,6 +17,7 @@ def in_words(parts: pd.DataFrame) -> str:
 
 
 def _sentences(parts: pd.DataFrame) -> Iterator[str]:
+    parts = parts.fillna({"prediction": 0, "uncertainty": 0})
     sizes = parts["prediction"].abs().to_numpy()
     largest = parts.iloc[(-sizes).argsort(kind="stable")[:_MOST_CAUSES]]
     largest = largest[largest["prediction"].abs() > _WORTH_NAMING * sizes.max()]

@@ -46,7 +46,8 @@ class Effects:
 
         The columns are the players, and are absent where they have the training rows' values.
         """
-        if not (columns := [name for name in columns if name in self._owners[0]]):
+        known = filter(self.model.predictor.responds_to, columns)
+        if not (columns := [name for name in known if name in self._owners[0]]):
             return {}
         parts = self._paired(rows, columns)
         value = partial(self._explainer.outputs, parts)
