@@ -1,6 +1,7 @@
 """Reading what users pass for arrays and targets."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -85,9 +86,10 @@ def to_column(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
             warnings.warn(message, warning, stacklevel=4)
         array = array[:, 0]
     if array.ndim != 1:
+        cure = "For one-hot labels pass y.argmax(1). Several targets need a model of several."
+        cure = cure if array.ndim < 3 else "Masks need a model that was fitted to masks."
         raise DubitoError(
-            f"y should be a 1d array with one target a row; got shape {array.shape}. "
-            "For one-hot labels pass y.argmax(1). Several targets need a model of several."
+            f"y should be a 1d array with one target a row; got shape {array.shape}. {cure}"
         )
     return array
 
@@ -133,6 +135,34 @@ def to_targets(y: Any, warning: type[Warning] | None = None) -> np.ndarray:
     """As `to_column`, or (rows, targets) for several."""
     array = to_numpy(y, "y")
     return array if array.ndim == 2 and array.shape[1] > 1 else to_column(y, warning)
+
+
+def each_row_of(y: Any) -> Sequence[np.ndarray]:
+    """Dense targets, as an array of one or two axes for each row."""
+    if isinstance(y, TargetsOnDemand):
+        return y
+    if isinstance(y, str) or not hasattr(y, "__len__"):
+        raise DubitoError(f"y must hold a mask or a list of tags for each row; got {y!r:.60}.")
+    return [_of_one_row(each) for each in (to_numpy(y, "y") if hasattr(y, "detach") else y)]
+
+
+def _of_one_row(targets: Any) -> np.ndarray:
+    array = to_numpy(targets, "a mask")
+    if array.dtype.kind == "U":  # NumPy would have turned a None or a -100 among tags into text.
+        array = np.array(targets, object)
+    if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
+        array = array[0] if array.shape[0] == 1 else array[:, :, 0]
+    if array.ndim not in (1, 2):
+        raise DubitoError(
+            f"A row's targets have shape {array.shape}. Give a list of tags, or a mask of (height, "
+            "width) with one class or number for each pixel. For one-hot masks, take the argmax "
+            "over the classes."
+        )
+    return array
+
+
+class TargetsOnDemand(Sequence[np.ndarray]):
+    """Dense targets that are read a row at a time, as from files."""
 
 
 def to_weights(values: Any, rows: int | None, name: str = "sample_weight") -> np.ndarray:

@@ -5,7 +5,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 TASKS = ("classification", "regression")
 LIKELIHOODS = ("auto", "gaussian", "positive", "count", "bounded")
-NETWORKS = ("auto", "mlp", "lenet5", "resnet20")
+NETWORKS = ("auto", "mlp", "lenet5", "resnet20", "unet")
 PERIODS = ("auto", "day", "week", "month", "quarter", "year")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 SHIFTS = (

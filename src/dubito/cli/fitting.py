@@ -8,7 +8,10 @@ from typing import Any
 
 from dubito import methods
 from dubito.cli.console import say, show
+from dubito.cli.dense.reading import training_data
+from dubito.cli.dense.scoring import show_held_out
 from dubito.cli.resuming import fit_and_save
+from dubito.data.files.conll import is_conll
 from dubito.data.files.options import Options
 from dubito.data.files.targets import CLASSIFICATION, REGRESSION
 from dubito.data.files.training import Roles, Training, read_training
@@ -22,6 +25,7 @@ from dubito.model.predict_table import GUARANTEE
 from dubito.model.prepared import PreparedFit
 from dubito.report.text import aligned
 from dubito.storage.files import using_temporary_folder
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.use.newness.kinds import NAMED
 from dubito.use.newness.signs import HORIZON, SUBJECT
 
@@ -29,15 +33,25 @@ _MOST_LISTED = 60
 
 
 def run(
-    path: str, out: Path, roles: Roles, options: Options, given: dict[str, Any], resume: bool
+    path: str,
+    masks: str | None,
+    out: Path,
+    roles: Roles,
+    options: Options,
+    given: dict[str, Any],
+    resume: bool,
 ) -> None:
     methods.parse(given["method"])
     settings = Settings(**given, verbose=True)
     if "likelihood" not in settings.unset:
         roles = roles._replace(task=roles.task or REGRESSION)
     roles, denied = roles.without_none()
-    with using_temporary_folder():
-        data = read_training(path, roles, options, say)
+    if masks or is_conll(path):
+        data, ignore = training_data(path, masks, roles, options)
+        settings = replace(settings, ignore=ignore)
+    else:
+        with using_temporary_folder():
+            data = read_training(path, roles, options, say)
     likelihood = DEFAULT_LIKELIHOODS[data.task]
     file: dict[str, Any] = {"layout": data.layout, "forms": data.forms, "lines": data.lines}
     file["sampling"] = replace(data.sampling, **denied)
@@ -45,15 +59,35 @@ def run(
     fit = prepare(settings, likelihood, data.x, data.y, skip_broken=skip_broken, **file)
     for note in fit.notes:
         say(note)
-    say(_reading(data, fit))
-    for caution in fit.plan.likelihood.cautions(fit.plan.likelihood.summary(data.y)):
-        say(f"Warning: {caution}")
+    if isinstance(found := fit.plan.likelihood, Dense):
+        say(_dense_reading(data, found))
+    else:
+        say(_reading(data, fit))
+        for caution in found.cautions(found.summary(data.y)):
+            say(f"Warning: {caution}")
     for leak in fit.leaks:
         flags = " ".join(f"--ignore {quote(name)}" for name in leak.columns)
         say(f"Warning: {leak} For that, add {flags}")
     model = fit_and_save(fit, out, resume)
     say(f"Saved {out}, fitted by {model.method}.")
-    show_scores(model, roles, "members that never trained on")
+    if model.dense:
+        show_held_out(model, "that the members which scored them never trained on")
+    else:
+        show_scores(model, roles, "members that never trained on")
+
+
+def _dense_reading(data: Training, likelihood: Dense) -> str:
+    rows, unit = ("image", "pixel") if likelihood.of_images else ("sentence", "word")
+    found = f"Read {counted(len(data.y), rows)}.\nTask: {data.task} of each {unit}"
+    found += f", into {listed(likelihood.labels, 20)}." if len(likelihood.labels) else "."
+    if data.reason:
+        other = REGRESSION if len(likelihood.labels) else CLASSIFICATION
+        found += f" Inferred since {data.reason}; if that is wrong, give --task {other}."
+    if likelihood.of_images and likelihood.ignore is not None:
+        found += f" Pixels of {likelihood.ignore} have no target; for another value, give --ignore."
+    elif likelihood.of_images and not len(likelihood.labels):
+        found += " If 0 stands for no measurement, give --ignore 0."
+    return found
 
 
 def _reading(data: Training, fit: PreparedFit) -> str:

@@ -14,7 +14,7 @@ Data = Annotated[
     Argument(
         metavar="DATA",
         help="A table (CSV, gzip, Excel, Parquet, Feather or JSON; - for standard input), a folder "
-        "of images, or an .npz file.",
+        "of images, a CoNLL file or an .npz file.",
     ),
 ]
 ModelOut = Annotated[Path, Option("--out", "-o", metavar="MODEL", help="Where to save the model.")]
@@ -68,6 +68,9 @@ MaxError = Annotated[
     float | None, Option(metavar="P", help="Defer enough rows that the rest err at most so often.")
 ]
 Confidence = Annotated[float, Option(metavar="P", help="How surely --max-error holds.")]
+Masks = Annotated[
+    str | None, Option(metavar="FOLDER", help="A mask for each image, with the image's name.")
+]
 Report = Annotated[Path | None, Option(metavar="HTML", help="Write a report.")]
 
 _READING: dict[str, Any] = {

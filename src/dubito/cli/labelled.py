@@ -43,6 +43,11 @@ class Labelled:
     by_flag: str = "--by"
     usual_by: str | None = None
     """The column that stands in for `by`, if the file has it."""
+    masks: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.masks and not self.model.dense:
+            raise DubitoError("The model gives one answer for a row. Leave --masks out.")
 
     @property
     def name(self) -> str | None:

@@ -18,6 +18,7 @@ from dubito.cli.flags import (
     Explain,
     Group,
     Level,
+    Masks,
     MaxError,
     ModelOut,
     ModelPath,
@@ -55,6 +56,7 @@ def fit(
     target: Annotated[
         list[str] | None, _columns("The column to predict: a name, a position or last")
     ] = None,
+    masks: Masks = None,
     group: Group = None,
     time: Time = None,
     weight: Weight = None,
@@ -71,11 +73,13 @@ def fit(
             "none.",
         ),
     ] = "auto",
-    net: Annotated[str, Option(metavar="NAME", help="mlp, lenet5 or resnet20.")] = "auto",
+    net: Annotated[str, Option(metavar="NAME", help="mlp, lenet5, resnet20 or unet.")] = "auto",
     epochs: Annotated[int | None, Option(metavar="N", help="Train for at most N epochs.")] = None,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from an interrupted fit.")] = False,
-    ignore: Annotated[list[str] | None, _columns("Leave this column out")] = None,
+    ignore: Annotated[
+        list[str] | None, _columns("Leave out this column, or this value in masks or tags")
+    ] = None,
     category: Annotated[list[str] | None, _columns("Read this column as categories")] = None,
     number: Annotated[list[str] | None, _columns("Read this column as numbers")] = None,
     device: Device = "auto",
@@ -102,7 +106,15 @@ def fit(
     )
     settings: dict[str, Any] = {"method": method, "epochs": "auto" if epochs is None else epochs}
     settings |= {"net": net, "backbone": backbone, "likelihood": likelihood}
-    run(data, out, roles, options, settings | {"random_state": seed, "device": device}, resume)
+    run(
+        data,
+        masks,
+        out,
+        roles,
+        options,
+        settings | {"random_state": seed, "device": device},
+        resume,
+    )
 
 
 @reads_tables
@@ -171,7 +183,10 @@ def predict(
     model: ModelPath,
     data: Data,
     out: Annotated[
-        Path | None, Option("--out", "-o", metavar="CSV", help="Standard output if left out.")
+        Path | None,
+        Option(
+            "--out", "-o", metavar="CSV", help="Standard output if left out; for masks, a folder."
+        ),
     ] = None,
     level: Level = 0.9,
     keep: Annotated[list[str] | None, _columns("Copy this column to the output")] = None,
@@ -188,7 +203,8 @@ def predict(
     """Predict each row, with its uncertainty."""
     checks.check_level(level, quantile or ())
     (deciding := Deciding(cost or (), defer, max_error, confidence)).check()
-    if out := None if str(out) == "-" else out:
+    # Only the model can tell whether a folder is wanted.
+    if (out := None if str(out) == "-" else out) and not out.expanduser().is_dir():
         checks.check_output(out, PREDICTIONS, data, model)
     _check_inputs(model, data, device)
     from dubito.cli.predicting import Asked, run
@@ -202,6 +218,7 @@ def evaluate(
     model: ModelPath,
     data: Data,
     target: Target = None,
+    masks: Masks = None,
     weight: Weight = None,
     level: Level = 0.9,
     shift: Annotated[
@@ -228,7 +245,8 @@ def evaluate(
     from dubito.cli.predicting import open_model
     from dubito.cli.scoring import evaluate
 
-    rows = Labelled(open_model(model, device, by_class), data, options, target or (), weight, by)
+    opened = open_model(model, device, by_class)
+    rows = Labelled(opened, data, options, target or (), weight, by, masks=masks)
     evaluate(rows, level, deciding, shift or (), report, json)
 
 
@@ -241,6 +259,7 @@ def monitor(
     ] = None,
     period: Annotated[str, Option(metavar="P", help="day, week, month, quarter or year.")] = "auto",
     target: Target = None,
+    masks: Masks = None,
     report: Report = None,
     json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
     device: Device = "auto",
@@ -255,7 +274,7 @@ def monitor(
     from dubito.cli.monitoring import run
     from dubito.cli.predicting import open_model
 
-    rows = Labelled(open_model(model, device), data, options, target or ())
+    rows = Labelled(open_model(model, device), data, options, target or (), masks=masks)
     if run(rows, time, period, report, json):
         raise Exit(_ALARM)
 
@@ -266,6 +285,7 @@ def calibrate(
     data: Data,
     out: ModelOut,
     target: Target = None,
+    masks: Masks = None,
     weight: Weight = None,
     group: Annotated[str | None, Option(metavar="COL", help="The subject of each row.")] = None,
     update: Annotated[
@@ -288,7 +308,10 @@ def calibrate(
     work = update_with if update else calibrate
     with taking_turn_at(out, reading=model):
         opened = open_model(model, device)
-        work(Labelled(opened, data, options, target or (), weight, group, "--group"), out)
+        work(
+            Labelled(opened, data, options, target or (), weight, group, "--group", masks=masks),
+            out,
+        )
 
 
 @reads_tables

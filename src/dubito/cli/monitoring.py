@@ -3,8 +3,10 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dubito.cli.console import say, say_report, show
+from dubito.cli.dense import scoring as dense
 from dubito.cli.labelled import Labelled
 from dubito.data.files import pictures
 from dubito.data.sources import InMemory
@@ -22,7 +24,12 @@ def run(rows: Labelled, time: str | None, period: str, report: Path | None, as_j
     forecasters(rows.model)  # A model that cannot estimate says so before the file is read.
     if not pictures.is_npz(rows.path):
         time = time or own_time(rows.model)
-    x, y, times = rows.read_all(time)
+    y: Any
+    if rows.model.dense:
+        given = dense.read(replace(rows, by=time), labelled=False)
+        x, y, times = given.x.x, given.targets, None
+    else:
+        x, y, times = rows.read_all(time)
     found = replace(monitored(rows.model, InMemory(x), y, times, period), source=rows.name)
     if report:
         MonitorResults(found).to_html(report)

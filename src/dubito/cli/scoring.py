@@ -10,6 +10,7 @@ import pandas as pd
 from dubito import shifts
 from dubito.cli.console import say, say_report, show
 from dubito.cli.costs import Deciding
+from dubito.cli.dense import scoring as dense
 from dubito.cli.labelled import Labelled
 from dubito.cli.predicting import policy_of
 from dubito.errors import ColumnWarning, DubitoError, counted
@@ -39,6 +40,10 @@ def evaluate(
     report: Path | None,
     as_json: bool,
 ) -> None:
+    if rows.model.dense:
+        policy_of(rows.model, deciding)  # It refuses any costs.
+        dense.evaluate(rows, level, shift_names, report, as_json)
+        return
     chosen = shifts.parse(list(shift_names))
     inputs = rows.model.inputs
     if chosen and not inputs.reads_images_alone:
@@ -81,6 +86,9 @@ def evaluate(
 
 
 def calibrate(rows: Labelled, out: Path) -> None:
+    if rows.model.dense:
+        dense.calibrate(rows, out)
+        return
     x, y, groups, weight, *_ = replace(rows, usual_by=rows.model.group_column).read()
     model = calibrated(rows.model, x, y, weight, groups)
     if model.conformal.shortfall(0.9):
@@ -102,6 +110,7 @@ def calibrate(rows: Labelled, out: Path) -> None:
 
 
 def update_with(rows: Labelled, out: Path) -> None:
+    rows.model.check_not_dense("--update")
     x, y, *_ = rows.read()
     model = updated(rows.model, x, y)
     write_model(out, model)

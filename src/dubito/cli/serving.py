@@ -15,6 +15,7 @@ from dubito.serving.http.app import create_app
 
 def run(path: Path, host: str, port: int, asked: Asked, device: str) -> None:
     model = open_model(path, device, asked.by_class)
+    model.check_not_dense("serve")
     policy = policy_of(model, asked.deciding)
     predictor_at = partial(
         TablePredictor, model, quantiles=asked.quantiles, policy=policy, explain=asked.explain

@@ -22,6 +22,8 @@ from dubito.errors import DubitoError
 from dubito.storage.records import Record, walk
 from dubito.uncertainty.calibration.temperature import best_temperature
 from dubito.uncertainty.distribution import Distribution, join_members, join_rows
+from dubito.uncertainty.likelihoods.dense import Dense
+from dubito.uncertainty.maps import Map, maps_in
 from dubito.uncertainty.prediction import Prediction, distribution_of, prediction_of
 from dubito.uncertainty.scored import Scored
 
@@ -108,13 +110,24 @@ class Fitted(Predictor):
             yield Scored(self(x.to(plan.runtime.device)), plan.likelihood.decode(y))
 
     def scored(self, rows: Rows, plan: Plan) -> Scored:
-        """Its predictions for all of these rows."""
+        """Its predictions for all of these rows, or for a sample of their pixels or words."""
+        if isinstance(plan.likelihood, Dense):
+            return rows.sampled_by(self.maps(rows, plan), plan.likelihood)
         parts = (part.distribution for part in self.scored_chunks(rows, plan))
         found = rows.scored_by(join_rows(parts, len(rows)), plan.likelihood)
         return found._replace(again=lambda _, x: self(x.to(plan.runtime.device)))
 
+    def maps(self, rows: Rows, plan: Plan) -> Iterator[tuple[Map, Tensor]]:
+        """For dense targets: each row's predictions, with its encoded targets."""
+        for x, y in rows.chunks(self.rows_at_once(plan.likelihood)):
+            predicted = self(x.to(plan.runtime.device))
+            yield from zip(maps_in(predicted, [tuple(y.shape[1:])] * len(y)), y, strict=True)
+
     def log_probs(self, rows: Rows, plan: Plan) -> np.ndarray:
-        """(rows,): the log probability that it gives each target."""
+        """(rows,): the log probability that it gives each target, or the mean of a row's."""
+        if isinstance(plan.likelihood, Dense):
+            scored = self.scored(rows, plan)
+            return scored.row_means(scored.log_prob(), len(rows))
         return np.concatenate([part.log_prob() for part in self.scored_chunks(rows, plan)])
 
     def log_likelihood(self, rows: Rows, plan: Plan) -> float:

@@ -22,6 +22,7 @@ from dubito.errors import DubitoError
 from dubito.storage.records import walk
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.dense import Dense
 
 _MULTIPLYING_OPTIONS = "members experts passes samples views cycles folds repeats".split()
 
@@ -52,6 +53,8 @@ class Method(Named, ABC):
     """Those that it has if its base does."""
     takes_several_targets: ClassVar[bool] = False
     """Whether its networks give all targets at once. If not, it is fitted to each in turn."""
+    takes_dense_targets: ClassVar[bool] = True
+    """Whether it works with a target for each pixel or word, as any that only edits a plan does."""
     is_automatic: ClassVar[bool] = False
     """Whether it picks another method to suit the data, and so leaves other choices open too."""
     adapts_backbone: ClassVar[bool] = False
@@ -96,6 +99,8 @@ class Method(Named, ABC):
     @classmethod
     def supports_likelihood(cls, likelihood: Likelihood) -> bool:
         """Whether it has declared that likelihood."""
+        if isinstance(likelihood, Dense):
+            return cls.takes_dense_targets and cls.supports_likelihood(likelihood.base)
         return isinstance(likelihood, cls.supported_likelihoods)
 
     @property
@@ -167,6 +172,13 @@ class Method(Named, ABC):
 def check_supported(method: Method, plan: Plan, data: Data) -> None:
     """Refuse data that a method, or one that it will run, has not declared that it takes."""
     name, likelihood = getattr(method, "name", None) or str(method), plan.likelihood
+    if isinstance(likelihood, Dense):
+        if not method.takes_dense_targets:
+            raise DubitoError(
+                f"{name} needs one target for each row, and these are for each pixel or word. Use "
+                "a method such as ensemble, mc-dropout or swag."
+            )
+        likelihood = likelihood.base
     if not method.supports_likelihood(likelihood):
         raise DubitoError(
             f"{name} does not take {likelihood.task} with a {likelihood.kind} likelihood. "

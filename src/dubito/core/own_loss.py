@@ -25,7 +25,7 @@ from dubito.uncertainty.likelihoods.gaussian import Gaussian, MeanOnly
 # An odd number, so that a loss which broadcasts the rows against anything else shows it.
 _TRIAL_ROWS = 37
 _TRIAL_SCALES = (0.3, 3.0, 30.0)
-_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError)
+LOSS_ERRORS = (RuntimeError, TypeError, ValueError, LookupError, AttributeError)
 
 
 @checkpoint_tag("OwnLoss")
@@ -163,7 +163,7 @@ class OwnLoss:
             losses = self.function(self.as_returned(values), y)
         except torch.OutOfMemoryError:
             raise
-        except _ERRORS as error:
+        except LOSS_ERRORS as error:
             raise DubitoError(f"The loss fails: {error}. {self._given(y)}") from error
         if isinstance(losses, Tensor) and losses.shape in ((len(y),), (len(y), 1)):
             return losses.reshape(-1)

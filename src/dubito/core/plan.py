@@ -21,9 +21,12 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number
 from dubito.storage.identity import checkpoint_tag
 from dubito.uncertainty.likelihoods.base import Head, Likelihood, RowLoss
+from dubito.uncertainty.likelihoods.dense import Dense
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
-"""Changes one batch of training inputs at random."""
+"""Changes one batch of training inputs at random. For masks, `Plan.augment` takes and gives those
+too, as (x, y, generator) to (x, y).
+"""
 
 
 Prior = Callable[[Mapping[str, Tensor]], Tensor]
@@ -72,6 +75,14 @@ class Step(NamedTuple):
     def targets(self) -> Tensor:
         """What the loss is taken against: any soft labels, or else `y`."""
         return self.y if self.soft_labels is None else self.soft_labels
+
+    def by_position(self) -> Step:
+        """For a penalty: with each pixel or word that has a target as a row."""
+        if not isinstance(dense := self.likelihood, Dense):
+            return self
+        outputs, y, rows = dense.by_position(self.outputs, self.y)
+        weight = None if self.weight is None else self.weight[:, rows]
+        return self._replace(outputs=outputs, y=y, likelihood=dense.base, weight=weight)
 
 
 @checkpoint_tag("likelihood_loss")
@@ -216,6 +227,10 @@ class Plan:
         """The plan with a user's loss, made ready for its network."""
         loss = loss.for_network(self.architecture, self.likelihood, rows, self.runtime.device)
         return replace(self, own_loss=loss, likelihood=loss.suiting(self.likelihood))
+
+    def targets_in(self, rows: Rows) -> float:
+        """How many a prior is set against. Each pixel or word counts as one."""
+        return rows.total_weight * self.likelihood.positions
 
     def needs_networks(self, rows: Rows) -> bool:
         """Whether it has a loss or soft labels, from which no other kind of member can learn."""

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from dubito.core.tensor_batch import InputBatch
 from dubito.storage.records import Record
 from dubito.uncertainty.distribution import Distribution
+from dubito.uncertainty.likelihoods.base import Likelihood
+
+_CHUNK_VALUES, _CHUNK_ROWS = 2**21, 2**14
 
 
 class Query(NamedTuple):
@@ -53,6 +56,11 @@ class Predictor(Record, ABC):
     def knows_its_doubt(self) -> bool:
         """If not, only the point of its distributions means anything."""
         return True
+
+    def rows_at_once(self, likelihood: Likelihood) -> int:
+        """With more members or positions, fewer rows, so that working memory stays the same."""
+        rows = _CHUNK_VALUES // (self.members * likelihood.width * likelihood.positions)
+        return min(max(rows, 1), _CHUNK_ROWS)
 
     @abstractmethod
     def distribution_for(self, query: Query) -> Distribution:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,11 @@ from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.errors import DubitoError
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.dense import Dense
+from dubito.uncertainty.maps import Map, sampled
 from dubito.uncertainty.scored import Scored
+
+RUNS = 50
 
 
 class Batch(NamedTuple):
@@ -41,6 +46,25 @@ class RowInfo:
     """(rows, classes): the probabilities that its target was drawn from, which networks learn."""
     draws: Tensor | None = None
     """How often networks train on it, as a sampler's weight says. It still counts as one row."""
+    run: Tensor | None = None
+    """Which of `RUNS` stretches of the user's order it is in. Frames of a film or sentences of a
+    page are alike, so a split keeps a stretch together. Each row still counts as evidence.
+    """
+
+    def in_runs(self, rows: int, copies: Tensor | None = None) -> RowInfo:
+        """With a `run` for each row, unless it has a group or a time. Copies share one."""
+        if not self.independent:
+            return self
+        run = torch.arange(rows) * RUNS // rows
+        if copies is not None:
+            run = run.scatter_reduce(0, copies, run, "amin", include_self=False)[copies]
+        return replace(self, run=run) if len(run.unique()) > 1 else self
+
+    def with_runs_as_groups(self, count: int) -> RowInfo:
+        """So many at most."""
+        return (
+            self if self.run is None else replace(self, group=self.run * min(count, RUNS) // RUNS)
+        )
 
     def drawn_by(self, draws: Tensor) -> RowInfo:
         """A row that is never drawn is left out, as one of no weight is."""
@@ -52,7 +76,7 @@ class RowInfo:
     @property
     def independent(self) -> bool:
         """Whether rows may be split at random."""
-        return self.group is None and self.time is None
+        return self.group is None and self.time is None and self.run is None
 
     def map(self, edit: Callable[[Tensor], Tensor]) -> RowInfo:
         """With everything that is known edited alike."""
@@ -93,9 +117,16 @@ class Rows(ABC):
 
     def scored_by(self, predicted: Distribution, likelihood: Likelihood) -> Scored:
         """Predictions for these rows, with their targets, weights and groups."""
+        return Scored(predicted, likelihood.decode(self.y), *self._weight_and_group(), self)
+
+    def sampled_by(self, maps: Iterable[tuple[Map, Tensor]], likelihood: Dense) -> Scored:
+        """The same for a sample of their positions, from each row's map and targets."""
+        return sampled(maps, likelihood, len(self), *self._weight_and_group())
+
+    def _weight_and_group(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         known = (self.info.weight, self.info.group)
         weight, group = (None if each is None else each.numpy() for each in known)
-        return Scored(predicted, likelihood.decode(self.y), weight, group, self)
+        return weight, group
 
     @abstractmethod
     def take(self, index: Tensor) -> Rows:

@@ -12,7 +12,7 @@ import scipy
 import torch
 from torch import Tensor
 
-from dubito.core.rows import RowInfo, Rows, shuffles
+from dubito.core.rows import RUNS, RowInfo, Rows, shuffles
 from dubito.core.seeds import derive, generator
 from dubito.errors import DubitoError
 from dubito.lazy import sklearn
@@ -80,7 +80,7 @@ class Splitter:
 
     def flags(self, rows: Rows, info: RowInfo, share: float, seed: int) -> tuple[Tensor, Tensor]:
         """Which rows a hold-out keeps and which it holds, by these groups and times."""
-        strata = self._strata(rows)
+        strata, info = self._strata(rows), info.with_runs_as_groups(RUNS)
         if info.time is not None:
             # Only some of the groups can be held out of the newest rows, so more are taken.
             newest = share if info.group is None else max(share, min(3 * share, _NEWEST))
@@ -130,7 +130,8 @@ class Splitter:
 
 def folds_of(info: RowInfo, strata: Tensor, count: int, seed: int) -> Folds:
     """`Splitter.folds`, for rows of which only this is known."""
-    rows = len(strata)
+    # Longer runs have fewer neighbours in other folds.
+    rows, info = len(strata), info.with_runs_as_groups(2 * count)
     if info.time is not None:
         starts = 1 - _NEWEST + _NEWEST * np.arange(count) / count
         pairs = _forward(info, starts.tolist(), count, seed)

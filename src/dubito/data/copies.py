@@ -18,6 +18,7 @@ from dubito.data.embedded import EmbeddedFrame
 from dubito.data.inputs import Inputs
 from dubito.data.tables.columns import Date
 from dubito.data.tables.frame import Frame
+from dubito.errors import DubitoError
 from dubito.storage.records import Record
 
 # Equal rows are a coincidence if independent columns would give each row this many twins.
@@ -142,6 +143,16 @@ class TrainedRows(Record, kind="trained-rows", holds_rows=False):
         bits[prints % np.uint64(len(bits))] = True
         twins = float(by_nature.mean() + min(copied, _MOST_REAL_COPIES))
         return cls(torch.from_numpy(np.packbits(bits)), twins, ignored)
+
+    def refuse(self, prints: np.ndarray) -> None:
+        """Rows to calibrate on, if they were trained on."""
+        if share := self.share_of(prints):
+            part = "these rows" if share > 0.9 else f"about {share:.0%} of these rows"
+            raise DubitoError(
+                f"The model was trained on {part}, so its errors on them are smaller than on "
+                "new ones, and its sets and intervals would be too. Give only labelled rows "
+                "that it did not train on. If there are none, leave it as fit calibrated it."
+            )
 
     def share_of(self, prints: np.ndarray) -> float:
         """About how many of these rows were trained on, or 0 if chance could explain it."""

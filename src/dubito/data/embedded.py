@@ -21,9 +21,9 @@ from dubito.data.tables.columns import Column
 from dubito.data.tables.frame import Frame
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import ARRAYS, IMAGES, TEXTS, Backbone
+from dubito.nets.backbones.base import ARRAYS, IMAGES, TEXTS, WORDS, Backbone
 
-LONE_NAMES = {IMAGES: "image", TEXTS: "text", ARRAYS: "x"}
+LONE_NAMES = {IMAGES: "image", TEXTS: "text", WORDS: "sentence", ARRAYS: "x"}
 """What the one column is called where X is no table."""
 
 # Beside other columns, an image or a text varies as much as this many of them.

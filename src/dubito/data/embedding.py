@@ -14,7 +14,7 @@ from dubito.data.greys import GreyRange
 from dubito.data.image_files import BrokenImage, as_shown, is_image
 from dubito.data.items import is_blank, objects, skip
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import ARRAYS, IMAGES, LONGEST_TEXT, TEXTS, Backbone
+from dubito.nets.backbones.base import ARRAYS, IMAGES, LONGEST_TEXT, TEXTS, WORDS, Backbone
 
 _MEMORY: ContextVar[dict[tuple[str, str], np.ndarray] | None] = ContextVar("memory", default=None)
 _CPU = torch.device("cpu")
@@ -77,6 +77,8 @@ def opened(item: Any, takes: str, grey_range: GreyRange | None = None) -> Any:
     """An item as a backbone takes it."""
     if takes == TEXTS:
         return text_of(item)
+    if takes == WORDS and isinstance(item, tuple):
+        return item
     if isinstance(item, np.ndarray) and (takes == ARRAYS or item.ndim == 3):
         return item
     if takes == IMAGES and is_image(item):

@@ -117,6 +117,18 @@ def survey(images: Iterable[Any]) -> Survey:
     return Survey(sizes.most_common(1)[0][0], len(sizes) == 1, colour)
 
 
+def size_of(image: Any) -> tuple[int, int]:
+    """(height, width) when upright, from its header."""
+    with _opened(image) as opened:
+        return _upright_size(opened)[::-1]
+
+
+def as_stored(given: Any) -> tuple[Image.Image, str | None]:
+    """Upright, and else with its own size, mode and values, as a mask needs. And its format."""
+    with _opened(given) as stored:
+        return _decoded(stored, math.inf), stored.format
+
+
 def grey_range_of(images: Iterable[Any]) -> GreyRange:
     """The one that suits all of these training images."""
     extremes, only_deep = [], True

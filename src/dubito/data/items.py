@@ -14,7 +14,7 @@ from dubito.data.greys import GreyRange
 from dubito.data.image_files import BrokenImage, as_shown, is_image, numbers_of, pixels_of, survey
 from dubito.data.tables import cells
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import IMAGES, TEXTS
+from dubito.nets.backbones.base import IMAGES, TEXTS, WORDS
 
 # For a user's module, where nothing else settles the size.
 _LONGEST_SIDE = 224
@@ -56,8 +56,10 @@ def probe(items: Sequence[Any] | np.ndarray) -> list[Any]:
 
 
 def kind_of(items: Sequence[Any] | np.ndarray) -> str:
-    """IMAGES if most are images or named as images, and otherwise TEXTS."""
+    """IMAGES if most are images or named as images, and otherwise TEXTS, or WORDS."""
     some = probe(items)
+    if some and isinstance(some[0], tuple):
+        return WORDS
     return IMAGES if 2 * sum(map(is_image, some)) > len(some) else TEXTS
 
 

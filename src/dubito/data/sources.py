@@ -292,7 +292,11 @@ def _split(batch: Any) -> Chunk:
     if isinstance(x, Mapping):
         targets += [x[key] for key in TARGET_KEYS if key in x]
         x = as_records({key: value for key, value in x.items() if key not in TARGET_KEYS})
-    return x if are_items(x) else to_numpy(x, "X"), to_targets(targets[0]) if targets else None
+    x = x if are_items(x) else to_numpy(x, "X")
+    if not targets:
+        return x, None
+    y = to_numpy(targets[0], "y")
+    return x, y if y.ndim > 2 else to_targets(targets[0])  # Those with more axes are masks.
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from dubito.core.rows import Batch, RowInfo, Rows, TensorRows, shuffles
 from dubito.core.seeds import derive
 from dubito.core.tensor_batch import InputBatch, layout_of
 from dubito.data.inputs import Inputs
-from dubito.data.sources import Stream
+from dubito.data.sources import Chunk, Stream
 from dubito.errors import DubitoError
 from dubito.uncertainty.likelihoods.base import Likelihood
 
@@ -30,6 +32,8 @@ class IndexedRows(Rows):
     y: Tensor
     spec: InputSpec
     info: RowInfo = field(default_factory=RowInfo)
+    encode_masks: Callable[[np.ndarray], Tensor] | None = None
+    """Masks are read with their images, since the dataset may crop or flip both at random."""
 
     def take(self, index: Tensor) -> IndexedRows:
         info = self.info.take(index)
@@ -38,8 +42,8 @@ class IndexedRows(Rows):
     def chunks(self, size: int) -> Iterator[tuple[InputBatch, Tensor]]:
         groups = self.positions.split(size)
         read = self.stream.fetch((int(group[0]), group.tolist()) for group in groups)
-        for (x, _), y in zip(read, self.y.split(size), strict=True):
-            yield self.inputs.encode(x), y
+        for chunk, y in zip(read, self.y.split(size), strict=True):
+            yield self._encoded(chunk, y)
 
     def batches(
         self, seeds: Sequence[int], sizes: Sequence[int], samples: Tensor | None = None
@@ -51,13 +55,20 @@ class IndexedRows(Rows):
             for seed, own in zip(seeds, index, strict=True)
         )
         for index in indices:
-            parts = [self.inputs.encode(next(read)[0]) for _ in seeds]
+            parts, targets = zip(
+                *(self._encoded(next(read), y) for y in self.y[index]), strict=True
+            )
             if len({layout_of(part) for part in parts}) > 1:
                 raise DubitoError(
                     "The members' batches differ in shape. Pad the rows to one length, "
                     "or use execution='loop'."
                 )
-            yield Batch(torch.stack(parts), self.y[index], index)
+            yield Batch(torch.stack(parts), torch.stack(targets), index)
+
+    def _encoded(self, chunk: Chunk, known: Tensor) -> tuple[InputBatch, Tensor]:
+        x, y = chunk
+        has_masks = self.encode_masks and y is not None
+        return self.inputs.encode(x), cast(Any, self.encode_masks)(y) if has_masks else known
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +137,10 @@ class IteratedRows(Rows):
             kept = self.kept[start : start + len(x)]
             if y is None or len(kept) < len(x):
                 raise _unsteady()
-            yield self.inputs.encode(x, start)[kept], self.likelihood.encode(y)[kept]
+            yield (
+                self.inputs.encode(x, start)[kept],
+                self.likelihood.encode(y).reshape(-1, *self.y.shape[1:])[kept],
+            )
             start += len(x)
 
 

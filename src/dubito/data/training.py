@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterator, Sized
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.arrays import to_targets
+from dubito.arrays import each_row_of, to_targets
 from dubito.core.rows import RowInfo, Rows, TensorRows
 from dubito.core.tensor_batch import layout_of, tensors_in
 from dubito.data.inputs import Inputs, recognise
@@ -115,6 +116,8 @@ def encode_with_values(
             everything = torch.ones(len(y), dtype=torch.bool)
             return IteratedRows(source, inputs, likelihood, everything, targets, spec, info), None
         rows = IndexedRows(source, inputs, torch.arange(len(y)), targets, spec, info)
+        if y.ndim == 3:
+            rows = replace(rows, encode_masks=partial(_encoded_masks, likelihood))
         # Row by row, since batches of several may all be padded to the same limit.
         layouts = {layout_of(x, 1) for x, _ in rows.thinned(64).chunks(1)}
         ragged = len(layouts | {layout_of(first, 1)}) > 1
@@ -130,6 +133,10 @@ def encode_with_values(
             values[start : start + len(chunk)] = own
         start += len(chunk)
     return TensorRows(x, targets, spec, info), values
+
+
+def _encoded_masks(likelihood: Likelihood, masks: np.ndarray) -> Tensor:
+    return likelihood.encode(np.stack(list(each_row_of(masks))))
 
 
 def _one_a_row(targets: np.ndarray, rows: int | None) -> np.ndarray:

@@ -28,6 +28,8 @@ from dubito.engine.replay.driver import obstacle
 from dubito.errors import Diverged, DubitoError
 from dubito.uncertainty.likelihoods.base import HeldOut
 
+_POSITIONS_AT_ONCE = 2**16
+
 
 @torch.inference_mode(False)
 def train(plan: Plan, data: Data) -> Networks:
@@ -52,11 +54,16 @@ def train(plan: Plan, data: Data) -> Networks:
 
 def _pooled_outputs(networks: Networks, plan: Plan, rows: Rows) -> Iterator[HeldOut]:
     """In chunks. Nothing runs unless the likelihood asks for them."""
-    head, members = plan.training_head, None
-    for (x, y), weight in zip(rows.chunks(1024), rows.weights.split(1024), strict=True):
+    head, members, size = plan.training_head, None, _rows_at_once(plan, 1024)
+    for (x, y), weight in zip(rows.chunks(size), rows.weights.split(size), strict=True):
         x = networks.widened(x.to(plan.runtime.device))
         members = members or networks.stacked(x, head.read)
         yield head.pooled(members(x)), y, weight
+
+
+def _rows_at_once(plan: Plan, usual: int) -> int:
+    """Large images with a target for each pixel go no more than a batch at a time."""
+    return min(usual, max(_POSITIONS_AT_ONCE // plan.likelihood.positions, plan.batch_size))
 
 
 def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
@@ -64,6 +71,7 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     count, device = len(plan.seeds), plan.runtime.device
     members = [_build_member(plan, index, len(data.train)) for index in ranks.share_of(count)]
     execution = _execution(plan, data, members)
+    chunk = _rows_at_once(plan, execution.chunk)
     checkpoint = Checkpoint(plan, data, members, ranks)
     rows, held_out = data.train.to(device), data.validation and data.validation.to(device)
     validated = bool(held_out) or plan.folds is not None
@@ -82,9 +90,9 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
             for group in groups:
                 group.train(rows, state.epochs_done, callbacks)
                 if plan.folds is not None:
-                    group.validate_on_folds(rows, execution.chunk)
+                    group.validate_on_folds(rows, chunk)
                 elif held_out:
-                    group.validate(held_out, execution.chunk)
+                    group.validate(held_out, chunk)
             for member in running:
                 member.schedulers.after_epoch(member.curves)
             _end_epoch(plan, members, ranks, state.epochs_done + 1, validated)

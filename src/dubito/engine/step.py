@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.own_optimizer import OwnOptimizers
 from dubito.engine.runner import Runner
 from dubito.engine.soap import Soap
+from dubito.uncertainty.likelihoods.dense import Dense
 
 
 class RowExtras(NamedTuple):
@@ -93,7 +94,7 @@ class TrainStep:
         A `rate` on the device takes the place of the schedule's.
         """
         plan, rows = self.plan, batch.y.shape[1]
-        x, y = self.for_each_member(self._augmented(batch.x)), self.for_each_member(batch.y)
+        x, y = map(self.for_each_member, self._augmented(batch.x, batch.y))
         parts = [Batch(x, y, batch.index)]
         if plan.accumulate > 1:
             sizes = sizes_of_batches(rows, plan.batch_size)
@@ -129,7 +130,7 @@ class TrainStep:
             losses = losses * self.row_weights.gather(1, self.for_each_member(index))
         objective = losses.sum() / y.shape[1]
         if plan.penalty:
-            objective = objective + plan.penalty(step).sum()
+            objective = objective + plan.penalty(step.by_position()).sum()
         for prior in plan.priors:
             objective = objective + sum(prior(stack).sum() for stack in self._weights())
         return objective, losses
@@ -151,13 +152,17 @@ class TrainStep:
         values, members = values.to(self.device), len(self.members)
         return values if len(values) == members else values.expand(members, *values.shape[1:])
 
-    def _augmented(self, x: InputBatch) -> InputBatch:
+    def _augmented(self, x: InputBatch, y: Tensor) -> tuple[InputBatch, Tensor]:
         plan = self.plan
         if plan.augments:
             x = _each(plan.augments, x.to(self.device), self.member_rngs)
+        if plan.augment and isinstance(plan.likelihood, Dense):
+            given = x.to(self.device), y.to(self.device), self.batch_rngs
+            xs, ys = zip(*map(cast(Any, plan.augment), *given), strict=True)
+            return torch.stack([*map(as_batch, xs)]), torch.stack(ys)
         if plan.augment:
             x = _each([plan.augment] * len(x), x.to(self.device), self.batch_rngs)
-        return x
+        return x, y
 
     def _weights(self) -> list[dict[str, Tensor]]:
         """Each stack's trainable tensors by name, with an axis for its members."""

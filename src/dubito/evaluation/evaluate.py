@@ -14,16 +14,20 @@ from dubito.data.sources import InMemory, in_memory
 from dubito.errors import DubitoError
 from dubito.evaluation.comparison.cell import Cell, Setting
 from dubito.evaluation.comparison.trials import Subject, TestData
+from dubito.evaluation.dense.assessing import assess_densely
 from dubito.evaluation.one_model.assessing import assess
 from dubito.evaluation.one_model.findings import Assessment
 from dubito.evaluation.results import Results
 from dubito.evaluation.subjects import subject_of
 from dubito.model.base_estimator import Estimator, model_of
 from dubito.model.model import Model
+from dubito.report.text import aligned
 from dubito.shifts import Shift, parse
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.several_mixtures import as_targets_of
 from dubito.uncertainty.prediction import Prediction
 from dubito.use.decide.rules import Policy
+from dubito.use.predict.maps import targets_for
 
 
 def evaluate(
@@ -34,7 +38,7 @@ def evaluate(
     shifts: str | Shift | Sequence[str | Shift] | None = None,
     ood: Any = None,
     sample_weight: Any = None,
-    by_class: bool = False,
+    by_class: bool | None = None,
     costs: Any = None,
     defer: float | None = None,
 ) -> Results:
@@ -57,7 +61,7 @@ def evaluate(
         Inputs that have no right answer, such as images of other classes.
     sample_weight : array_like, str or None
         How many rows each counts for: a value for each row, or the name of a column of X.
-    by_class : bool
+    by_class : bool or None
         Whether to report on sets whose level holds within each class, as in `predict_set`. Like the
         next two, it is for one Classifier, with no `shifts` or `ood`.
     costs : array_like, DataFrame, dict or None
@@ -80,7 +84,12 @@ def evaluate(
     if len({subject.model.likelihood.task for subject in subjects.values()}) != 1:
         raise DubitoError("Give one or more models, all classifiers or all regressors.")
     dictionaries = any(each.model.inputs.takes_dictionaries for each in subjects.values())
-    test = in_memory(X, dictionaries)
+    first = next(iter(subjects.values())).model
+    if len({bool(each.model.dense) for each in subjects.values()}) > 1:
+        raise DubitoError(
+            "Only some of these models answer for each position. Evaluate them apart."
+        )
+    test = in_memory(first.as_rows(X), dictionaries)
     table = test.table
     is_calibrated = isinstance(model, Estimator) and not isinstance(model_of(model).inputs, Unread)
     alone = is_calibrated and ood is None and not shifts
@@ -95,16 +104,22 @@ def evaluate(
         test = cast(InMemory, model_of(model).embedded(test, verbose=model.verbose))
     if y is None and test.y is None:
         raise DubitoError("evaluate needs the true targets. Give y, or a dataset of (x, y) pairs.")
-    targets = _targets([subject.model for subject in subjects.values()], test.y if y is None else y)
+    y, models = test.y if y is None else y, [subject.model for subject in subjects.values()]
+    targets: Any = targets_for(first, test, y) if first.dense else _targets(models, y)
     data = TestData(
         test.x,
         targets,
         parse(shifts or []),
-        None if ood is None else in_memory(ood, dictionaries).x,
+        None if ood is None else in_memory(first.as_rows(ood), dictionaries).x,
         weight=weights_of(sample_weight, table, len(targets)),
     )
     with remembering_features():
         cells, setting = compare_each(subjects, data)
+    if alone and first.dense:
+        if priced:
+            first.check_not_dense("A report on costs")
+        found_densely = assess_densely(first.with_sets(by_class), test, targets, weight=data.weight)
+        return _DenseResults.of(cells, setting, found_densely, first.dense)
     asked = priced or by_class
     if alone and (asked or getattr(test.x, "ndim", 0) == 2 or model_of(model).inputs.backbones):
         own = model_of(model).by_class if by_class else model_of(model)
@@ -177,6 +192,38 @@ class _TableResults(Results):
         warnings = dict.fromkeys(text for found in self._assessments for text in found.warnings)
         tables = [found.breakdown_text() for found in self._assessments]
         return "\n".join([*(f"Warning: {text}" for text in warnings), super().__repr__(), *tables])
+
+
+@dataclass(frozen=True, repr=False)
+class _DenseResults(Results):
+    """One model on one set of masks or tags."""
+
+    _found: Assessment
+    _likelihood: Dense
+
+    @classmethod
+    def of(
+        cls, cells: Sequence[Cell], setting: Setting, found: Assessment, likelihood: Dense
+    ) -> Results:
+        """The scores that were counted over every position take the place of the sample's."""
+        counted = {name: value for name, value in found.scores.items() if name != "auroc"}
+        return cls(
+            (replace(cells[0], scores=cells[0].scores | counted),), setting, found, likelihood
+        )
+
+    def _page(self) -> str:
+        return dense_page_on(self._found, self._likelihood)
+
+    def __repr__(self) -> str:
+        warnings = [f"Warning: {text}" for text in self._found.warnings]
+        scores = aligned(self._found.against_baseline())
+        return "\n".join([*warnings, scores, self._found.breakdown_text()])
+
+
+def dense_page_on(found: Assessment, likelihood: Dense, source: str | None = None) -> str:
+    from dubito.evaluation.dense.page import render  # matplotlib takes a while to import
+
+    return render(found, likelihood, source)
 
 
 def page_on(found: Sequence[Assessment], source: str | None = None) -> str:

@@ -89,7 +89,7 @@ def shown(cell: Any, side: int, characters: int) -> dict[str, str]:
         return {"png": png(as_images(item[None])[0], side), "text": ""}
     if is_image(item):
         with suppress(BrokenImage):
-            return {"png": _encoded(as_shown(item).convert("RGB"), side), "text": ""}
+            return {"png": encoded_png(as_shown(item).convert("RGB"), side), "text": ""}
     text = "(missing)" if is_blank(item) else str(item).encode(errors="replace").decode()
     return {"png": "", "text": text[:characters] + "…" * (len(text) > characters)}
 
@@ -98,12 +98,12 @@ def png(image: np.ndarray, side: int) -> str:
     """From floats, (channels, height, width), in base 64."""
     low, high = min(image.min(), 0), max(image.max(), 1)
     pixels = ((image - low) / (high - low) * 255).round().astype(np.uint8)
-    return _encoded(
+    return encoded_png(
         Image.fromarray(pixels[:3].transpose(1, 2, 0) if len(pixels) >= 3 else pixels[0]), side
     )
 
 
-def _encoded(picture: Image.Image, side: int) -> str:
+def encoded_png(picture: Image.Image, side: int) -> str:
     picture.thumbnail((side, side))
     picture.save(file := io.BytesIO(), "png")
     return base64.b64encode(file.getvalue()).decode()

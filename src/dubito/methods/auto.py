@@ -1,6 +1,7 @@
 """The default method."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 from torch import nn
 
@@ -17,7 +18,9 @@ from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.shift.specialists import Specialists
 from dubito.methods.temperature import Temperature
 from dubito.nets.built_in import BuiltIn
+from dubito.nets.position_head import PositionHead
 from dubito.nets.warm_start import WarmStart
+from dubito.uncertainty.likelihoods.dense import Dense
 
 # With fewer, each of five folds would hold under four rows.
 _FEWEST_ROWS = 20
@@ -37,7 +40,7 @@ class Auto(Method):
 
     That is `heads` for a backbone's features, `blend` for a table, `specialists` for images,
     `shift-aware` for a pretrained network or a table on one of the user's choice, and a calibrated
-    ensemble for the rest. The last three need some validation rows.
+    ensemble for the rest, masks among them. The last three need some validation rows.
     """
 
     name = "auto"
@@ -45,16 +48,32 @@ class Auto(Method):
     is_automatic = True
 
     def resolve(self, plan: Plan, data: Data) -> Method:
+        if isinstance(plan.likelihood, Dense):
+            return _for_dense_targets(plan, data).resolve(plan, data)
         return _for_table(plan, data) or _for_networks(plan, data).resolve(plan, data)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         return self.resolve(plan, data).fit(plan, data)
 
 
+def _ensemble_for(plan: Plan) -> Ensemble:
+    net = plan.architecture
+    goes_on = isinstance(net, WarmStart) and len(net.weights) > 1 and len(plan.seeds) == 1
+    return Ensemble(members=len(cast(WarmStart, net).weights)) if goes_on else Ensemble()
+
+
+def _for_dense_targets(plan: Plan, data: Data) -> Method:
+    """Even one image has pixels enough for a temperature."""
+    if data.validation is None:
+        return _ensemble_for(plan)
+    rows = len(data.train) + len(data.validation)
+    if isinstance(plan.architecture, PositionHead) and rows >= 4:
+        return Heads(min(Heads.folds, rows // 2))
+    return Temperature(_ensemble_for(plan))
+
+
 def _for_networks(plan: Plan, data: Data) -> Method:
-    ensemble, net = Ensemble(), plan.architecture
-    if isinstance(net, WarmStart) and len(net.weights) > 1 and len(plan.seeds) == 1:
-        ensemble = Ensemble(members=len(net.weights))
+    ensemble = _ensemble_for(plan)
     if data.validation is None or len(data.validation) < _FEWEST_HELD_OUT:
         return ensemble
     spec = data.inputs

@@ -40,11 +40,13 @@ from dubito.methods.blend.out_of_fold import (
     out_of_fold,
 )
 from dubito.methods.minimising import minimise
+from dubito.methods.position_heads import fit_position_heads
 from dubito.process import ignoring_warnings, taking_turns
 from dubito.storage.records import UNSTORED
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
 from dubito.uncertainty.likelihoods.categorical import Categorical
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.gaussian import Gaussian
 from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
 from dubito.uncertainty.scored import Scored
@@ -61,6 +63,8 @@ _BALANCE_PRECISION, _SIZE_PRECISION = 5.0, 0.1
 @dataclass(frozen=True)
 class Heads(Method):
     """For a backbone's features: a linear head for each of the `folds`, calibrated out of fold.
+
+    For masks or tags, each head is a small network that reads one patch or word at a time.
 
     Parameters
     ----------
@@ -86,8 +90,13 @@ class Heads(Method):
         )
         return [caution] if changed_settings else []
 
+    def resolve(self, plan: Plan, data: Data) -> Method:
+        return _PositionHeads(self.folds) if isinstance(plan.likelihood, Dense) else self
+
     def fit(self, plan: Plan, data: Data) -> Fitted:
         check_supported(self, plan, data)
+        if isinstance(plan.likelihood, Dense):
+            return fit_position_heads(plan, data, self.folds)
         rows = every_row(data)
         rows = rows if data.given else _without_copies(rows, 2 * self.folds)
         check_cross_fitting(self.name, self.folds, plan, len(rows))
@@ -103,6 +112,15 @@ class Heads(Method):
 
     def rehearse(self, fitted: Fitted, plan: Plan, trials: Sequence[Trial]) -> list[Distribution]:
         return [heads_for(trial, plan)(trial.tested.x) for trial in trials]
+
+
+class _PositionHeads(Heads):
+    """These are networks, which every setting of the training reaches."""
+
+    trains_only_networks = True
+
+    def cautions(self, changed_settings: Sequence[str]) -> list[str]:
+        return []
 
 
 @dataclass(frozen=True, eq=False, repr=False)

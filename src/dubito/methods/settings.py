@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.method import Method
 from dubito.core.plan import Augment, Optimizer, Plan, Runtime
 from dubito.core.schedules import SCHEDULES, MakeScheduler, Schedule, constant
+from dubito.data.dense.augment import with_targets
 from dubito.data.transforms.augment import augmentation
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
@@ -33,6 +35,7 @@ from dubito.storage.files import PathLike
 from dubito.uncertainty.likelihoods.base import Likelihood
 from dubito.uncertainty.likelihoods.bounded import Bounded
 from dubito.uncertainty.likelihoods.count import Count
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.gaussian import Gaussian
 from dubito.uncertainty.likelihoods.positive import Positive
 
@@ -46,6 +49,8 @@ MACHINE_SETTINGS = ("device", "n_jobs", "checkpoint", "verbose", "callbacks")
 # Multiplications in one member's forward pass. `benchmarks/speed.md` has the timings on
 # either side.
 _SMALL_STEP = 10**7
+# For dense targets. These are guesses that suit CamVid and made-up scenes.
+_MANY_POSITIONS, _IMAGES_A_BATCH, _STEPS_FOR_IMAGES = 256, 8, 1000
 
 MakeLikelihood = Callable[[np.ndarray, np.ndarray | None], Likelihood]
 """From training targets and their weights."""
@@ -67,6 +72,7 @@ class Parameters:
     _: KW_ONLY
     backbone: Any = "auto"
     likelihood: str = "auto"
+    ignore: Any = "auto"
     epochs: Any = "auto"
     batch_size: Any = "auto"
     accumulate: int = 1
@@ -106,6 +112,8 @@ class Settings(Parameters):
         self.runtime()
         check_number("validation", self.validation, 0, 1)
         check_flag("pretrained", self.pretrained)
+        if not isinstance(self.ignore, str | Real | None):
+            raise DubitoError(f"ignore must be one target, such as 255; got {self.ignore!r}.")
         if "likelihood" not in self.unset:
             likelihood_named(self.likelihood)
         if not isinstance(self.backbone, str | os.PathLike | torch.nn.Module | None):
@@ -144,7 +152,8 @@ class Settings(Parameters):
         if runtime.device.type == "cuda" and self._quicker_on_a_cpu(architecture, batch_size):
             runtime = replace(runtime, device=torch.device("cpu"))
         plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
-        return replace(plan, runtime=runtime, unset=self.unset).using(**self._training(data.inputs))
+        plan = replace(plan, runtime=runtime, unset=self.unset).using(**self._training(data.inputs))
+        return _for_dense_targets(plan, len(data.train)) if isinstance(likelihood, Dense) else plan
 
     def _quicker_on_a_cpu(self, architecture: Architecture, batch_size: int) -> bool:
         """Whether a GPU would only wait for Python. A user's own code may count on having one."""
@@ -206,6 +215,21 @@ class Settings(Parameters):
 
 
 DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Settings)}
+
+
+def _for_dense_targets(plan: Plan, rows: int) -> Plan:
+    """An image has thousands of targets, so a batch needs few images, and a run few steps."""
+    unset = plan.unset
+    plan = replace(plan, augment=plan.augment and with_targets(plan.augment))
+    if plan.likelihood.positions < _MANY_POSITIONS:
+        return plan
+    plan = plan.suggesting(batch_size=_IMAGES_A_BATCH)
+    epochs = math.ceil(_STEPS_FOR_IMAGES / math.ceil(rows / plan.batch_size))
+    plan = plan.suggesting(epochs=min(max(epochs, 10), 200))
+    if isinstance(plan.architecture, BuiltIn):
+        # Its best weights come at the end of the cycle.
+        plan = plan.suggesting(lr=1e-2, schedule=SCHEDULES["one-cycle"], patience=plan.epochs)
+    return replace(plan.suggesting(patience=max(5, plan.epochs // 5)), unset=unset)
 
 
 def for_plan(

@@ -73,19 +73,10 @@ class Reading:
     """What any pixels were read with."""
 
 
-def read_media(
-    source: InMemory | Stream,
-    settings: Settings,
-    method: Method,
-    skip_broken: bool,
-    as_checkpointed: bool,
-) -> Reading:
-    """Turn any images and texts into features, a backbone's own inputs, or pixels."""
-    return _Chooser(source, settings, method, skip_broken, as_checkpointed).read()
-
-
 @dataclass(eq=False)
-class _Chooser:
+class MediaReader:
+    """Turns any images and texts into features, a backbone's own inputs, or pixels."""
+
     source: InMemory | Stream
     settings: Settings
     method: Method
@@ -159,10 +150,14 @@ class _Chooser:
         kept = pd.notna(cells) if takes == IMAGES else np.ones(len(cells), bool)
         if takes == IMAGES and held:
             _present(sample)
-        column = EmbeddedColumn.of(name, cells[kept], backbone, alone=True)
         table = pd.DataFrame({name: cells[kept]}, dtype=object)
-        inputs = EmbeddedFrame.over(Frame((0,)), (name,), [column])
+        inputs = self._frame_for(backbone, cells[kept])
         return Reading(InMemory(table), inputs, _joined(targets), kept, self.notes)
+
+    def _frame_for(self, backbone: Backbone, cells: np.ndarray) -> EmbeddedFrame:
+        name = LONE_NAMES[backbone.takes]
+        column = EmbeddedColumn.of(name, cells, backbone, alone=True)
+        return EmbeddedFrame.over(Frame((0,)), (name,), [column])
 
     def _in_table(self, table: pd.DataFrame) -> Reading:
         table = table.set_axis([*map(str, table.columns)], axis=1).copy(deep=False)
@@ -270,11 +265,14 @@ class _Chooser:
         parts, targets = zip(*self.source.chunks(), strict=True)
         images, y = np.concatenate(parts), _joined(targets)
         found, grey_range = survey(images), self._grey_range(images)
-        shape = items.shape_for_module(images) if self.own_net else found.shape(_SMALL)
+        shape = self._shape_for(images)
         if not found.alike or shape[:0:-1] != found.size:
             self._note(f"Images are resized to {shape[2]}×{shape[1]}.")
         pixels, kept = items.readable_pixels(images, shape, grey_range, self.skip_broken)
         return Reading(InMemory(pixels), None, y, kept, self.notes, grey_range)
+
+    def _shape_for(self, images: np.ndarray) -> tuple[int, int, int]:
+        return items.shape_for_module(images) if self.own_net else survey(images).shape(_SMALL)
 
     def _for_adapters(self, name: str, backbone: Backbone) -> Reading:
         if not isinstance(backbone, NetworkBackbone) or self.own_net:

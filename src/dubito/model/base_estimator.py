@@ -48,8 +48,8 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
     Parameters
     ----------
     net : str, Module, callable or estimator
-        "auto", "mlp", "lenet5", "resnet20", or a module's class, factory or instance. Given a
-        fitted estimator, training goes on from its members.
+        "auto", "mlp", "lenet5", "resnet20", "unet", or a module's class, factory or instance.
+        Given a fitted estimator, training goes on from its members.
     method : str or Method
         A string such as "ensemble(members=10)", or an object from `dubito.methods`.
     backbone : str, path, Module or None
@@ -59,6 +59,9 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         For a Regressor: "gaussian", "positive" for skewed amounts, "count", or limits such as
         "bounded(0, 5)". "auto" chooses for the default `net`, `method` and `loss`, and is otherwise
         Gaussian.
+    ignore : int, str or None
+        For masks and tags: the target that stands for none, as None and NaN always do. "auto" is
+        255 in a mask of classes, unless all its pixels are 0 or 255, and -100 among tokens.
     epochs : int or "auto"
         The most passes over the training rows; "auto" sizes that to the data. With 0, a trained
         `net` keeps its weights, and the method only builds on them.
@@ -88,7 +91,7 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         The largest gradient norm for each member.
     augment : str, callable or None
         "crop", "flip" or "crop-flip" for images, or a function from a batch and a torch.Generator
-        to a batch.
+        to a batch. With masks, that function takes (x, y, generator) and gives (x, y).
     validation : float
         The share of rows held out; 0 trains on every row for exactly `epochs`.
     patience : int, "auto" or None
@@ -165,7 +168,8 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
             The training rows.
         y : array_like or None
             (rows,), or (rows, targets) for several numbers or several yes/no labels. A Classifier
-            also takes soft labels: (rows, classes) of probabilities. None if X holds the targets.
+            also takes soft labels: (rows, classes) of probabilities. Or a mask for each image, or
+            a list of tags for each list of words. None if X holds the targets.
         sample_weight : array_like, str or None
             How many rows each counts for; 0 leaves it out. Like the next two, it is a value for
             each row, or the name of a column of X.
@@ -288,7 +292,7 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         X : array_like, DataFrame, dict, Dataset or path
             The rows, in any form that `fit` takes.
         """
-        return np.concatenate([part.point() for part in model_of(self).distributions(X)])
+        return model_of(self).each(X, lambda part: part.point())
 
     def predict_table(
         self,
@@ -296,11 +300,13 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         level: float = 0.9,
         *,
         quantiles: Sequence[float] = (),
-        by_class: bool = False,
+        by_class: bool | None = None,
         explain: bool = False,
         **deciding: Any,
     ) -> pd.DataFrame:
         """The table that `dubito predict` writes: each row's answer, its doubt and its flag.
+
+        A tagger's has a row for each word. A segmenter's has each image's mean doubt and its rank.
 
         Parameters
         ----------
@@ -310,14 +316,14 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
             The share of rows that the sets or intervals should cover.
         quantiles : list of float
             For a number, each adds a column such as `quantile_0.9`.
-        by_class : bool
+        by_class : bool or None
             As in `predict_set`.
         explain : bool
             Whether to add an `explanation` in words.
         **deciding : Any
             Any arguments of `decide`, such as `costs`, which add its columns.
         """
-        model = model_of(self).by_class if by_class else model_of(self)
+        model = model_of(self).with_sets(by_class)
         policy = Policy.of(model, **deciding) if deciding else None
         answers = TablePredictor(model, level, np.ravel(quantiles).tolist(), policy, explain)
         if isinstance(X, pd.DataFrame) and not len(X):
@@ -327,7 +333,9 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
             warnings.warn(warning, stacklevel=2)
         if isinstance(X, str | os.PathLike):
             table.insert(0, "file", list(list_images(os.fspath(X), lambda note: None)))
-        return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
+        by_word = model.dense and not model.dense.of_images
+        has_index = isinstance(X, pd.DataFrame | pd.Series) and not by_word
+        return table.set_axis(X.index) if has_index else table
 
     def unfamiliar(self, X: Any, rate: float = 0.01) -> np.ndarray:
         """Flag each row that is unlike the training rows. `rate` is the share of false alarms.

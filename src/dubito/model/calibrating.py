@@ -18,6 +18,7 @@ from dubito.data.sources import InMemory, Stream
 from dubito.data.tables.frame import Frame
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
+from dubito.model.dense.calibrating import calibrated_densely
 from dubito.model.model import WRAPPED, Model
 from dubito.model.wrapping.calibrating import calibrated_foreign
 from dubito.model.wrapping.foreign import Foreign
@@ -67,6 +68,8 @@ def calibrated(
         raise DubitoError(
             "This model settled its column of times when it was fitted. Leave time out."
         )
+    if model.dense:
+        return calibrated_densely(model, given, y, sample_weight, groups)
     source = model.embedded(given)
     model = replace(model, inputs=model.inputs.named_after(source.table))
     targets = model.targets(source, y)
@@ -96,6 +99,7 @@ def calibrated(
 
 def updated(model: Model, X: Any, y: Any = None) -> Model:
     """The model with its calibration adapted to these rows, in order of their time if any."""
+    model.check_not_dense("update")
     source = model.embedded(X)
     rows = _Labelled(model, source, model.targets(source, y))
     rows.refuse_if_trained_on()
@@ -188,13 +192,7 @@ class _Labelled:
                 for x, values in self.model.encoded_chunks(self.source)
             )
             prints = with_targets(np.concatenate([*each]), self.model.likelihood.encode(self.y))
-            if share := known.share_of(prints if self.weight is None else prints[self.weight > 0]):
-                part = "these rows" if share > 0.9 else f"about {share:.0%} of these rows"
-                raise DubitoError(
-                    f"The model was trained on {part}, so its errors on them are smaller than on "
-                    "new ones, and its sets and intervals would be too. Give only labelled rows "
-                    "that it did not train on. If there are none, leave it as fit calibrated it."
-                )
+            known.refuse(prints if self.weight is None else prints[self.weight > 0])
 
     def order_in_time(self) -> np.ndarray:
         """The rows' positions, earliest first. With no column for the time, as they stand."""

@@ -1,13 +1,14 @@
 """`Classifier` and `Regressor`, the scikit-learn face of dubito, with `load` and `monitor`."""
 
-from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from dubito.arrays import to_targets
+from dubito.data.sampling import weights_of
 from dubito.data.sources import in_memory
 from dubito.errors import DubitoError
 from dubito.methods.settings import DEFAULTS
@@ -15,13 +16,16 @@ from dubito.model.base_estimator import Estimator, model_of
 from dubito.model.file import read_model
 from dubito.model.model import Model
 from dubito.storage.files import PathLike
-from dubito.uncertainty.likelihoods.categorical import Categorical, ClassMixture
+from dubito.uncertainty.dense_prediction import sample_of
+from dubito.uncertainty.likelihoods.categorical import Categorical
 from dubito.uncertainty.likelihoods.gaussian import Gaussian
 from dubito.uncertainty.likelihoods.several_mixtures import target_columns
 from dubito.uncertainty.prediction import ClassPrediction, RegressionPrediction
+from dubito.uncertainty.scored import Scored
 from dubito.use.decide.rules import Policy, decided
 from dubito.use.monitor.checks import monitored
 from dubito.use.monitor.results import MonitorResults
+from dubito.use.predict.maps import dense_prediction, targets_for
 
 
 class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
@@ -43,14 +47,16 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         X : array_like, DataFrame, dict, Dataset or path
             The rows, in any form that `fit` takes.
         """
-        parts = cast(Iterator[ClassMixture], model_of(self).distributions(X))
-        return np.concatenate([part.probs.numpy() for part in parts])
+        return model_of(self).each(X, lambda part: part.probs.numpy())
 
-    def predict_set(self, X: Any, level: float = 0.9, *, by_class: bool = False) -> np.ndarray:
+    def predict_set(
+        self, X: Any, level: float = 0.9, *, by_class: bool | None = None
+    ) -> np.ndarray:
         """Boolean (rows, classes): sets that hold the true class for `level` of the rows or more.
 
         The guarantee assumes that new rows resemble those held out by `fit`, or given to
-        `calibrate`. For several labels, (rows, labels, 2), and the level holds for each.
+        `calibrate`. For several labels, (rows, labels, 2), and the level holds for each. For masks
+        and tags, the classes are the last axis.
 
         Parameters
         ----------
@@ -58,11 +64,11 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
             The rows, in any form that `fit` takes.
         level : float
             The share of rows to cover, between 0 and 1.
-        by_class : bool
-            Whether the level holds within each true class, so that a rare one is covered too.
+        by_class : bool or None
+            Whether the level holds within each true class, so that a rare one is covered too. None
+            is True for masks and tags, and False otherwise.
         """
-        model = model_of(self)
-        return (model.by_class if by_class else model).regions(X, level)["set"]
+        return model_of(self).with_sets(by_class).regions(X, level)["set"]
 
     def decide(
         self,
@@ -108,7 +114,9 @@ class Classifier(ClassifierMixin, Estimator[ClassPrediction]):
         sample_weight : array_like or None
             How many rows each counts for.
         """
-        model = model_of(self)
+        if (model := model_of(self)).dense:
+            scored = _sample(model, X, y, sample_weight)
+            return float(np.average(scored.errors() == 0, weights=scored.weight))
         if np.ndim(y) == 2 and (soft := model.soft_labels(to_targets(y), y)):
             right = soft.probs[np.arange(len(soft.probs)), self.predict_proba(X).argmax(1)]
             return float(np.average(right, weights=sample_weight))
@@ -168,8 +176,18 @@ class Regressor(RegressorMixin, Estimator[RegressionPrediction]):
         sample_weight : array_like or None
             How many rows each counts for.
         """
-        names = list(model_of(self).likelihood.each_target)
+        if (model := model_of(self)).dense:
+            scored = _sample(model, X, y, sample_weight)
+            return float(r2_score(scored.y, scored.prediction.point, sample_weight=scored.weight))
+        names = list(model.likelihood.each_target)
         return super().score(X, target_columns(y, names) if names else y, sample_weight)
+
+
+def _sample(model: Model, X: Any, y: Any, sample_weight: Any) -> Scored:
+    targets = targets_for(model, model.opened(X), y)
+    return sample_of(
+        dense_prediction(model, X), targets, weights_of(sample_weight, None, len(targets))
+    )
 
 
 ESTIMATORS: dict[str, type[Classifier | Regressor]] = {
@@ -236,7 +254,7 @@ def monitor(
             f"monitor takes a fitted Classifier or Regressor; got a {type(model).__name__}. Give "
             "dubito.wrap(model).calibrate(X, y) instead."
         )
-    rows = in_memory(X, model_of(model).inputs.takes_dictionaries)
+    rows = in_memory(model_of(model).as_rows(X), model_of(model).inputs.takes_dictionaries)
     if not hasattr(rows.x, "shape"):
         raise DubitoError(
             "monitor needs rows of one shape. Pad them, or use estimate on each period."

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from dubito.arrays import finite_numbers
 from dubito.core.architecture import Architecture
 from dubito.core.callbacks import Callback
 from dubito.core.data import Data
+from dubito.core.dense_loss import DenseLoss
 from dubito.core.method import Method
 from dubito.core.own_loss import OwnLoss
 from dubito.core.plan import Plan
@@ -29,6 +31,7 @@ from dubito.data.copies import (
     with_copies_together,
     with_targets,
 )
+from dubito.data.dense.embedded import position_column
 from dubito.data.inputs import AsGiven, Images, Inputs
 from dubito.data.layout import Layout
 from dubito.data.preprocessed import Preprocessed
@@ -40,10 +43,13 @@ from dubito.engine.execution import explained
 from dubito.errors import DubitoError, counted
 from dubito.methods.settings import Settings
 from dubito.model.callbacks import OwnCallbacks
+from dubito.model.dense.reader import DenseReader
+from dubito.model.dense.training_set import DenseTrainingSet, is_dense, read_dense
 from dubito.model.model import Model
 from dubito.model.prepared import PreparedFit
 from dubito.model.training_set import TrainingSet, read_training_set, warn_of_one_hot, with_given
 from dubito.nets.built_in import BuiltIn, pick
+from dubito.nets.position_head import PositionHead
 from dubito.nets.pretrained import Pretrained
 from dubito.nets.user.module import UserModule
 from dubito.nets.warm_start import warm_start
@@ -51,6 +57,7 @@ from dubito.report.progress import ProgressBar
 from dubito.storage.records import flatten, walk
 from dubito.uncertainty.likelihoods.base import Likelihood
 from dubito.uncertainty.likelihoods.categorical import Categorical, classes_of
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.gaussian import Gaussian, MeanOnly
 from dubito.uncertainty.likelihoods.wild import are_codes, warn_of_wild
 from dubito.use.newness.measuring import Measuring
@@ -96,14 +103,25 @@ def prepare(
     net = start or (UserModule.of(settings.net, bool(settings.pretrained)) if own else None)
     sampling = sampling or Sampling()
 
-    def read(as_checkpointed: bool) -> TrainingSet:
+    def read_rows(X: Any, y: Any, X_val: Any, y_val: Any, **how: Any) -> TrainingSet:
         given = settings, method, likelihood, X, y, sampling, net, lines, skip_broken
-        found = read_training_set(*given, as_checkpointed)
-        return with_given(found, *validation, sampling, settings)
+        return with_given(read_training_set(*given, **how), X_val, y_val, sampling, settings)
+
+    def read(as_checkpointed: bool) -> TrainingSet:
+        if not (start.dense if start else is_dense(X, y)):
+            found = read_rows(X, y, *validation, as_checkpointed=as_checkpointed)
+            if not _has_a_target_for_each_token(found, net):
+                return found
+        before = (start.inputs, start.dense) if start and start.dense else None
+        given = (X, y), validation, likelihood, settings.ignore, before, skip_broken
+        return read_dense(partial(read_rows, reader=DenseReader), *given)
 
     found = read(False)
     usable = _usable(found, likelihood, settings)
-    warn_of_wild(found.y, ~usable & found.weighty, "the fit", found.lines)
+    if not isinstance(found, DenseTrainingSet):
+        warn_of_wild(found.y, ~usable & found.weighty, "the fit", found.lines)
+        if "ignore" not in settings.unset:
+            raise DubitoError("ignore is for masks and tags, and y has neither. Leave it out.")
     warn_of_one_hot(found, likelihood)
     _warn_of_few_groups(found.info)
     for caution in found.inputs.cautions() if isinstance(found.inputs, Frame) else ():
@@ -117,10 +135,18 @@ def prepare(
     return fit
 
 
+def _has_a_target_for_each_token(found: TrainingSet, net: Model | UserModule | None) -> bool:
+    """Several targets look the same, so only the module's outputs can tell."""
+    if found.y.ndim != 2 or not isinstance(net, UserModule):
+        return False
+    dictionary = found.inputs.dictionary if isinstance(found.inputs, AsGiven) else None
+    return replace(net, dictionary=dictionary).sized_for(found.inputs.spec).answers_each_token()
+
+
 def _usable(found: TrainingSet, kind: type[Likelihood], settings: Settings) -> np.ndarray:
     """Flags the rows to train on. A likelihood for amounts takes any target but a code."""
     usable = found.usable(kind)
-    if settings.likelihood in ("positive", "count") and not found.names:
+    if settings.likelihood in ("positive", "count") and found.y.ndim == 1:
         return usable | (found.weighty & ~are_codes(finite_numbers(found.y)))
     return usable
 
@@ -164,7 +190,7 @@ class _Planner:
         leaks = []
         if encoded.levels and isinstance(inputs, Frame):
             leaks = find_leaks(inputs, encoded.levels.table, found.y[self.usable], likelihood.task)
-        if measuring := None if plainly else self._measuring(encoded, likelihood):
+        if measuring := None if plainly or self._is_dense else self._measuring(encoded, likelihood):
             rows = measuring.with_time_feature(cast(TensorRows, rows))
         data = self._held_out(rows, inputs, likelihood)
         architecture, seeds = self._members(net, inputs, likelihood)
@@ -177,7 +203,7 @@ class _Planner:
             data,
             inputs,
             found.source,
-            found.info,
+            found.info.in_runs(len(found.y)) if _splits_in_runs(likelihood) else found.info,
             classes_of(likelihood, found.y),
             self.layout,
             encoded.notes,
@@ -185,8 +211,12 @@ class _Planner:
             leaks,
             measuring,
             self._trained_before + ((encoded.trained,) if encoded.trained else ()),
-            None if plainly else self._as_checkpointed,
+            None if plainly or self._is_dense else self._as_checkpointed,
         )
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self.found, DenseTrainingSet)
 
     def _measuring(self, encoded: _Encoded, likelihood: Likelihood) -> Measuring | None:
         """For a table in memory: what may be new about a row."""
@@ -239,6 +269,8 @@ class _Planner:
     def _encoded(self, likelihood: Likelihood, plainly: bool) -> _Encoded:
         found, inputs, notes = self.found, self.found.inputs, list(self.found.notes)
         rows, values = self._usable_rows(inputs, likelihood)
+        if isinstance(likelihood, Dense):
+            return self._encoded_densely(rows, values, likelihood)
         ignored, info = serial_numbers(values, inputs), rows.info
         prints = None if plainly else fingerprints_of(inputs, rows, values, ignored)
         copies = None if prints is None else find_copies(prints, rows.y, values, ignored)
@@ -262,6 +294,19 @@ class _Planner:
         if prints is not None and self.settings.epochs != 0:
             trained = TrainedRows.of(with_targets(prints, rows.y), copies, ignored)
         return _Encoded(inputs, rows, values, levels, trained, notes)
+
+    def _encoded_densely(self, rows: Rows, values: Tensor | None, likelihood: Dense) -> _Encoded:
+        """A row is known by its image or its words alone, since a mask has been resized."""
+        inputs, info = self.found.inputs, rows.info
+        prints = fingerprints_of(inputs, rows, values, ())
+        copies = find_copies(prints, torch.zeros(len(rows)), None, ())
+        if _splits_in_runs(likelihood) and info.independent:
+            info = info.in_runs(len(rows), copies)
+        elif copies is not None:
+            info = with_copies_together(info, copies)
+        trained = TrainedRows.of(prints, copies, ()) if self.settings.epochs != 0 else None
+        rows = replace(cast(Any, rows), info=info)
+        return _Encoded(inputs, rows, values, None, trained, list(self.found.notes))
 
     def _usable_rows(self, inputs: Inputs, likelihood: Likelihood) -> tuple[Rows, Tensor | None]:
         found, kept = self.found, torch.from_numpy(np.flatnonzero(self.usable))
@@ -302,6 +347,11 @@ _CODE = (
 )
 
 
+def _splits_in_runs(likelihood: Likelihood) -> bool:
+    """Rows of one pixel are ordinary rows."""
+    return likelihood.positions > 1
+
+
 def split(rows: Rows, likelihood: Likelihood, validation: float, seed: int) -> Data:
     """The rows as a fit with that `validation` and seed divides them."""
     splitter = Splitter(likelihood.strata)
@@ -313,8 +363,16 @@ def split(rows: Rows, likelihood: Likelihood, validation: float, seed: int) -> D
 def _built_in(net: str, inputs: Inputs, likelihood: Likelihood) -> Architecture:
     if isinstance(inputs, Preprocessed):
         return Pretrained(inputs.backbone, likelihood.width)
+    if column := position_column(inputs):
+        grid = getattr(column.backbone, "grid", ())
+        return PositionHead(column.width, column.depth, grid, likelihood.width)
+    if (dense := isinstance(likelihood, Dense)) and not inputs.spec.is_image:
+        raise DubitoError(
+            "y has a target for each position, and X holds neither images nor lists of words. Give "
+            "those, or a module of your own as net=."
+        )
     scaling = (inputs.mean, inputs.scale) if isinstance(inputs, Images) else (None, None)
-    return BuiltIn(pick(net, inputs.spec), inputs.shape, likelihood.width, *scaling)
+    return BuiltIn(pick(net, inputs.spec, dense), inputs.shape, likelihood.width, *scaling)
 
 
 def _suited(
@@ -330,7 +388,8 @@ def _suited(
 
 
 def _with_own_loss(plan: Plan, function: Any, rows: Rows) -> Plan:
-    centre, scale = getattr(plan.likelihood, "centre", 0), getattr(plan.likelihood, "scale", 1)
+    base = getattr(plan.likelihood, "base", plan.likelihood)
+    centre, scale = getattr(base, "centre", 0), getattr(base, "scale", 1)
     if (centre, scale) != (0, 1) and any(walk(plan.architecture, UserModule)):
         warnings.warn(
             f"The loss is given (y − {centre:g}) / {scale:g} in place of y, as this model's "
@@ -338,7 +397,8 @@ def _with_own_loss(plan: Plan, function: Any, rows: Rows) -> Plan:
             stacklevel=6,
         )
     with explained(rows.head(2)):
-        return plan.with_own_loss(OwnLoss(function), rows)
+        kind = DenseLoss if isinstance(plan.likelihood, Dense) else OwnLoss
+        return plan.with_own_loss(kind(function), rows)
 
 
 def _warn_of_few_groups(info: RowInfo) -> None:

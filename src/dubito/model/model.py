@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dubito.data.copies import TrainedRows
 from dubito.methods.plugins import RequiredPlugins
 from dubito.storage.records import OPTIONAL, UNSTORED
 from dubito.uncertainty.metrics.table import held_out_scores
+from dubito.uncertainty.prediction import Prediction
 from dubito.use.adapt.adapting import Adaptation, Unadapted, adapt, check_adaptable
 from dubito.use.adapt.sample import HeldOutSample
 from dubito.use.predict.calibrated import Calibrated
+from dubito.use.predict.maps import arrays, dense_prediction
 
 MOST_MEMBERS = 10**6
 WRAPPED = "wrapped"
@@ -42,6 +45,21 @@ class Model(Calibrated, kind="model", holds_rows=False):
     def is_adapted(self) -> bool:
         return self.unadapted is not None
 
+    def predict(self, X: Any) -> Prediction:
+        return dense_prediction(self, X) if self.dense else super().predict(X)
+
+    def each(self, X: Any, compute: Callable[[Any], Any]) -> Any:
+        """What a function of a distribution gives for each row, or for each of their positions."""
+        if self.dense:
+            return arrays(self, X, lambda part: {"": compute(part)})[""]
+        return np.concatenate([compute(part) for part in self.distributions(X)])
+
+    def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
+        if not self.dense:
+            return super().regions(X, level)
+        threshold = self.checked_threshold(level)
+        return arrays(self, X, lambda part: part.region(threshold))
+
     def held_out_scores(self) -> dict[str, float] | None:
         """Of several targets, their means and then each one's own."""
         if not self.held_out:
@@ -50,7 +68,7 @@ class Model(Calibrated, kind="model", holds_rows=False):
             each = pd.DataFrame({name: view.held_out_scores() for name, view in views.items()})
             own = {f"{name}_{key}": value for (name, key), value in each.T.stack().items()}
             return {key: float(value) for key, value in (dict(each.mean(axis=1)) | own).items()}
-        found = held_out_scores(self.held_out[0], self.calibration)
+        found = held_out_scores(self.held_out[0], self.with_sets(None).calibration)
         for name, scores in self.scores_by_kind().items():
             found |= {f"{name.replace(' ', '_')}_{key}": value for key, value in scores.items()}
         return found

@@ -9,10 +9,12 @@ import torch
 
 from dubito.data.sources import InMemory
 from dubito.errors import DubitoError, check_number
+from dubito.model.dense.tables import image_row, pixel_answers, ranked, word_table
 from dubito.model.model import Model
 from dubito.uncertainty.distribution import rounded
 from dubito.use.decide.rules import Policy
 from dubito.use.explain.explainer import Explainer
+from dubito.use.predict.maps import answers
 from dubito.use.predict.one_row import features_of, usual_values
 
 GUARANTEE = "The stated coverage assumes that new rows resemble the calibration rows."
@@ -38,6 +40,8 @@ class TablePredictor:
                 "A quantile is for a number, and this model predicts classes. Leave it out: each "
                 "class has a column of probabilities."
             )
+        if len(quantiles):
+            model.check_not_dense("A column of quantiles")
         self.model, self.level, self.quantiles, self.policy = model, level, quantiles, policy
         self.threshold = model.calibration.threshold(level)
         self.explainer = Explainer.asked_of(model) if explain else None
@@ -47,15 +51,24 @@ class TablePredictor:
         """As `table`, where no more rows follow. One ordinary row then takes a quicker way."""
         model, source = self.model, self.model.opened(X)
         rows = source.x if isinstance(source, InMemory) else None
-        values = usual_values(model.inputs, rows) if model.inputs.spec.is_table else None
+        is_plain = model.inputs.spec.is_table and not model.dense
+        values = usual_values(model.inputs, rows) if is_plain else None
         if values is None or self.explainer or self.monitor is None:
-            return self.table(model.embedded(source))
+            return self.table(source if model.dense else model.embedded(source))
         x = features_of(model.inputs, values)
         (predicted,) = model.judged_in_parts(x, model.signs_of(values), rows)
         return pd.DataFrame(self._columns(predicted, self.monitor.add_only_row(x)))
 
     def table(self, X: Any) -> pd.DataFrame:
-        """A row for each row of X."""
+        """A row for each row of X, or for each of their words."""
+        if dense := self.model.dense:
+            each = enumerate(answers(self.model, X, self.monitor))
+            if dense.of_images:
+                pixels = ((pixel_answers(own.map, self.threshold), own) for _, own in each)
+                return ranked([image_row(found, own.unfamiliar) for found, own in pixels])
+            return pd.concat(
+                [word_table(*pair, self.threshold) for pair in each], ignore_index=True
+            )
         parts = (self._columns(*part) for part in self.model.flagged(X, self.monitor))
         table = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
         return table.assign(**self.explainer.sentences(X)) if self.explainer else table

@@ -36,6 +36,7 @@ from dubito.storage.memory import explaining_memory
 from dubito.storage.records import walk, with_replaced
 from dubito.uncertainty.calibration.conformal import calibration_of
 from dubito.uncertainty.calibration.outcomes import Outcomes
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.several import Several
 from dubito.uncertainty.scored import Scored
 from dubito.use.adapt.sample import HeldOutSample
@@ -126,7 +127,9 @@ class PreparedFit:
         outcomes = (
             Outcomes.of(s, measuring.periods_of(s) if measuring else None) for s in held_out
         )
-        sample = HeldOutSample.of(held_out, inputs, fitted, Layers(first, plan.runtime.device))
+        sample, layers = None, Layers(first, plan.runtime.device)
+        if not isinstance(plan.likelihood, Dense):  # It is for `adapt`.
+            sample = HeldOutSample.of(held_out, inputs, fitted, layers)
         parts = ((part, part.after_the_fit()) for part in walk(fitted, Fitted))
         finished = {id(part): kept for part, kept in parts if kept is not part}
         return Model(

@@ -22,7 +22,7 @@ from dubito.data.tables.columns import Number
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
 from dubito.methods.settings import Settings, likelihood_named
-from dubito.model.backbone_choice import read_media
+from dubito.model.backbone_choice import MediaReader
 from dubito.model.likelihood_choice import PILOT_ROWS, are_explained, choose_likelihood
 from dubito.model.model import Model
 from dubito.nets.user.module import UserModule
@@ -158,6 +158,7 @@ def read_training_set(
     lines: pd.Index | None,
     skip_broken: bool,
     as_checkpointed: bool = False,
+    reader: type[MediaReader] = MediaReader,
 ) -> TrainingSet:
     """Learn how to read X, unless the model to `start` from says. A module has its own needs."""
     dictionaries = start.inputs.takes_dictionaries if isinstance(start, Model) else bool(start)
@@ -190,7 +191,7 @@ def read_training_set(
         soft = start.soft_labels(y, given_y)
         y = soft.drawn() if soft else as_targets_of(several, y, given_y)
     else:
-        read = read_media(source, settings, method, skip_broken, as_checkpointed)
+        read = reader(source, settings, method, skip_broken, as_checkpointed).read()
         source, notes, y = read.source, read.notes, read.y if y is None else y
         if read.kept is not None and not read.kept.all():
             keep(read.kept)

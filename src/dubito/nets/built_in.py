@@ -13,7 +13,7 @@ from dubito.core.architecture import Architecture
 from dubito.core.expression import construct, parse, to_string
 from dubito.core.input_spec import InputSpec
 from dubito.errors import DubitoError, check_choice
-from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20
+from dubito.nets import MLP, ImageMLP, LeNet5, ResNet20, UNet
 from dubito.nets.gates import ConvGate, MLPGate
 from dubito.nets.precision import float32_layers
 from dubito.storage.identity import checkpoint_tag
@@ -23,6 +23,7 @@ _FOR_IMAGES: dict[str, Callable[..., nn.Module]] = {
     "mlp": ImageMLP,
     "lenet5": LeNet5,
     "resnet20": ResNet20,
+    "unet": UNet,
 }
 
 _GATES: dict[str, Callable[..., nn.Module]] = {"mlp-gate": MLPGate, "conv-gate": ConvGate}
@@ -72,8 +73,17 @@ def check_name(net: str) -> None:
     check_choice("network", parse(net).name, choices.NETWORKS)
 
 
-def pick(net: str, spec: InputSpec) -> str:
+def pick(net: str, spec: InputSpec, dense: bool = False) -> str:
     """The name in standard spelling, with "auto" replaced by a network that suits the rows."""
+    if net != "auto" and (parse(net).name == "unet") != dense:
+        raise DubitoError(
+            f"{net} gives one answer for a row, and y has one for each pixel. Use net='unet'."
+            if dense
+            else "unet answers for each pixel, and y has one target a row. Give masks, or leave "
+            "net out."
+        )
+    if net == "auto" and dense:
+        return "unet"
     if net != "auto":
         return to_string(parse(net))
     if not spec.is_image or min(spec.shape[1:]) < 16:

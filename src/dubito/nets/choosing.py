@@ -10,6 +10,7 @@ from dubito.core.plan import Plan
 from dubito.errors import DubitoError
 from dubito.nets.built_in import BuiltIn, check_name, pick
 from dubito.nets.user.module import UserModule
+from dubito.uncertainty.likelihoods.dense import Dense
 
 
 def another_network(net: Any, plan: Plan, data: Data) -> Architecture:
@@ -26,7 +27,7 @@ def another_network(net: Any, plan: Plan, data: Data) -> Architecture:
         return module
     check_name(net)
     if isinstance(plan.architecture, BuiltIn):
-        return replace(plan.architecture, net=pick(net, spec))
+        return replace(plan.architecture, net=pick(net, spec, isinstance(likelihood, Dense)))
     if not spec.suits_built_in:
         raise DubitoError(f"{net} takes a table or images of float32. Give a module of your own.")
     # A user's module gets the rows as they were given, but a built-in one needs them standardised.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+_SHARES = "accuracy coverage entity_coverage unfamiliar precision recall share".split()
 _RISKY = re.compile(r"\s*[=+\-@]| *[\t\r\n]")
 _NUMBER = re.compile(r" *[+-][.,]?\d[\d.,]*(?:[eE][+-]?\d+)?%? *")
 
@@ -24,7 +25,7 @@ def show_score(name: str, value: float | None) -> str:
     """As a table shows a score of this name."""
     if value is None or math.isnan(value):
         return ""
-    if name in ("accuracy", "coverage", "unfamiliar", "precision", "recall"):
+    if name in _SHARES:
         return f"{value:.1%}"
     if name in ("rows", "rmse", "crps", "width", "cost"):
         return f"{value:,.0f}" if name == "rows" or 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -57,6 +57,8 @@ class Distribution(ABC):
     """Which held-out rows each row is judged by, the same for every member. 0 is ordinary."""
     calibration: ScoreDistribution | None = field(default=None, kw_only=True)
     """The model's, once the distribution is its final answer."""
+    grid: tuple[int, ...] | None = field(default=None, kw_only=True)
+    """For dense targets, whose every position is a row here: how many an image or a text has."""
 
     task: ClassVar[str]
     main_scores: ClassVar[tuple[str, ...]]
@@ -270,6 +272,10 @@ class Distribution(ABC):
     def reweighted(self, log_factors: Tensor) -> Self:
         """With the members' weights in other proportions. The factors are (members, rows)."""
         return replace(self, weights=(safe_log(self.weights) + log_factors).softmax(0))
+
+    def normalised(self) -> Self:
+        """A distribution again, after its tensors were averaged over several rows."""
+        return self
 
     def member(self, index: int) -> Self:
         """One member alone."""

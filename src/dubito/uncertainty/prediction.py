@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dubito.arrays import to_tensor
-from dubito.errors import check_count, check_number
+from dubito.errors import DubitoError, check_count, check_number
 from dubito.uncertainty import given
 from dubito.uncertainty.distribution import Distribution, in_parts
 from dubito.uncertainty.likelihoods.categorical import ClassMixture
@@ -356,7 +356,12 @@ def prediction_of(predicted: Distribution) -> Prediction:
 
 def distribution_of(p: Prediction) -> Distribution:
     """The tensors behind a prediction. As a method, this would be public for ever."""
-    return p._mixture  # noqa: SLF001
+    if not isinstance(found := p._mixture, Distribution):  # noqa: SLF001
+        raise DubitoError(
+            "That takes one answer for each row, and this prediction has one for each pixel or "
+            "word. Give its model to dubito.evaluate, or use a metric such as nll."
+        )
+    return found
 
 
 def _row_index(rows: Any, count: int) -> slice | Tensor:

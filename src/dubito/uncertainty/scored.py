@@ -26,6 +26,8 @@ class Scored(NamedTuple):
     """The encoded inputs, where they are at hand. They are only carried along here."""
     again: Callable[[Tensor, Tensor], Distribution] | None = None
     """Predicts the rows at some positions from other inputs, by the members that did so before."""
+    origin: np.ndarray | None = None
+    """Where the rows are pixels or words: a number for the image or the text that each is from."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -46,7 +48,8 @@ class Scored(NamedTuple):
     def take(self, rows: np.ndarray) -> Scored:
         """The rows that this index or mask picks, without their inputs."""
         known = (None if each is None else each[rows] for each in (self.weight, self.group))
-        return Scored(self.distribution[torch.from_numpy(rows)], self.y[rows], *known)
+        found = Scored(self.distribution[torch.from_numpy(rows)], self.y[rows], *known)
+        return found if self.origin is None else found._replace(origin=self.origin[rows])
 
     @property
     def targets(self) -> Tensor:
@@ -55,6 +58,12 @@ class Scored(NamedTuple):
     @property
     def prediction(self) -> Prediction:
         return prediction_of(self.distribution)
+
+    def row_means(self, values: np.ndarray, rows: int = 0) -> np.ndarray:
+        """Of a value for each position, by its `origin`. A row that has none gets 0."""
+        assert self.origin is not None
+        sums, weights = (np.bincount(self.origin, self.weights * v, rows) for v in (values, 1))
+        return sums / np.maximum(weights, 1e-300)
 
     def log_prob(self) -> np.ndarray:
         """(rows,)."""

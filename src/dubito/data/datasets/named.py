@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dubito.data.datasets.camvid import read_camvid
 from dubito.data.datasets.cifar import CIFARS, read_cifar
 from dubito.data.datasets.idx import read_idx
 from dubito.data.datasets.locate import locate
@@ -30,11 +31,11 @@ def load_dataset(name: str, data_dir: PathLike | None = None, *, split: int = 0)
     Parameters
     ----------
     name : str
-        One of those, or a UCI regression table: "boston", "concrete", "energy", "kin8nm", "power",
-        "wine" or "yacht".
+        One of those; "camvid", whose targets are masks; or a UCI regression table: "boston",
+        "concrete", "energy", "kin8nm", "power", "wine" or "yacht".
     data_dir : path or None
         Files are read from `data_dir/name`, and the UCI tables from `data_dir/uci`. None is a
-        cache, to which all but those tables are downloaded once.
+        cache, to which all but CamVid and those tables are downloaded once.
     split : int
         For a UCI table, which of its 20 standard splits to take, from 0.
 
@@ -125,4 +126,5 @@ LOADERS: dict[str, Callable[[PathLike | None], Dataset]] = {
     "digits": _digits,
     **{name: partial(_idx, name) for name in _IDX},
     **{name: partial(_cifar, name) for name in CIFARS},
+    "camvid": lambda data_dir: Dataset(*read_camvid(data_dir)),
 }

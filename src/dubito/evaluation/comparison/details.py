@@ -33,9 +33,14 @@ def detail(
         "inputs": [each | {"truth": as_text(truth)} for each, truth in pairs],
         "answers": _answers(p[first], None if y is None else y[first]),
     }
+    return found | curves(p, y, gated, weight)
+
+
+def curves(p: Prediction, y: Any, gated: bool, weight: Any) -> dict[str, Any]:
+    """The same without the examples."""
     spread, top = figures_for(p).spread(p)
-    counts, edges = np.histogram(spread.clip(0, top), _BINS, (0, top))
-    found |= {"histogram": (counts / len(p)).tolist(), "edges": edges.tolist()}
+    counts, edges = np.histogram(spread.clip(0, top), _BINS, (0, top), weights=weight)
+    found = {"histogram": (counts / counts.sum()).tolist(), "edges": edges.tolist()}
     if y is None:
         return found
     answered, risk = metrics.risk_coverage(p, y, sample_weight=weight)

@@ -50,4 +50,4 @@ def _examples(view: View) -> list[dict[str, Any]]:
         details = [cells[0].detail for cells in view.at(condition)]
         answers = [detail["answers"] for detail in details]
         shown.append({"title": condition.title, "inputs": details[0]["inputs"], "answers": answers})
-    return shown
+    return [each for each in shown if each["inputs"]]  # Masks have none.

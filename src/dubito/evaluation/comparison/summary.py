@@ -11,7 +11,7 @@ from dubito.evaluation.comparison.view import NAMES, Condition, View
 from dubito.metrics import mean_rank
 from dubito.uncertainty.metrics.ranking import RANKED_SCORES
 
-_HIGHER_IS_BETTER = ("accuracy", "auroc")
+_HIGHER_IS_BETTER = ("accuracy", "auroc", "miou")
 _MOST_NAMED = 4
 
 
@@ -66,7 +66,7 @@ def _honesty(view: View, condition: Condition, method: str) -> str:
 def columns(view: View) -> list[Column]:
     """The main scores of each method: mean and standard deviation over the seeds."""
     frame = view.frame
-    scores = view.wording.summary_scores
+    scores = ("miou",) * ("miou" in frame) + view.wording.summary_scores
     groups = [
         ("Clean", frame[frame["shift"] == CLEAN], scores),
         ("Shifted, mean of all levels", tables.shifted(frame), scores),

@@ -14,10 +14,12 @@ from dubito.data.embedding import item_of
 from dubito.data.images import as_images
 from dubito.data.items import are_items, as_pixels, kind_of, objects
 from dubito.data.shifts.corruption import Corruption, Published
+from dubito.data.sources import InMemory
 from dubito.errors import DubitoError
 from dubito.evaluation.comparison.attack import loss_signs
 from dubito.evaluation.comparison.cell import CLEAN, DOMAIN, UNKNOWN
 from dubito.evaluation.comparison.details import detail
+from dubito.evaluation.dense.cells import check_stays_in_place, dense_cell
 from dubito.model.model import Model
 from dubito.nets.backbones.base import IMAGES
 from dubito.shifts import FGSM, Shift
@@ -139,12 +141,15 @@ class TestData:
     ) -> Callable[[Trial], dict[str, Any]]:
         """A function that gives one model's scores and detail for a trial."""
         model, steps = subject.model, subject.steps
+        if model.dense and self.pictures is not None and self.shifts:
+            raise DubitoError("With masks, shifts need images of one size. Give them as one array.")
         if self.pictures is not None and self.shifts:
             reader = next(iter(model.inputs.backbones.values()), model.inputs)
             shape = () if model.inputs.backbones else model.inputs.shape
             return self._as_pixels(shape, reader.grey_range).scorer(subject, keep)
 
         def predict(X: Any) -> Prediction:
+            X = InMemory(X) if model.dense and are_items(X) else X
             return model.predict(X if steps is None else steps.transform(X))
 
         @cache
@@ -155,6 +160,8 @@ class TestData:
                 )
             return loss_signs(model, self._floats(), targets)
 
+        for shift in self.shifts if model.dense else ():
+            check_stays_in_place(shift)
         known, targets = predict(self.X), model.likelihood.as_trained(self.y)
 
         def score(trial: Trial) -> dict[str, Any]:
@@ -167,8 +174,10 @@ class TestData:
                 make = partial(trial.shift.apply, X, trial.level)
                 X = self._in_own_layout(keep([trial.identity, X.shape], make) if keep else make())
             p = known if X is self.X else predict(X)
-            gated = model.runs_in_torch and model.fitted.gated and p is known
             weight = None if y is None or trial.domain else self.weight
+            if model.dense:
+                return dense_cell(p, y, known, weight)
+            gated = model.runs_in_torch and model.fitted.gated and p is known
             scores = every_score(p, y, known, weight)
             return {"scores": scores, "detail": detail(p, X, y, gated, weight)}
 

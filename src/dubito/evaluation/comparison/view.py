@@ -14,6 +14,7 @@ _MOST_DOMAINS = 5
 NAMES = {
     "accuracy": "Accuracy",
     "confidence": "Mean confidence",
+    "miou": "mIoU",
     "nll": "NLL",
     "gaussian_nll": "NLL of one normal with the mixture's moments",
     "ece": "ECE",

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dubito.evaluation.examples import Example
 from dubito.evaluation.wording import WORDINGS, Wording
 from dubito.report.text import aligned, show_score
 from dubito.use.decide.deferral import Deferral
@@ -61,7 +60,7 @@ class Assessment:
     facts: dict[str, str] = field(default_factory=dict)
     baseline_rows: str = "these rows"
     """What the baseline was fitted to."""
-    examples: Callable[[], dict[str, list[Example]]] = dict
+    examples: Callable[[], dict[str, list[Any]]] = dict
     """Gives the most confidently "wrong" rows and the most "unfamiliar", for images and texts."""
     target: str | None = None
     """Its name, if it is one of several."""
@@ -140,8 +139,8 @@ class Assessment:
         if parts := self.breakdown:
             scores = {name: _finite(each) for name, each in parts.parts.items()}
             found["ranges" if parts.confusion is None else "classes"] = scores
-            if parts.confusion is not None and parts.auc is not None:
-                found |= _finite({"auc": parts.auc})
+            if parts.confusion is not None:
+                found |= {} if parts.auc is None else _finite({"auc": parts.auc})
                 found["confusion"] = parts.confusion.to_dict("index")
         if self.deferral and self.deferral.chosen:
             found |= self.deferral.chosen
@@ -158,6 +157,11 @@ _TITLES = {
     "rmse": "RMSE",
     "crps": "CRPS",
     "set_size": "set size",
+    "miou": "mIoU",
+    "iou": "IoU",
+    "auroc": "AUROC",
+    "entity_f1": "entity F1",
+    "entity_coverage": "entities' coverage",
 }
 
 

@@ -46,7 +46,7 @@ def _target(found: Assessment, drawn: bool) -> dict[str, Any]:
         "worst": found.worst() if drawn else [],
         "importance": [] if importance is None else list(importance[:_MOST_NAMED].itertuples()),
         "plain": list(_plain_sections(found)) if drawn else [],
-        "technical": list(_technical_sections(found)) if drawn else [],
+        "technical": list(technical_sections(found)) if drawn else [],
     }
 
 
@@ -95,7 +95,7 @@ def _plain_sections(found: Assessment) -> Iterator[Section]:
         yield deferral_section(found.deferral, found.wording.plain_error, classes)
 
 
-def _technical_sections(found: Assessment) -> Iterator[Section]:
+def technical_sections(found: Assessment) -> Iterator[Section]:
     def panel(title: str, curve: str, xlabel: str, ylabel: str, **look: Any) -> Panel:
         x, y = found.curves[curve]
         return Panel(title, _curve(x, y, xlabel, ylabel, **look))

@@ -21,6 +21,7 @@ from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
 from dubito.evaluation.comparison.cell import UNKNOWN, VALIDATION, Cell
 from dubito.evaluation.comparison.trials import Subject, Trial
+from dubito.evaluation.dense.cells import dense_scores
 from dubito.evaluation.study.data import StudyData
 from dubito.evaluation.study.entries import Entry
 from dubito.evaluation.study.folder import Folder, key
@@ -161,6 +162,8 @@ class Job:
 
     def _validate(self, model: Model, trial: Trial) -> dict[str, Any]:
         """Score the very rows that the fit held out, as they are or under stand-in shifts."""
+        if model.dense:
+            return self._validate_densely(model, trial)
         every = encode(InMemory(self.data.X), model.inputs, model.likelihood, self.data.y)
         share = (DEFAULTS | self.entry.settings)["validation"]
         rows = split(every, model.likelihood, share, self.seed).validation
@@ -173,6 +176,16 @@ class Job:
         p = prediction_of(model.fitted(rows.loaded().x.to(resolve_device(model.device))))
         return {"scores": every_score(p, model.likelihood.decode(rows.y), p), "detail": {}}
 
+    def _validate_densely(self, model: Model, trial: Trial) -> dict[str, Any]:
+        settings = Settings(**self.entry.settings, random_state=self.seed)
+        fit = prepare(settings, self.data.likelihood, self.data.X, self.data.y, plainly=True)
+        if trial.level:
+            raise DubitoError(
+                "Stand-ins would move the pixels from their masks. Leave select_on out."
+            )
+        scored = model.fitted.scored(fit.data.validation_for(self.entry.label), fit.plan)
+        return {"scores": dense_scores(scored, of_images=True), "detail": {}}
+
     def _cell_name(self, trial: Trial) -> str:
         prints = self.data.fingerprints
         data = [prints["test"], prints["unknown"] if trial.label == UNKNOWN else ""]
@@ -184,7 +197,8 @@ class Job:
 
 def _seconds_for_a_thousand(model: Model, X: Any) -> float:
     """The time to predict 1,000 rows, once the model has built its members for them."""
-    rows = 20 if isinstance(model.inputs, Preprocessed) else 1000  # Each member runs a backbone.
+    is_slow = isinstance(model.inputs, Preprocessed) or model.dense
+    rows = 20 if is_slow else 1000
     X = getattr(X, "iloc", X)[np.arange(rows) % len(X)]
     model.predict(X)
     start = time.perf_counter()

@@ -25,7 +25,7 @@ from dubito.core.fitted import Fitted, WithDetails
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
-from dubito.methods.dropout.masks import Passes, uniform_noise
+from dubito.methods.dropout.masks import uniform_noise, with_passes
 from dubito.methods.refinement import Refinement
 from dubito.nets.anatomy import trainable_layers
 from dubito.storage.identity import checkpoint_tag
@@ -49,7 +49,7 @@ class ConcreteDropout(Refinement):
         Whether layers that read the inputs themselves drop them too. Otherwise they do so only in a
         network with no other layers, since a grey image has only one channel to lose.
     passes : int
-        How many passes a prediction takes. Each is a member.
+        How many passes a prediction takes. Each is a member. With 0, dropout is off then.
     """
 
     rate: float = 0.1
@@ -65,7 +65,7 @@ class ConcreteDropout(Refinement):
         check_number("rate", self.rate, 0, 1, "()")
         check_number("length_scale", self.length_scale)
         check_flag("inputs", self.inputs)
-        check_count("passes", self.passes)
+        check_count("passes", self.passes, 0)
 
     def prepare(self, plan: Plan, data: Data) -> Plan:
         layers = trainable_layers(plan.architecture, data.train.head(2))
@@ -91,7 +91,7 @@ class ConcreteDropout(Refinement):
             architecture=Concrete(plan.architecture, self.rate, tuple(x.name for x in layers)),
             priors=(
                 *plan.priors,
-                _ConcreteRegulariser(terms, self.length_scale, data.train.total_weight),
+                _ConcreteRegulariser(terms, self.length_scale, plan.targets_in(data.train)),
             ),
         )
 
@@ -103,8 +103,7 @@ class ConcreteDropout(Refinement):
             )
             for layer in plan.architecture.layers
         }
-        passes = Passes.of(networks.architecture, self.passes, data.train.head(2))
-        return WithDetails(passes.over(networks), {"rates": rates})
+        return WithDetails(with_passes(networks, self.passes, data.train.head(2)), {"rates": rates})
 
 
 @checkpoint_tag("Concrete")

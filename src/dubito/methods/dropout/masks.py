@@ -152,6 +152,11 @@ class Passes(Wrapper, kind="passes", holds_rows=False):
         return self.base, weights_under("net.", weights)
 
 
+def with_passes(networks: Networks, count: int, sample: Tensor) -> Networks:
+    """With none, the networks predict as they would anywhere else, with dropout off."""
+    return Passes.of(networks.architecture, count, sample).over(networks) if count else networks
+
+
 class _Masks:
     """One pass's masks, drawn when first needed."""
 

@@ -19,7 +19,7 @@ from dubito.core.method import Trait
 from dubito.core.plan import Plan
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError, check_count, check_flag, check_number
-from dubito.methods.dropout.masks import DroppedInputs, Passes, with_dropout
+from dubito.methods.dropout.masks import DroppedInputs, with_dropout, with_passes
 from dubito.methods.refinement import Refinement
 from dubito.storage.identity import checkpoint_tag
 from dubito.uncertainty.likelihoods.base import HeldOut
@@ -42,7 +42,7 @@ class MCDropout(Refinement):
         The probability of dropping a unit. None keeps the network's own rates; where dropout is
         added, it is 0.5 for LeNet5 and 0.1 otherwise.
     passes : int
-        How many passes a prediction takes. Each is a member.
+        How many passes a prediction takes. Each is a member. With 0, dropout is off then.
     inputs : bool
         Whether the inputs are dropped too. It needs a `rate`.
     precision : float or None
@@ -62,7 +62,7 @@ class MCDropout(Refinement):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("passes", self.passes)
+        check_count("passes", self.passes, 0)
         check_flag("inputs", self.inputs)
         if self.rate is not None:
             check_number("rate", self.rate, 0, 1, "()")
@@ -96,7 +96,7 @@ class MCDropout(Refinement):
         if self.precision and isinstance(fixed := networks.likelihood, FixedNoise):
             noise = 1 / (self.precision * fixed.scale**2)
             networks = replace(networks, likelihood=replace(fixed, noise=noise))
-        return Passes.of(networks.architecture, self.passes, data.train.head(2)).over(networks)
+        return with_passes(networks, self.passes, data.train.head(2))
 
 
 @checkpoint_tag("FixedNoise")

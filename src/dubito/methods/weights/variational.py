@@ -80,7 +80,7 @@ class Variational(Refinement):
         usual = [math.sqrt(2 / module.get_parameter(name)[0].numel()) for name in names]
         stds = tuple(self.prior_std or std for std in usual)
         starts = tuple(self.start * min(pair) for pair in zip(stds, usual, strict=True))
-        factor = self._weight(plan, data) / data.train.total_weight
+        factor = self._weight(plan, data) / plan.targets_in(data.train)
         return replace(
             plan.using(weight_decay=0.0),
             architecture=_MeanField(plan.architecture, names, starts),

@@ -18,6 +18,7 @@ from dubito.data.inputs import AsGiven
 from dubito.engine.networks import Networks
 from dubito.errors import DubitoError
 from dubito.model.model import WRAPPED, Model
+from dubito.model.wrapping.dense import densely
 from dubito.nets.user.module import UserModule
 from dubito.nets.user.probe import Probe, probe
 from dubito.uncertainty.distribution import Distribution
@@ -28,13 +29,17 @@ from dubito.uncertainty.likelihoods.normal_mixture import NormalMixture
 from dubito.uncertainty.scored import Scored
 
 
-def model_of_modules(given: list[nn.Module], task: str, classes: Any, weights: Any) -> Model:
+def model_of_modules(
+    given: list[nn.Module], task: str, classes: Any, weights: Any, ignore: Any
+) -> Model:
     """With copies of them. The other arguments are those of `wrap`."""
     architectures = [
         replace(UserModule.of(module, pretrained=True), place=i) for i, module in enumerate(given)
     ]
     probes = [probe(architecture) for architecture in architectures]
     likelihood = _LIKELIHOODS[task](probes, classes)
+    if axes := max(each.axes for each in probes):
+        likelihood = densely(likelihood, axes, ignore)
     if len(dtypes := {each.dtype for each in probes}) > 1:
         raise DubitoError(
             f"The modules take different types ({', '.join(sorted(dtypes))}). "

@@ -82,7 +82,7 @@ class SavedPredictions(Source, kind="saved-predictions", holds_rows=False):
         if len(places) == 1 and len(labels) == 2 and places[0] is not None:
             return labels[[1 - places[0], places[0]]]
         is_each_named = len(places) == len(labels) and set(places) == set(range(len(labels)))
-        return labels[places] if is_each_named else labels
+        return labels[np.array(places)] if is_each_named else labels
 
     def numbers(self, raw: Any, device: torch.device) -> Tensor:
         table = select(pd.DataFrame(in_memory(raw, False).x), self.columns)

@@ -14,6 +14,7 @@ from dubito.data.inputs import Unread
 from dubito.errors import DubitoError, check_choice, listed
 from dubito.model.estimators import Classifier, Regressor, estimator_for
 from dubito.model.model import WRAPPED, Model
+from dubito.model.wrapping.dense import model_of_dense_hub
 from dubito.model.wrapping.foreign import Foreign
 from dubito.model.wrapping.modules import member_shares, model_of_modules
 from dubito.model.wrapping.own_models import OwnModels
@@ -30,6 +31,7 @@ def wrap(
     classes: Any = None,
     columns: Any = None,
     weights: Any = None,
+    ignore: Any = "auto",
     device: Any = "auto",
 ) -> Classifier | Regressor:
     """An estimator over a model that you have, which needs only `calibrate`.
@@ -38,8 +40,9 @@ def wrap(
     ----------
     modules : estimator, callable, str, path, pipeline, Module, list or None
         A fitted model with scikit-learn's interface; a function from rows to probabilities or
-        numbers; a Hugging Face classifier, by name, folder or pipeline; or a trained PyTorch
-        module that returns logits, or a mean or (mean, raw variance). A list is an ensemble.
+        numbers; a Hugging Face classifier, tagger or segmenter, by name, folder or pipeline; or a
+        trained PyTorch module that returns logits, or a mean or (mean, raw variance), for each row
+        or for each pixel or token. A list is an ensemble.
     task : str or None
         "classification" or "regression". None is the model's own, and for a function, a module or
         saved predictions it is classification.
@@ -51,6 +54,8 @@ def wrap(
         the probability of the second of two classes, or one probability for each class.
     weights : array_like or None
         The members' shares in the mixture. None is equal shares.
+    ignore : int, str or None
+        For a segmenter or a tagger, as for a `Classifier`.
     device : str or torch.device
         Where torch predicts: "auto", "cpu", "cuda", "cuda:1" or "mps".
 
@@ -72,10 +77,12 @@ def wrap(
     is_list = isinstance(modules, list | tuple | nn.ModuleList)
     given = list(modules) if is_list else [modules]
     if given and all(isinstance(each, nn.Module) for each in given):
-        model = model_of_modules(given, task or Categorical.task, classes, weights)
+        model = model_of_modules(given, task or Categorical.task, classes, weights, ignore)
     else:
         source = _source(given, columns)
         model = _foreign(source, task, classes, weights)
+        if isinstance(source, HubSource) and source.classifier.grid is not None:
+            model = model_of_dense_hub(source.classifier, model.likelihood, ignore)
     return estimator_for(replace(model, device=device), given if len(given) > 1 else given[0])
 
 

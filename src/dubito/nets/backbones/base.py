@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from dubito.errors import DubitoError
 from dubito.storage.records import OPTIONAL, Record
 
-IMAGES, TEXTS, ARRAYS = "images", "texts", "arrays"
-"""What a backbone takes: PIL images or float (channels, height, width) arrays; strings; rows."""
+IMAGES, TEXTS, WORDS, ARRAYS = "images", "texts", "sentences", "arrays"
+"""What a backbone takes: PIL images or float (channels, height, width) arrays; strings; tuples of
+words; rows.
+"""
 
 LONGEST_TEXT = 10_000_000
 """In characters: about three times the longest novels."""
@@ -58,7 +60,7 @@ class Backbone(Record, ABC):
     def features(self, items: Sequence[Any], device: torch.device) -> Tensor:
         """(rows, width) in float32, on the CPU, for one of the `batches`.
 
-        Any further columns are a classifier's logits, which are no features.
+        Any further columns are a classifier's logits, or are about each patch or word.
         """
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -67,10 +69,10 @@ class Backbone(Record, ABC):
     def batches(self, items: Sequence[Any], device: torch.device) -> Iterator[list[int]]:
         """The items' positions, a few at a time. Texts of like length go together."""
         most = _CPU_ROWS if device.type == "cpu" else _GPU_ROWS
-        costs = [
-            (len(item) + 10) / _CHARACTERS_FOR_AN_IMAGE if self.takes == TEXTS else 1
-            for item in items
-        ]
+        costs = [1.0] * len(items)
+        if self.takes in (TEXTS, WORDS):
+            texts = items if self.takes == TEXTS else map(" ".join, items)
+            costs = [(len(text) + 10) / _CHARACTERS_FOR_AN_IMAGE for text in texts]
         batch: list[int] = []
         for place in sorted(range(len(items)), key=costs.__getitem__):
             if batch and (len(batch) + 1) * min(costs[place], 4) > most:

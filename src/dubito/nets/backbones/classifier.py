@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,16 +16,19 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from torch import Tensor
-from torch.nn import functional as F
 
 from dubito.errors import DubitoError, listed
 from dubito.nets.backbones import preprocessing
-from dubito.nets.backbones.base import IMAGES, TEXTS, Backbone
+from dubito.nets.backbones.base import IMAGES, TEXTS, WORDS, Backbone
 from dubito.nets.backbones.files import SAFELY, digest_of, loading, locate, settings_in, verified
+from dubito.nets.backbones.pooling import described
+from dubito.nets.backbones.positions import of_each_word, run_on_tokens, side_by_side
 from dubito.process import taking_turns
-from dubito.storage.records import UNSTORED
+from dubito.storage.records import OPTIONAL, UNSTORED
 
+_SEGMENTER = "ForSemanticSegmentation"
 _HEADS = {"ForSequenceClassification": TEXTS, "ForImageClassification": IMAGES}
+_HEADS |= {"ForTokenClassification": WORDS, _SEGMENTER: IMAGES}
 _SAMPLE_TEXTS = ("It was good, and I would go again.", "Why does this not work?")
 # Of the logits' size. Half precision and other processors round nearly so much.
 _MOST_ROUNDING = 0.01
@@ -52,6 +56,8 @@ class HubClassifier(Backbone, kind="hub-classifier", holds_rows=False):
     revision: str = ""
     sample_logits: tuple[float, ...] = ()
     """For fixed rows, by which another model is noticed."""
+    grid: tuple[int, ...] | None = field(default=None, metadata=OPTIONAL)
+    """For a segmenter, the size of its logits. For a tagger, empty."""
     live: _Network | None = field(default=None, metadata=UNSTORED)
     """A user's own, which is then used in place of a second copy."""
 
@@ -119,19 +125,34 @@ class HubClassifier(Backbone, kind="hub-classifier", holds_rows=False):
 
     def features(self, items: Sequence[Any], device: torch.device) -> Tensor:
         model, processor = self._network(device)
-        if self.takes == TEXTS:
-            given = preprocessing.padded_tokens(processor, items)
-        else:
-            given = {"pixel_values": preprocessing.pixels(processor, items).to(model.dtype)}
-        given = {name: values.to(model.device) for name, values in given.items()}
         with torch.no_grad():
-            returned = model(**given, output_hidden_states=True, return_dict=True)
-        layers = returned.get("hidden_states") or returned.get("encoder_hidden_states")
-        described = _described(layers, given.get("attention_mask")) if layers else returned.logits
-        found = torch.cat([described.float(), returned.logits.float()], 1).cpu()
+            if self.takes == WORDS:
+                found = of_each_word(processor, items, partial(_tagged, model), model.device)
+            else:
+                about, logits = self._run(items, device)
+                found = side_by_side(about, logits.movedim(1, -1)).cpu()
         if not found.isfinite().all():
             raise DubitoError(f"The model {self} gives NaN or infinity. Check its weights.")
         return found
+
+    def _run(self, items: Sequence[Any], device: torch.device) -> tuple[Tensor, Tensor]:
+        """What describes each text or image, and its logits."""
+        model, processor = self._network(device)
+        if self.takes == TEXTS:
+            given = preprocessing.padded_tokens(processor, items)
+        else:
+            is_cropped = _SEGMENTER in type(model).__name__ and getattr(
+                processor, "do_center_crop", False
+            )
+            options = {"do_center_crop": False} if is_cropped else {}
+            pixels = preprocessing.pixels(processor, items, **options)
+            given = {"pixel_values": pixels.to(model.dtype)}
+        given = {name: values.to(model.device) for name, values in given.items()}
+        returned = model(**given, output_hidden_states=True, return_dict=True)
+        layers, logits = returned.get("hidden_states"), returned.logits.float()
+        if layers := layers or returned.get("encoder_hidden_states"):
+            return described(layers, given.get("attention_mask")), logits
+        return logits.reshape(*logits.shape[:2], -1).mean(2), logits
 
     def _network(self, device: torch.device) -> _Network:
         if self.live is not None:
@@ -139,10 +160,16 @@ class HubClassifier(Backbone, kind="hub-classifier", holds_rows=False):
         with taking_turns():
             return _loaded(self.name, self.revision, self.digest, self.takes, device)
 
-    def _sample_features(self) -> Tensor:
-        images = [Image.radial_gradient("L"), Image.linear_gradient("L")]
-        samples = _SAMPLE_TEXTS if self.takes == TEXTS else images
-        return torch.cat([self.features([sample], _CPU) for sample in samples])
+    @property
+    def _samples(self) -> Sequence[Any]:
+        if self.takes == IMAGES:
+            return [Image.radial_gradient("L"), Image.linear_gradient("L")]
+        return _SAMPLE_TEXTS if self.takes == TEXTS else [(text,) for text in _SAMPLE_TEXTS]
+
+    def logits_of_samples(self) -> Tensor:
+        """Of each sample, or of its first position."""
+        each = [self.features([sample], _CPU)[0, self.width :] for sample in self._samples]
+        return torch.cat([logits[: len(self.labels)] for logits in each])
 
     def tried(self) -> HubClassifier:
         """With its labels, and with what a sample shows."""
@@ -157,33 +184,28 @@ class HubClassifier(Backbone, kind="hub-classifier", holds_rows=False):
         labels = tuple(
             f"{own} ({at})" if labels.count(own) > 1 else own for at, own in enumerate(labels)
         )
-        found = self._sample_features()
-        width = found.shape[1] - len(labels)
-        logits = tuple(found[:, width:].flatten().tolist())
-        return replace(self, width=width, labels=labels, sample_logits=logits)
+        grid: tuple[int, ...] | None = () if self.takes == WORDS else None
+        if _SEGMENTER in type(self._network(_CPU).model).__name__:
+            with torch.no_grad():
+                grid = tuple(self._run(self._samples[:1], _CPU)[1].shape[2:])
+        width = self.features(self._samples[:1], _CPU).shape[1] - math.prod(grid or ()) * len(
+            labels
+        )
+        found = replace(self, width=width, labels=labels, grid=grid)
+        return replace(found, sample_logits=tuple(found.logits_of_samples().tolist()))
 
     def gives_its_logits(self) -> bool:
         with suppress(DubitoError, AttributeError, TypeError, ValueError):  # It takes other rows.
-            found = self._sample_features()[:, self.width :].flatten()
+            found = self.logits_of_samples()
             known = torch.tensor(self.sample_logits)
             if found.shape == known.shape:
                 return bool((found - known).norm() <= _MOST_ROUNDING * known.norm())
         return False
 
 
-def _described(layers: Sequence[Tensor], mask: Tensor | None) -> Tensor:
-    """The means of two layers over a row's tokens or pixels, each of length 1.
-
-    A fine-tuned classifier's last layer keeps little but its classes, so earlier ones say what a
-    row is about.
-    """
-    found = []
-    for layer in (layers[len(layers) // 3], layers[2 * len(layers) // 3]):
-        layer = layer.float().flatten(2).mT if layer.ndim == 4 else layer.float()
-        if mask is not None and mask.shape == layer.shape[:2]:
-            layer = layer * mask[:, :, None]
-        found.append(F.normalize(layer.sum(1)))
-    return torch.cat(found, 1)
+def _tagged(model: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    about, returned = run_on_tokens(model, tokens)
+    return about, returned.logits.float()
 
 
 def _takes(architectures: Sequence[str], name: str) -> str:
@@ -192,7 +214,7 @@ def _takes(architectures: Sequence[str], name: str) -> str:
             return takes
     found = listed(architectures) or "a bare model"
     raise DubitoError(
-        f"{name} is no classifier of texts or images, but {found}. To train one on its features, "
+        f"{name} is no classifier, tagger or segmenter, but {found}. To train one on its features, "
         "give it as backbone= to a Classifier."
     )
 
@@ -226,8 +248,8 @@ def _pads_safely(network: _Network) -> bool:
 def _loaded(name: str, revision: str, digest: str, takes: str, device: torch.device) -> _Network:
     folder = verified(name, revision, digest)
     with loading(folder, "model", "Load it yourself, and wrap its pipeline") as library:
-        kind = library.AutoModelForSequenceClassification
-        kind = kind if takes == TEXTS else library.AutoModelForImageClassification
+        (own, *_) = settings_in(folder, "config.json")["architectures"]
+        kind = getattr(library, "AutoModel" + next(head for head in _HEADS if head in own))
         model, report = kind.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, weights_only=True, **SAFELY
         )

@@ -4,7 +4,7 @@ The plain rule of older files takes an image's first token, and one pooling of a
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -109,3 +109,18 @@ def _run_on_tokens(poolings: list[str], model: Any, x: Tensor) -> Tensor:
         return pooled_features(returned, first_token=True).float()
     hidden, mask = returned.last_hidden_state.float(), mask[:, :, None].float()
     return torch.cat([_POOLINGS[name](hidden, mask) for name in poolings], 1)
+
+
+def described(layers: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+    """The means of two layers over a row's tokens or pixels, each of length 1.
+
+    A fine-tuned classifier's last layer keeps little but its classes, so earlier ones say what a
+    row is about.
+    """
+    found = []
+    for layer in (layers[len(layers) // 3], layers[2 * len(layers) // 3]):
+        layer = layer.float().flatten(2).mT if layer.ndim == 4 else layer.float()
+        if mask is not None and mask.shape == layer.shape[:2]:
+            layer = layer * mask[:, :, None]
+        found.append(F.normalize(layer.sum(1)))
+    return torch.cat(found, 1)

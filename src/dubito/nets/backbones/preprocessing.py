@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import IMAGES, PADDING, TEXTS
+from dubito.nets.backbones.base import IMAGES, PADDING
 from dubito.nets.backbones.files import SAFELY, loading, settings_in
 from dubito.process import taking_turns
 
@@ -67,7 +67,7 @@ def reads(folder: Path, takes: str) -> bool:
 
 def fingerprint_of(processor: Any, takes: str) -> tuple[float, ...]:
     """What it makes of a fixed sample. Its files and settings change with its library's version."""
-    if takes == TEXTS:
+    if takes != IMAGES:
         words = "\0".join(sorted(vocabulary := processor.get_vocab(), key=vocabulary.get))
         checksum = zlib.crc32(words.encode(errors="replace"))
         return processor.model_max_length, checksum, *_token_ids(processor, [_SAMPLE_TEXT])[0]
@@ -80,9 +80,10 @@ def check_fingerprint(processor: Any, takes: str, stored: tuple[float, ...], who
     found = fingerprint_of(processor, takes)
     # Versions of Pillow round a pixel differently.
     if len(found) != len(stored) or not np.allclose(found, stored, rtol=0, atol=0.005):
+        what = "image processor" if takes == IMAGES else "tokenizer"
         raise DubitoError(
-            f"The backbone {who} has another {'tokenizer' if takes == TEXTS else 'image processor'}"
-            " than this model was trained with. Put the original back, or fit again."
+            f"The backbone {who} has another {what} than this model was trained with. Put the "
+            "original back, or fit again."
         )
 
 
@@ -90,6 +91,11 @@ def tokens(tokenizer: Any, texts: Sequence[str]) -> Tensor:
     """(rows, longest), with `PADDING` after each text."""
     rows = _token_ids(tokenizer, texts)
     _warn_if_cut(tokenizer, max(map(len, rows)))
+    return padded(rows)
+
+
+def padded(rows: Sequence[Sequence[int]]) -> Tensor:
+    """Rows of tokens as one tensor."""
     each = [torch.tensor(row or [0]) for row in rows]
     return nn.utils.rnn.pad_sequence(each, batch_first=True, padding_value=PADDING)
 
@@ -133,15 +139,16 @@ def _tokenised(tokenizer: Any, texts: Sequence[str], padding: bool = False) -> A
         return tokenizer(starts, truncation=True, max_length=most, padding=padding)
 
 
-def pixels(processor: Any, images: Sequence[Any]) -> Tensor:
+def pixels(processor: Any, images: Sequence[Any], **options: Any) -> Tensor:
     """(rows, 3, height, width), resized and normalised as the model was trained."""
-    each = [processor(_in_colour(image), return_tensors="pt")["pixel_values"] for image in images]
+    given = (processor(in_colour(image), return_tensors="pt", **options) for image in images)
+    each = [own["pixel_values"] for own in given]
     if len({part.shape for part in each}) > 1:
         raise DubitoError("This backbone leaves images of unlike sizes. Resize them to one.")
     return torch.cat(each).float()
 
 
-def _in_colour(image: Any) -> Image.Image:
+def in_colour(image: Any) -> Image.Image:
     if isinstance(image, np.ndarray):
         if image.min() < -0.05 or image.max() > 1.5:
             raise DubitoError(

@@ -125,6 +125,12 @@ class UserModule(Architecture, kind="own", holds_rows=False):
             return [_ending(getattr(part, "grad_fn", None)) for part in parts] or [""]
         return [""]
 
+    def answers_each_token(self) -> bool:
+        """Whether it returns three axes."""
+        with suppress(*FORWARD_ERRORS), seeded(0), torch.no_grad():
+            return returned_tensors(in_mode(self.build(0), False)(self._sample()))[0].ndim == 3
+        return False
+
     def undrawn(self) -> list[str]:
         """An instance's matrices that start alike in every member, if they are a tenth of it."""
         if self.pretrained or not isinstance(self.source, nn.Module):

@@ -13,9 +13,10 @@ from torch import Tensor
 from dubito.data.embedding import opened
 from dubito.data.items import is_blank, objects
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import IMAGES, PADDING, TEXTS, Backbone, NetworkBackbone
+from dubito.nets.backbones.base import IMAGES, PADDING, TEXTS, WORDS, Backbone, NetworkBackbone
 
 _CPU = torch.device("cpu")
+_FOR_TOKENS = ["input_ids", "attention_mask"]
 _TEXTS = ("A few words to trace.", "No.", "Some more, of another length, to check the graph on.")
 
 
@@ -27,9 +28,13 @@ class Door:
     prefix: str = ""
 
     @property
+    def takes_tokens(self) -> bool:
+        return self.backbone.takes in (TEXTS, WORDS)
+
+    @property
     def names(self) -> list[str]:
-        own = {TEXTS: ["input_ids", "attention_mask"], IMAGES: ["pixel_values"]}
-        return [self.prefix + name for name in own.get(self.backbone.takes, ["x"])]
+        own = ["pixel_values" if self.backbone.takes == IMAGES else "x"]
+        return [self.prefix + name for name in (_FOR_TOKENS if self.takes_tokens else own)]
 
     def feeds(self, items: np.ndarray) -> dict[str, np.ndarray]:
         """What a caller's own preprocessing gives for these items. A blank text has no tokens,
@@ -41,8 +46,8 @@ class Door:
         ]
         x = self.backbone.preprocess([opened(item, takes) for item in filled]).numpy().copy()
         if blank.any():
-            x[blank] = PADDING if takes == TEXTS else np.nan
-        values = [x.clip(min=0), (x != PADDING).astype(np.int64)] if takes == TEXTS else [x]
+            x[blank] = PADDING if self.takes_tokens else np.nan
+        values = [x.clip(min=0), (x != PADDING).astype(np.int64)] if self.takes_tokens else [x]
         return dict(zip(self.names, values, strict=True))
 
     def rows(self, given: Mapping[str, Tensor]) -> Tensor:
@@ -53,10 +58,10 @@ class Door:
     def features(self, given: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The backbone's, and which rows are blank."""
         x = self.rows(given)
-        blank = x == PADDING if self.backbone.takes == TEXTS else x.float().isnan()
+        blank = x == PADDING if self.takes_tokens else x.float().isnan()
         encoder = self.backbone.encoder(_CPU)
         with encoder.lock:
-            found = encoder(x if self.backbone.takes == TEXTS else x.masked_fill(blank, 0))
+            found = encoder(x if self.takes_tokens else x.masked_fill(blank, 0))
         return found, blank.flatten(1).float().mean(1) == 1
 
 
@@ -75,6 +80,8 @@ def made_up(backbone: Backbone, rows: int, rng: np.random.Generator) -> np.ndarr
     """Items to trace and check a graph on."""
     if backbone.takes == TEXTS:
         return objects(_TEXTS[row % len(_TEXTS)] for row in range(rows))
+    if backbone.takes == WORDS:
+        return objects(tuple(_TEXTS[row % len(_TEXTS)].split()) for row in range(rows))
     if backbone.takes != IMAGES:
         raise DubitoError(
             "This model does not know the shape of its inputs. Pass a few as example=."

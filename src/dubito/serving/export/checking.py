@@ -8,6 +8,7 @@ import onnxruntime
 from dubito.errors import DubitoError
 from dubito.model.model import Model
 from dubito.serving.export.inputs import GraphInputs
+from dubito.serving.export.outputs import answered
 from dubito.serving.export.tracing import first_line
 from dubito.serving.export.unfamiliar import NAME, Safeguard
 
@@ -54,6 +55,9 @@ def _check_flags(found: np.ndarray, safeguard: Safeguard, inputs: GraphInputs, r
 
 def _expected(model: Model, inputs: GraphInputs) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each output that the others follow from, and the unit of its differences in each row."""
-    predicted = model.judged(inputs.encoded, model.signs_of(inputs.values))
+    predicted, shaped = answered(model, inputs.encoded, inputs.values)
     outputs, scales = predicted.outputs(math.inf), model.likelihood.output_scales(predicted)
-    return {name: (outputs[name].numpy(), scale.numpy()) for name, scale in scales.items()}
+    return {
+        name: (shaped(outputs[name]).numpy(), shaped(scale).numpy())
+        for name, scale in scales.items()
+    }

@@ -12,6 +12,7 @@ from torch import Tensor
 from dubito.core.dictionary import Entry, keys_of
 from dubito.core.input_spec import InputKind
 from dubito.core.tensor_batch import InputBatch, TensorBatch
+from dubito.data.dense.embedded import PositionColumn, position_column
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder, item_of
 from dubito.data.inputs import Inputs, Table
@@ -21,7 +22,7 @@ from dubito.data.sources import open_source
 from dubito.data.tables.frame import Frame, UnseenValues
 from dubito.data.tables.reading import TEXT
 from dubito.errors import DubitoError
-from dubito.nets.backbones.base import TEXTS
+from dubito.nets.backbones.base import NetworkBackbone
 from dubito.serving.export import backbones, columns
 
 _ROWS, _ROWS_FOR_A_BACKBONE = 32, 6
@@ -55,6 +56,11 @@ class GraphInputs:
     read_values: Callable[[Mapping[str, Tensor], Any], Tensor | None] = lambda given, x: None
     """From the graph's inputs and the encoded rows."""
 
+    def first(self, rows: int) -> "GraphInputs":
+        """With fewer rows, for inputs that are no table."""
+        feeds = {name: x[:rows] for name, x in self.feeds.items()}
+        return replace(self, feeds=feeds, encoded=self.encoded[:rows])
+
 
 def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
     """For a model that reads these inputs. Without an `example`, rows are made up."""
@@ -67,6 +73,8 @@ def graph_inputs(inputs: Inputs, example: Any) -> GraphInputs:
         inputs.check_kind(chunk)
     if isinstance(inputs, Preprocessed):
         return _of_preprocessed(inputs, chunk, rng)
+    if column := position_column(inputs):
+        return _of_positions(cast(EmbeddedFrame, inputs), column, rng)
     if isinstance(inputs, EmbeddedFrame):
         return _of_embedded(inputs, chunk, rng)
     if isinstance(inputs, Frame):
@@ -170,6 +178,27 @@ def _of_preprocessed(inputs: Preprocessed, chunk: Any, rng: np.random.Generator)
     return _with_door(found, inputs.name, door, items)
 
 
+def _of_positions(
+    frame: EmbeddedFrame, column: PositionColumn, rng: np.random.Generator
+) -> GraphInputs:
+    """A tagger's graph answers for each token. A word's answer is that of its first."""
+    if not isinstance(backbone := column.backbone, NetworkBackbone):
+        raise DubitoError(
+            f"The graph would have to hold {backbone}. Export that with its own tools, or serve "
+            "the model with dubito.load."
+        )
+    door, items = backbones.Door(backbone), backbones.made_up(backbone, _ROWS_FOR_A_BACKBONE, rng)
+
+    def encode(given: Mapping[str, Tensor]) -> Tensor:
+        return column.encode_features(*door.features(given))
+
+    with torch.no_grad():
+        encoded = encode({name: torch.from_numpy(x) for name, x in door.feeds(items).items()})
+    # An image's encoding is checked against the one that predictions use.
+    encoded = encoded if door.takes_tokens else frame.encode(items)
+    return _with_door(GraphInputs({}, encoded, encode), column.name, door, items)
+
+
 def _of_embedded(frame: EmbeddedFrame, chunk: Any, rng: np.random.Generator) -> GraphInputs:
     doors = {
         c: backbones.door_for(c.backbone, c.name, "" if frame.lone else f"{c.name}/", c.required)
@@ -212,7 +241,7 @@ def _with_door(
     return replace(
         inputs,
         feeds=inputs.feeds | door.feeds(items),
-        token_inputs=inputs.token_inputs + (door.names if door.backbone.takes == TEXTS else []),
+        token_inputs=inputs.token_inputs + (door.names if door.takes_tokens else []),
         defaults=inputs.defaults | {key: values[:1] for key, values in blank.items()},
         preprocessing=inputs.preprocessing | {name: door.backbone.preprocessing()},
     )

@@ -22,6 +22,7 @@ from dubito.model.file import warn_of_rows
 from dubito.model.model import Model
 from dubito.serving.export import unfamiliar
 from dubito.serving.export.inputs import GraphInputs, graph_inputs, with_any_length
+from dubito.serving.export.outputs import answered
 from dubito.serving.export.unfamiliar import Safeguard
 from dubito.storage.files import PathLike, write_atomically
 from dubito.storage.records import walk
@@ -32,6 +33,7 @@ from dubito.use.drift.watch import DriftMonitor
 FORMAT = 1
 _INSTALL = "Run: pip install 'dubito[onnx]'"
 _TRACED_ROWS, _PIECE = 3, 8192
+_ROWS_FOR_MASKS = 4
 
 
 def export(
@@ -71,7 +73,10 @@ def write_graph(model: Model, path: PathLike, level: float, example: Any = None)
     check_replaceable(path, GRAPH)
     if not (find_spec("onnx") and find_spec("onnx_ir")):
         raise DubitoError(f"Exporting needs the packages onnx and onnx-ir. {_INSTALL}")
+    model = model.with_sets(None)
+    example = example if example is None else model.as_rows(example)
     inputs = graph_inputs(model.inputs, example)
+    inputs = inputs.first(_ROWS_FOR_MASKS) if model.dense else inputs
     # A module that does not suit the rows gets its usual message here, and not one from the trace.
     model.fitted(inputs.encoded)
     if shortfall := model.conformal.shortfall(level):
@@ -144,7 +149,8 @@ def _graph(
 
     def forward(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         x = inputs.encode(given)
-        outputs = model.judged(x, model.signs_of(inputs.read_values(given, x))).outputs(threshold)
+        predicted, shaped = answered(model, x, inputs.read_values(given, x))
+        outputs = {name: shaped(each) for name, each in predicted.outputs(threshold).items()}
         return outputs | {unfamiliar.NAME: safeguard(given, x)} if safeguard else outputs
 
     sample = {}
@@ -161,6 +167,9 @@ def _graph(
     for name in inputs.token_inputs:
         axes[name][1] = f"{name.rpartition('/')[0]} tokens".strip()
     proto, fixed = trace(forward, sample, axes)
+    if model.dense and not model.dense.of_images and inputs.token_inputs:
+        for output in (each for each in proto.graph.output if each.name != unfamiliar.NAME):
+            output.type.tensor_type.shape.dim[1].dim_param = "tokens"
     proto = editing.without_repeats(proto)
     editing.give_defaults(proto, inputs.defaults)
     if inputs.lookups:
@@ -182,7 +191,7 @@ def _graph(
     each = list(model.likelihood.each_target.values())
     if each:
         about["targets"] = list(model.likelihood.each_target)
-    if isinstance((each or [model.likelihood])[0], RegressionLikelihood):
+    if model.likelihood.task == RegressionLikelihood.task:
         about["likelihood"] = [*map(str, each)] if each else str(model.likelihood)
     elif each:
         # Each target has labels of its own, so a prediction stays a position among them.

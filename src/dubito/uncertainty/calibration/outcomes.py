@@ -29,7 +29,7 @@ class Outcomes(Record, kind="outcomes", holds_rows=False):
     expected: Tensor
     """The mean over a run of a few rows, so that nobody can look one row's error up by it."""
     errors: Tensor
-    """1 for a wrong class, or the squared error."""
+    """1 for a wrong class, or the squared error. For dense targets, a row's mean."""
     positive: Tensor
     """Whether it named the second of two classes."""
     weights: Tensor
@@ -44,6 +44,8 @@ class Outcomes(Record, kind="outcomes", holds_rows=False):
     @classmethod
     def of(cls, held_out: Scored, periods: np.ndarray | None = None) -> Outcomes:
         """`periods` has a number for each row's."""
+        if held_out.origin is not None:
+            return cls._in_order(_of_whole_rows(held_out, held_out.origin), None)
         groups = np.arange(len(held_out.y)) if held_out.group is None else held_out.group
         worth = effective_count(held_out.weights, np.unique(groups, return_inverse=True)[1])
         values = _values(held_out, worth)
@@ -107,6 +109,16 @@ def _values(scored: Scored, worth: float) -> list[np.ndarray]:
     weights = scored.weights * (worth / scored.weights.sum())
     positive = in_parts(scored.distribution, names_positive)
     return [scored.expected_errors(), scored.errors(), positive, weights]
+
+
+def _of_whole_rows(scored: Scored, origin: np.ndarray) -> list[np.ndarray]:
+    """The same for a sample of pixels or words, with the means of each image or text."""
+    rows, first = np.unique(origin, return_index=True)
+    each = scored.expected_errors(), scored.errors()
+    expected, errors = (scored.row_means(values)[rows] for values in each)
+    groups, ones = first if scored.group is None else scored.group[first], np.ones(len(first))
+    worth = effective_count(ones, np.unique(groups, return_inverse=True)[1])
+    return [expected, errors, np.zeros(len(first), bool), ones * worth / len(first)]
 
 
 def _runs(rising: np.ndarray) -> np.ndarray:

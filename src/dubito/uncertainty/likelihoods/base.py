@@ -69,6 +69,11 @@ class Likelihood(Head, Record):
         return 1
 
     @property
+    def positions(self) -> int:
+        """How many targets a row usually has, if they are dense."""
+        return 1
+
+    @property
     def labels(self) -> np.ndarray:
         """The classes. A number has none."""
         return np.empty(0)
@@ -193,7 +198,8 @@ class PartsHead(Head):
 def logits_of(returned: Any) -> Any:
     """The `logits` of a mapping or an object that holds some, or else what was returned."""
     if isinstance(returned, Mapping):
-        return returned.get("logits", returned)
+        # torchvision's segmenters call them "out".
+        return returned.get("logits", returned.get("out", returned))
     return returned if isinstance(returned, Tensor) else getattr(returned, "logits", returned)
 
 

@@ -241,6 +241,9 @@ class ClassMixture(Distribution):
         share = (1 - aleatoric / entropy).clamp(min=0)
         return replace(moved, epistemic_shares=torch.zeros_like(self.weights) + share)
 
+    def normalised(self) -> Self:
+        return replace(self, member_log_probs=self.member_log_probs.log_softmax(2))
+
     def following(self, answers: Tensor) -> Self:
         # Matching could not revive a class that every member rules out.
         return replace(self.member(0), member_log_probs=answers.double()[None])

@@ -6,7 +6,13 @@ import numpy as np
 
 from dubito.errors import check_choice, check_count
 from dubito.uncertainty.distribution import in_parts
-from dubito.uncertainty.metrics.checks import expect, for_each_target, mean, weights_of
+from dubito.uncertainty.metrics.checks import (
+    expect,
+    for_each_target,
+    mean,
+    over_positions,
+    weights_of,
+)
 from dubito.uncertainty.metrics.scores import errors
 from dubito.uncertainty.prediction import (
     ClassPrediction,
@@ -25,6 +31,7 @@ class Reliability(NamedTuple):
     rows: np.ndarray
 
 
+@over_positions
 def reliability(
     p: Prediction, y: Any, bins: int = 20, binning: str = "width", *, sample_weight: Any = None
 ) -> Reliability:
@@ -135,6 +142,7 @@ def interval_width(p: Prediction, level: float = 0.9, *, sample_weight: Any = No
     return mean(upper - lower, sample_weight)
 
 
+@over_positions
 def quantile_curve(
     p: Prediction, y: Any, bins: int = 20, *, sample_weight: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dubito.arrays import to_weights
 from dubito.errors import DubitoError
+from dubito.uncertainty.dense_prediction import DensePrediction, sample_of
 from dubito.uncertainty.likelihoods.several_mixtures import target_columns
 from dubito.uncertainty.prediction import (
     ClassPrediction,
@@ -19,7 +20,7 @@ from dubito.uncertainty.prediction import (
 )
 
 P = TypeVar("P", bound=Prediction)
-Metric = TypeVar("Metric", bound=Callable[..., float])
+Metric = TypeVar("Metric", bound=Callable[..., Any])
 
 _WORDS: dict[type, tuple[str, str]] = {
     ClassPrediction: ("classes", "rmse or crps"),
@@ -34,6 +35,8 @@ def expect(p: Any, kind: type[P]) -> P:
             f"A metric takes a Prediction, not a {type(p).__name__}. Say what the numbers are "
             "with Prediction.from_probs, from_logits or from_gaussians."
         )
+    if isinstance(p, DensePrediction) and kind is not Prediction:
+        distribution_of(p)  # It says what to use instead.
     if isinstance(p, SeveralPredictions) and kind is not Prediction:
         raise DubitoError(
             "This metric scores one target, and the prediction has several. Use nll, accuracy, "
@@ -60,9 +63,24 @@ def mean(values: np.ndarray, sample_weight: Any) -> float:
     return float(np.average(values[weights > 0], 0, weights[weights > 0]).mean())
 
 
-def for_each_target(metric: Metric) -> Metric:
-    """Makes a metric of a prediction and its targets average over several targets."""
+def over_positions(metric: Metric) -> Metric:
+    """Makes a metric of a prediction and its targets take each pixel or word for a row."""
 
+    @wraps(metric)
+    def flattened(p: Any, y: Any, *args: Any, **options: Any) -> Any:
+        if not isinstance(p, DensePrediction):
+            return metric(p, y, *args, **options)
+        scored = sample_of(p, y, weights_of(options.get("sample_weight"), len(p)))
+        options["sample_weight"] = scored.weight
+        return metric(scored.prediction, scored.y, *args, **options)
+
+    return cast(Metric, flattened)
+
+
+def for_each_target(metric: Metric) -> Metric:
+    """The same, and makes it average over several targets."""
+
+    @over_positions
     @wraps(metric)
     def averaged(p: Any, y: Any, *args: Any, **options: Any) -> float:
         if not isinstance(p, SeveralPredictions):

@@ -7,7 +7,8 @@ import scipy
 
 from dubito.errors import check_choice
 from dubito.lazy import sklearn
-from dubito.uncertainty.metrics.checks import expect, for_each_target, weights_of
+from dubito.uncertainty.dense_prediction import DensePrediction
+from dubito.uncertainty.metrics.checks import expect, for_each_target, over_positions, weights_of
 from dubito.uncertainty.metrics.scores import errors
 from dubito.uncertainty.prediction import Prediction
 
@@ -63,6 +64,7 @@ def fpr95(known: Prediction, unknown: Prediction, score: str = "total") -> float
     return float(false[np.argmax(true >= 0.95)])
 
 
+@over_positions
 def risk_coverage(
     p: Prediction, y: Any, score: str = "total", *, sample_weight: Any = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -124,6 +126,8 @@ def _surest_first(
 def _uncertainty(p: Prediction, score: str) -> np.ndarray:
     check_choice("score", score, ["total", "aleatoric", "epistemic"])
     doubts = getattr(expect(p, Prediction), score)
+    if isinstance(p, DensePrediction):
+        return np.array([own.sum() / max(own.size, 1) for own in doubts])
     return doubts if doubts.ndim == 1 else doubts.sum(1)
 
 

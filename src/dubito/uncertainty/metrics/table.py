@@ -8,6 +8,7 @@ import numpy as np
 from dubito.uncertainty.calibration.conformal import Calibration
 from dubito.uncertainty.metrics.calibration import coverage, ece, interval_width
 from dubito.uncertainty.metrics.checks import mean
+from dubito.uncertainty.metrics.dense import mean_iou
 from dubito.uncertainty.metrics.detection import aupr, aurc, auroc, fpr95
 from dubito.uncertainty.metrics.scores import (
     accuracy,
@@ -64,7 +65,10 @@ def held_out_scores(scored: Scored, calibration: Calibration) -> dict[str, float
     names = [name for name in predicted.main_scores if name != "crps" or quick]
     _, (name, sizes) = predicted.coverage(calibration.threshold(0.9), scored.targets).items()
     size = float(np.average(sizes.numpy(), weights=scored.weight))
-    return score(prediction_of(predicted), scored.y, names, scored.weight) | {name: size}
+    found = score(prediction_of(predicted), scored.y, names, scored.weight)
+    if scored.origin is not None and len(predicted.grid or ()) == 2 and "accuracy" in found:
+        found["miou"] = mean_iou(scored)
+    return found | {name: size}
 
 
 def every_score(p: Prediction, y: Any, known: Prediction, weight: Any = None) -> dict[str, float]:
@@ -74,4 +78,9 @@ def every_score(p: Prediction, y: Any, known: Prediction, weight: Any = None) ->
         found = {f.__name__: f(known, p) for f in (auroc, aupr, fpr95)}
     else:
         found = score(p, y, listed.main_scores + listed.more_scores, weight)
-    return found | score(p, y, [*listed.unlabelled_scores, "aleatoric", "epistemic"], weight)
+    return found | unlabelled_scores(p, weight)
+
+
+def unlabelled_scores(p: Prediction, weight: Any = None) -> dict[str, float]:
+    """Those that need no targets."""
+    return score(p, None, [*distribution_of(p).unlabelled_scores, "aleatoric", "epistemic"], weight)

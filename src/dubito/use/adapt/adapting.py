@@ -48,6 +48,7 @@ class Adaptation(NamedTuple):
 
 def check_adaptable(model: Calibrated, sample: HeldOutSample | None) -> HeldOutSample:
     """What `adapt` needs, or an error that says why it cannot run."""
+    model.check_not_dense("adapt")
     if not model.runs_in_torch:
         raise DubitoError(
             "adapt works inside a network, and this model predicts with other code. Label some of "

@@ -105,6 +105,7 @@ class Policy:
         confidence: float = 0.95,
     ) -> Policy:
         """From the arguments of `decide`, checked."""
+        model.check_not_dense("decide")
         if model.likelihood.task != Categorical.task:
             if defer is not None or max_error is not None:
                 raise DubitoError(

@@ -59,6 +59,7 @@ class Explainer:
     @classmethod
     def asked_of(cls, model: Calibrated) -> "Explainer":
         """For a user. Of saved predictions it could only say that they explain themselves."""
+        model.check_not_dense("explain")
         if not model.predictor.can_be_called:
             raise DubitoError(
                 "explain asks the model about altered rows, and this one has only saved "

@@ -21,6 +21,7 @@ from dubito.uncertainty.distribution import Distribution, join_rows
 from dubito.uncertainty.likelihoods.several_mixtures import as_targets_of
 from dubito.uncertainty.scored import Scored
 from dubito.use.drift.watch import DriftMonitor
+from dubito.use.monitor.dense import errors_by_row
 from dubito.use.monitor.effects import Effects
 from dubito.use.monitor.estimate import (
     UNTRUSTED,
@@ -33,6 +34,7 @@ from dubito.use.monitor.findings import Drifted, Monitoring, Period
 from dubito.use.monitor.forecast import Forecaster
 from dubito.use.monitor.periods import Periods, periods_of
 from dubito.use.predict.calibrated import Calibrated
+from dubito.use.predict.maps import targets_for
 
 # An error is worse once it is this many times as large, and for classes a point larger too.
 _WORSE, _WORSE_BY = 1.25, 0.01
@@ -59,7 +61,10 @@ def monitored(model: Calibrated, rows: InMemory, y: Any, time: Any, period: str)
     else:
         times = times_of(_as_the_model_reads(model, rows, time), rows.table, rows.rows)
         periods, column = periods_of(times, period), str(times.name)
-    if y is not None:
+    rows = cast(InMemory, model.embedded(InMemory(rows.x)))
+    if y is not None and model.dense:
+        y = _row_errors(model, rows, y)
+    elif y is not None:
         # NumPy would turn a NaN among texts into "nan".
         array = np.array(y, object) if isinstance(y, list | tuple) else to_numpy(y, "y")
         y = as_targets_of(list(model.likelihood.each_target), array, y)
@@ -67,11 +72,11 @@ def monitored(model: Calibrated, rows: InMemory, y: Any, time: Any, period: str)
             raise DubitoError(
                 f"X has {rows.rows} rows but y has {len(y)}. Give None where a label is not known."
             )
-    rows = InMemory(cast(InMemory, model.embedded(InMemory(rows.x))).x, y)
+    rows = InMemory(rows.x, y)
     background = model.reference and model.reference.background
     effects = Effects(model, background, column) if background else None
     notes = [f"There are no rows in {listed(periods.empty)}."] if periods.empty else []
-    notes += () if y is None else _on_new_classes(model, y)
+    notes += () if y is None or model.dense else _on_new_classes(model, y)
     with ignoring_warnings(ColumnWarning):
         found = [
             _Check(model, each, effects, rows.take(places), len(periods.rows)).period(name)
@@ -81,10 +86,25 @@ def monitored(model: Calibrated, rows: InMemory, y: Any, time: Any, period: str)
     if model.reference is None:
         notes.append("No row was checked for drift: the model has no summary of its training rows.")
     facts = {"Target": ", ".join(model.layout.targets)} if model.layout.targets else {}
-    if len(classes := model.likelihood.labels) == 2 and not model.likelihood.each_target:
+    if len(classes := model.likelihood.labels) == 2 and not (
+        model.likelihood.each_target or model.dense
+    ):
         facts["Second class"] = str(classes[1])
     held_out = by_target({name: forecaster.held_out() for name, forecaster in each.items()})
     return Monitoring(found, held_out, periods.unit, tuple(notes), facts | model.facts())
+
+
+def _row_errors(model: Calibrated, rows: InMemory, y: Any) -> np.ndarray:
+    """For dense targets, these stand in for y. A row whose targets are None gets NaN."""
+    if len(y) != rows.rows:
+        raise DubitoError(
+            f"X has {rows.rows} rows but y has {len(y)}. Give None where a label is not known."
+        )
+    errors, known = np.full(rows.rows, np.nan), np.array([own is not None for own in y])
+    if known.any():
+        targets = targets_for(model, rows.take(known), [own for own in y if own is not None])
+        errors[known] = errors_by_row(model, rows.take(known).x, targets)
+    return errors
 
 
 def _as_the_model_reads(model: Calibrated, rows: InMemory, time: Any) -> Any:
@@ -98,7 +118,7 @@ def _as_the_model_reads(model: Calibrated, rows: InMemory, time: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class _Check:
-    """One period's rows, with any labels."""
+    """One period's rows, with any labels. For dense targets, each row's error stands for those."""
 
     model: Calibrated
     forecasters: dict[str | None, Forecaster]
@@ -137,7 +157,7 @@ class _Check:
 
     @cached_property
     def _estimate(self) -> Estimate:
-        if not self._labelled:  # Then the predictions need not be kept.
+        if self.model.dense or not self._labelled:  # Then the predictions need not be kept.
             return Estimate.of(self.model, self.rows.x)
         return Estimate.of_parts(self.model, self._predicted, self._watch)
 
@@ -156,6 +176,9 @@ class _Check:
     def _actual(self) -> dict[str | None, pd.Series]:
         if not self._labelled:
             return {}
+        if self.model.dense:
+            errors = self._labelled[None][1]
+            return {None: self.forecasters[None].scores(errors, errors, np.ones(len(errors)))}
         found, whole = {}, join_rows(part for part, _ in self._predicted)
         each = dict(zip(self.forecasters, whole.marginals or [whole], strict=True))
         for name, (rows, y) in self._labelled.items():

@@ -11,6 +11,7 @@ import pandas as pd
 
 from dubito.uncertainty.distribution import Distribution
 from dubito.use.drift.watch import DriftMonitor
+from dubito.use.monitor.dense import expected_by_row
 from dubito.use.monitor.forecast import Expected, Forecast, Forecaster
 from dubito.use.predict.calibrated import Calibrated
 
@@ -31,6 +32,9 @@ class Estimate:
     @classmethod
     def of(cls, model: Calibrated, X: Any) -> Estimate:
         monitor = model.monitor_if_any()
+        if model.dense:
+            expected, flags = expected_by_row(model, X, monitor)
+            return cls._of_expected(model, {None: expected}, flags, monitor)
         return cls.of_parts(model, model.flagged(X, monitor), monitor)
 
     @classmethod
@@ -41,10 +45,21 @@ class Estimate:
         monitor: DriftMonitor | None,
     ) -> Estimate:
         """From what `flagged` gives with that monitor."""
-        each = forecasters(model)
         parts = [(expected_of(predicted), flags) for predicted, flags in flagged]
         flags = np.concatenate([flags for _, flags in parts])
-        expected = {n: Expected.joined([own[k] for own, _ in parts]) for k, n in enumerate(each)}
+        names = enumerate(model.views())
+        expected = {name: Expected.joined([own[k] for own, _ in parts]) for k, name in names}
+        return cls._of_expected(model, expected, flags, monitor)
+
+    @classmethod
+    def _of_expected(
+        cls,
+        model: Calibrated,
+        expected: dict[str | None, Expected],
+        flags: np.ndarray,
+        monitor: DriftMonitor | None,
+    ) -> Estimate:
+        each = forecasters(model)
         excess = _share_unlike(flags, monitor) if monitor else 0
         forecasts = {name: forecaster(expected[name], excess) for name, forecaster in each.items()}
         return cls(forecasts, expected, flags, monitor)
@@ -88,6 +103,7 @@ def forecasters(model: Calibrated) -> dict[str | None, Forecaster]:
             len(view.likelihood.labels),
             not model.is_adapted,
             tuple(kind.outcomes for kind in view.kinds),
+            bool(model.dense),
         )
         for name, view in model.views().items()
     }

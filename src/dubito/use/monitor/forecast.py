@@ -28,6 +28,9 @@ _MISJUDGED = 0.3
 _WORST_VARIANCE = 4
 # Neighbouring periods are alike, so few are independent. Student's t allows for that.
 _INDEPENDENT_PERIODS = 5
+# Two guesses for dense targets. A few held-out rows may all have gone as expected, and the rows of
+# a batch are seldom independent: their log error may be off together, by this standard deviation.
+_LEAST_SCATTER_OF_SHARES, _BETWEEN_SCENES = 0.05, 0.1
 
 
 class Expected(NamedTuple):
@@ -73,7 +76,10 @@ class Forecaster(ABC):
         classes: int,
         corrects: bool = True,
         of_kinds: tuple[Outcomes | None, ...] = (),
+        dense: bool = False,
     ) -> Forecaster:
+        if classes and dense:
+            return _ForShares(outcomes, corrects, of_kinds, classes)
         if classes:
             return _ForClasses(outcomes, corrects, of_kinds, classes)
         return _ForNumbers(outcomes, corrects, of_kinds)
@@ -178,22 +184,61 @@ class _ForClasses(Forecaster):
 
 
 @dataclass(frozen=True, eq=False)
-class _ForNumbers(Forecaster):
-    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
+class _ForAmounts(Forecaster):
+    """For errors of any size, which are taken to be some multiple of those expected."""
+
+    def mean_error(self, rows: Expected, least_scatter: float) -> tuple[float, np.ndarray]:
+        """The estimate, and draws of it. `least_scatter` is for a row's error over its expected."""
         rng, known = np.random.default_rng(0), self.outcomes
         usual, errors, weights = known.expected.numpy(), known.errors.numpy(), known.weights.numpy()
         total = max(weights @ errors, 1e-300)
         ratio = total / (weights @ usual)
-        variances = rows.errors.clip(1e-150, 1e150)
-        estimate = variances.mean() * (ratio if self.corrects else 1)
-        # Each is the variance of the logarithm of the mean squared error. Normal noise gives the 2.
-        scatter = max(np.cov(errors / (ratio * usual), aweights=weights, ddof=0).item(), 2)
-        chance = scatter * ((variances / variances.sum()) ** 2).sum()
+        expected = rows.errors.clip(1e-150, 1e150)
+        estimate = expected.mean() * (ratio if self.corrects else 1)
+        # Each is the variance of the logarithm of the mean error.
+        scatter = self.scatter(errors, ratio * usual, weights)
+        chance = max(scatter, least_scatter) * ((expected / expected.sum()) ** 2).sum()
         doubt = weights @ ((errors - ratio * usual) / total) ** 2
-        moved = (_MISJUDGED * np.log(variances.mean() / np.average(usual, weights=weights))) ** 2
+        moved = (_MISJUDGED * np.log(expected.mean() / np.average(usual, weights=weights))) ** 2
         draws = estimate * rng.gamma(1 / chance, chance, _DRAWS)
-        draws = np.sqrt(draws * rng.lognormal(0, np.sqrt(doubt + moved), _DRAWS))
-        draws *= np.exp(self._periods(rng).clip(-100, 100) / 2)
+        draws *= rng.lognormal(0, np.sqrt(doubt + moved), _DRAWS)
+        return estimate, draws * np.exp(self._periods(rng).clip(-100, 100))
+
+    def scatter(self, errors: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> float:
+        return np.cov(errors / expected, aweights=weights, ddof=0).item()
+
+
+@dataclass(frozen=True, eq=False)
+class _ForShares(_ForAmounts):
+    """A row's error is the share of its pixels or words that are wrong."""
+
+    classes: int
+
+    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
+        error, draws = self.mean_error(rows, _LEAST_SCATTER_OF_SHARES)
+        draws = draws * np.random.default_rng(1).lognormal(0, _BETWEEN_SCENES, _DRAWS)
+        error, draws = min(error, 1), draws.clip(max=1)
+        scores = _with_ranges({"accuracy": np.array(1 - error)}, {"accuracy": 1 - draws})
+        scores["lower"] -= unfamiliar * (scores["lower"] - 1 / self.classes).clip(lower=0)
+        return Forecast(scores, float(error), draws)
+
+    def scatter(self, errors: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> float:
+        # One mistake in a sure sentence would swamp a variance of ratios.
+        return float(weights @ (errors - expected) ** 2 / max(weights @ expected**2, 1e-300))
+
+    def scores(self, errors: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> pd.Series:
+        return pd.Series({"accuracy": 1 - np.average(errors, weights=weights)})
+
+    def error_of(self, scores: pd.Series) -> float:
+        return float(1 - scores["accuracy"])
+
+
+@dataclass(frozen=True, eq=False)
+class _ForNumbers(_ForAmounts):
+    def forecast(self, rows: Expected, unfamiliar: float) -> Forecast:
+        # The squares of normal noise scatter by 2.
+        estimate, squares = self.mean_error(rows, least_scatter=2)
+        draws = np.sqrt(squares)
         scores = _with_ranges({"rmse": np.sqrt(estimate)}, {"rmse": draws})
         scores["upper"] *= np.sqrt(1 + unfamiliar * (_WORST_VARIANCE - 1))
         return Forecast(scores, float(np.sqrt(estimate)), draws)

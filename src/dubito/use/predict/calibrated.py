@@ -14,6 +14,8 @@ from torch import Tensor
 from dubito.core.fitted import Fitted, Run
 from dubito.core.predictor import Predictor, Query
 from dubito.core.tensor_batch import InputBatch
+from dubito.data.dense.embedded import takes_words
+from dubito.data.dense.rows import as_rows
 from dubito.data.embedded import EmbeddedFrame
 from dubito.data.embedding import Embedder
 from dubito.data.inputs import UNCALIBRATED, Inputs, Unread
@@ -30,6 +32,7 @@ from dubito.uncertainty.calibration.conformal import Calibration, Conformal, eac
 from dubito.uncertainty.calibration.outcomes import Outcomes
 from dubito.uncertainty.distribution import Distribution, Threshold, join_rows
 from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.limited import LimitedLikelihood
 from dubito.uncertainty.likelihoods.several_mixtures import as_targets_of
 from dubito.uncertainty.prediction import Prediction, prediction_of
@@ -40,9 +43,6 @@ from dubito.use.drift.watch import DriftMonitor
 from dubito.use.newness.kinds import NAMED, Kind, Newness
 from dubito.use.newness.signs import SignReader
 from dubito.use.predict.one_row import OneRow
-
-# With more members, fewer rows are predicted at a time, so working memory stays the same.
-_CHUNK_VALUES, _CHUNK_ROWS = 2**21, 2**14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +87,19 @@ class Calibrated(Record):
         return isinstance(self.predictor, Fitted)
 
     @property
+    def dense(self) -> Dense | None:
+        """Its likelihood, if it answers for each pixel or word. `maps.py` then predicts."""
+        return self.likelihood if isinstance(self.likelihood, Dense) else None
+
+    def check_not_dense(self, feature: str) -> None:
+        if self.dense:
+            raise DubitoError(
+                f"{feature} takes one answer for each row, and this model gives one for each "
+                f"{'pixel' if self.dense.of_images else 'word'}. It can predict, evaluate, "
+                "calibrate, monitor and export."
+            )
+
+    @property
     def is_adapted(self) -> bool:
         """Whether `adapt` has moved it away from the rows that its `outcomes` tell of."""
         return False
@@ -127,7 +140,11 @@ class Calibrated(Record):
 
     def opened(self, X: Any) -> InMemory | Stream:
         """Rows in any form that this model takes."""
-        return open_source(X, self.inputs.takes_dictionaries)
+        return open_source(self.as_rows(X), self.inputs.takes_dictionaries)
+
+    def as_rows(self, X: Any) -> Any:
+        """X in a form that any model takes. Only a dense one has forms of its own."""
+        return as_rows(X, takes_words(self.inputs)) if self.dense else X
 
     def distributions(self, X: Any) -> Iterator[Distribution]:
         """The predictions for some rows of X at a time, in order."""
@@ -154,7 +171,7 @@ class Calibrated(Record):
 
     @cached_property
     def _one_row(self) -> OneRow | None:
-        if not (self.runs_in_torch and self.fitted.replays):
+        if self.dense or not (self.runs_in_torch and self.fitted.replays):
             return None
         return OneRow(self.inputs, self.signs, self.judged, self._quiet_threshold)
 
@@ -177,7 +194,7 @@ class Calibrated(Record):
         self, X: Any, skip_broken: bool = False, verbose: bool = False
     ) -> InMemory | Stream:
         """X with any backbone's one pass made, so that it can be used again and again."""
-        return embedded(self.inputs, X, self.device, skip_broken, verbose)
+        return embedded(self.inputs, self.opened(X), self.device, skip_broken, verbose)
 
     def chunks(self, X: Any) -> Iterator[Any]:
         """Some rows of X at a time, with any backbone's work done."""
@@ -196,10 +213,19 @@ class Calibrated(Record):
     @cached_property
     def by_class(self) -> Self:
         """The model with sets whose level holds within each true class."""
+        if self.conformal.of_classes():
+            return self
         if not len(next(iter(self.views().values())).likelihood.labels):
             raise DubitoError("This model predicts a number, which has no classes to cover.")
         newness = self.newness and tuple(own.by_class() for own in self.newness)
         return replace(self, conformal=self.conformal.by_class(), newness=newness)
+
+    def with_sets(self, by_class: bool | None) -> Self:
+        """By default they hold within each class only for dense targets, where nearly all
+        positions are of a few classes.
+        """
+        is_usual = by_class is None and self.dense and len(self.likelihood.labels)
+        return self.by_class if by_class or is_usual else self
 
     def cautions(self, level: float) -> list[str]:
         """What a user should know of its regions at this level."""
@@ -207,15 +233,19 @@ class Calibrated(Record):
         each = {name: v.conformal.caution(level, v.likelihood.labels) for name, v in views}
         return [f"For {name!r}: {text}" if name else text for name, text in each.items() if text]
 
+    def checked_threshold(self, level: float) -> Threshold:
+        """With an error if there is none, and any `cautions` as warnings."""
+        if shortfall := self.conformal.shortfall(level):
+            raise DubitoError(shortfall)
+        for caution in self.cautions(level):
+            warnings.warn(caution, stacklevel=4)
+        return self.calibration.threshold(level)
+
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         """Each row's conformal "set", or its "lower" and "upper"."""
         if region := self._one_row and self._one_row.region(X, level):
             return {name: values.numpy() for name, values in region.items()}
-        if shortfall := self.conformal.shortfall(level):
-            raise DubitoError(shortfall)
-        for caution in self.cautions(level):
-            warnings.warn(caution, stacklevel=3)
-        threshold = self.calibration.threshold(level)
+        threshold = self.checked_threshold(level)
         parts = [part.region(threshold) for part, _ in self.flagged(self.opened(X), None)]
         return {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
 
@@ -315,13 +345,13 @@ class Calibrated(Record):
 
     @property
     def rows_at_once(self) -> int:
-        rows = _CHUNK_VALUES // (self.predictor.members * self.likelihood.width)
-        return min(max(rows, 1), _CHUNK_ROWS)
+        return self.predictor.rows_at_once(self.likelihood)
 
     def flagged(
         self, X: Any, monitor: DriftMonitor | None
     ) -> Iterator[tuple[Distribution, np.ndarray]]:
         """As `distributions`, each with which of its rows the monitor finds unfamiliar."""
+        self.check_not_dense("That")
         unseen, start = UnseenValues(self.inputs) if isinstance(self.inputs, Frame) else None, 0
         for chunk in self.chunks(X):
             x, values = (unseen or self.inputs).encode_with_values(chunk, start, self.owner)

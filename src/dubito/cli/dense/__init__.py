@@ -1,0 +1,1 @@
+"""The commands' work on masks and on CoNLL files."""

@@ -1,0 +1,1 @@
+"""Rows that have a target for each pixel or word."""
