@@ -23,7 +23,7 @@ from dubito.uncertainty.calibration.temperature import best_temperature
 from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.scored import Scored
 
-# Chosen on CamVid's and WNUT-17's validation files.
+# Guesses. On CamVid's validation images, twice the steps did little better.
 _STEPS, _MOST_EPOCHS, _IMAGES_A_BATCH, _SENTENCES_A_BATCH = 600, 100, 8, 32
 _RECIPE = {"optimizer": "adamw", "lr": 3e-3, "weight_decay": 0.05, "patience": None}
 

@@ -8,7 +8,7 @@ from dubito.core.architecture import Architecture
 from dubito.nets.precision import float32_layers
 from dubito.storage.identity import checkpoint_tag
 
-# Chosen on CamVid's and WNUT-17's validation files.
+# Guesses. On CamVid's validation images, several cells for each patch did no better.
 _HIDDEN, _DROPOUT = 256, 0.2
 
 

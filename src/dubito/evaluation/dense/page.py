@@ -54,6 +54,7 @@ def _finding(found: Assessment, unit: str) -> tuple[str, str]:
     name, worst = min(found.breakdown.parts.items(), key=lambda pair: pair[1]["coverage"])
     return f"{main}.", (
         f"For each {unit} it also lists the classes that are possible, and the true one should be "
-        f"in that set {level} of the time. It was for {shown['coverage']} of all {unit}s, and for "
-        f"{worst['coverage']:.1%} in the class that is covered worst, {name[:40]!r}."
+        f"in that set {level} of the time. It was for {shown['coverage']} of the {unit}s in these "
+        f"{found.rows:,} rows, and for {worst['coverage']:.1%} in the class that is covered worst, "
+        f"{name[:40]!r}."
     )
