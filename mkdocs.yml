@@ -32,6 +32,7 @@ nav:
   - training.md
   - wrap.md
   - own-model.md
+  - dense.md
   - methods.md
   - decide.md
   - monitor.md

@@ -134,6 +134,10 @@ NOTES = pd.DataFrame({"size": TABLE[:, 1], "note": [f"{t} {i}" for i, t in enume
 TINY = "mlp(hidden=[3])"
 BERT = Path(__file__).parent / "stored" / "tiny-bert"
 HEADED_BERT = BERT.with_name("tiny-bert-classifier")
+TAGGING_BERT = BERT.with_name("tiny-bert-tagger")
+SENTENCES = [text.split() for text in TEXTS]
+TAGS = [[{"rain": "top", "goal": "mid"}.get(word, "low") for word in words] for words in SENTENCES]
+MASKS = np.digitize(IMAGES[:, 0], [0.3, 0.6])
 LOG = pd.DataFrame({"p": TABLE[:, 0] / 3, "size": TABLE[:, 1]})
 
 
@@ -165,10 +169,10 @@ def in_cells():
         return fitted("blend(folds=2, repeats=1, others=[gaussian-process])", y=NUMBERS)
 
 
-def on_bert(method, x=TEXTS, **settings):
+def on_bert(method, x=TEXTS, y=LABELS, **settings):
     """Fitted as if the backbone came from the Hub, so that the file holds no path."""
     with patch("huggingface_hub.snapshot_download", return_value=BERT):
-        return Classifier(method=method, backbone="tiny/bert", **settings).fit(x, LABELS)
+        return Classifier(method=method, backbone="tiny/bert", **settings).fit(x, y)
 
 
 def projection():
@@ -203,6 +207,11 @@ def wrapped_bert():
     with patch("huggingface_hub.snapshot_download", return_value=HEADED_BERT):
         model = dubito.wrap("tiny/bert-classifier")
     return model.calibrate(TEXTS, np.resize(model.classes_, len(TEXTS)))
+
+
+def wrapped_tagger():
+    with patch("huggingface_hub.snapshot_download", return_value=TAGGING_BERT):
+        return dubito.wrap("tiny/bert-tagger").calibrate(SENTENCES, TAGS)
 
 
 MODELS = {
@@ -312,8 +321,11 @@ MODELS = {
     "wrapped-hub": (wrapped_bert, TEXTS, HEADED_BERT),
     "wrapped-bare": (lambda: dubito.wrap(odds, classes=["a", "b"]), TABLE, odds),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
+    "masks": (lambda: fitted("single", IMAGES, MASKS, "unet(width=2, depth=1)"), IMAGES[:1], None),
+    "tags": (lambda: on_bert("heads(folds=2)", SENTENCES, TAGS, epochs=2), SENTENCES, None),
+    "wrapped-tagger": (wrapped_tagger, SENTENCES, TAGGING_BERT),
 }
-BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table", "summaries"], BERT)
+BACKBONES = dict.fromkeys(["hub-heads", "hub-lora", "hub-table", "summaries", "tags"], BERT)
 BACKBONES |= {"module-backbone": projection()}
 
 # The first fixtures of format 1, which were made by hand on rows of their own.
@@ -335,6 +347,7 @@ MODELS["frame-blend"] = (None, _FRAME, Small)
 
 # Between them, these runs hold every internal name that a checkpoint hashes.
 CHECKPOINTS = {
+    "masks": lambda: case("single", IMAGES, MASKS, "unet(width=2, depth=1)", augment="flip"),
     "adp": lambda: case("adp"),
     "adversarial": lambda: case("adversarial(single)"),
     "augmented": lambda: case("augmented(augmentations=[none, noise])"),
@@ -392,7 +405,9 @@ def observe(model, x, acting=False):
         seen["sets by class"] = model.predict_set(x, 0.6, by_class=True)
         seen["explanation"] = model.explain(x[:1])["prediction"].to_numpy()
         seen["estimate"] = model.estimate(x)["estimate"].to_numpy()
-    return {"method": model.method_} | {name: values.tolist() for name, values in seen.items()}
+    return {"method": model.method_} | {
+        name: np.asarray(each).tolist() for name, each in seen.items()
+    }
 
 
 def observe_file(folder, name):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from scenes import scenes, tagged
 from sklearn.ensemble import RandomForestClassifier
 from support import Small
 from tiny_backbones import sentences
@@ -109,7 +110,9 @@ def taken_for_granted(digits):
     X, y = digits.X_train[:240], digits.y_train[:240]
     images = {"X": X, "y": y, "X_test": X, "y_test": y, "X_other": 1 - X, "X_deployed": X / 2}
     images = table | images | {"clf": Classifier(**quick).fit(X, y)}
-    return dict.fromkeys(["studies"], images), table
+    dense = dict(zip(["images", "masks"], scenes(120), strict=True), dubito=dubito)
+    dense |= dict(zip(["sentences", "tags"], tagged(60), strict=True), depths=dense["images"][:, 0])
+    return {"studies": images, "dense": dense}, table
 
 
 @pytest.mark.parametrize("page", [page for page in FRAGMENTS if blocks(page)])

@@ -44,7 +44,7 @@ def assert_same(found, expected, tolerance):
         elif name == "sets":
             # Classes that tie within rounding are now all kept. And one row's score may be the
             # threshold itself, which processors round either way.
-            distinct = np.ptp(expected["probs"], axis=1) > 1e-4
+            distinct = np.ptp(expected["probs"], axis=-1) > 1e-4
             assert np.not_equal(found[name], values)[distinct].sum() <= 1
         else:
             assert found[name] == values, name

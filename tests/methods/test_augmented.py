@@ -6,6 +6,7 @@ from support import assert_same_weights, planned, rows_of
 
 from dubito import Classifier, DubitoError, methods
 from dubito.data.transforms.named import Transform
+from dubito.uncertainty.likelihoods.gaussian import Gaussian
 
 
 def doubled(x, generator):
@@ -45,7 +46,7 @@ def test_a_share_of_the_rows_is_changed_even_under_a_penalty(blobs):
 def test_noise_is_measured_in_each_columns_spread():
     rng = torch.Generator().manual_seed(0)
     x = torch.randn(5000, 3, generator=rng) * torch.tensor([0, 1, 1000])
-    noise = Transform.named("noise(0.2)").suited_to(rows_of(x, torch.zeros(5000)))
+    noise = Transform.named("noise(0.2)").suited_to(rows_of(x, torch.zeros(5000)), Gaussian())
     assert (noise(x, rng) - x).std(0).tolist() == pytest.approx([0, 0.2, 200], rel=0.05)
 
 

@@ -125,10 +125,16 @@ class Fitted(Predictor):
 
     def log_probs(self, rows: Rows, plan: Plan) -> np.ndarray:
         """(rows,): the log probability that it gives each target, or the mean of a row's."""
+        return self.row_scores(Scored.log_prob, rows, plan)
+
+    def row_scores(
+        self, score: Callable[[Scored], np.ndarray], rows: Rows, plan: Plan
+    ) -> np.ndarray:
+        """(rows,): that score of each target, or the mean of a row's."""
         if isinstance(plan.likelihood, Dense):
             scored = self.scored(rows, plan)
-            return scored.row_means(scored.log_prob(), len(rows))
-        return np.concatenate([part.log_prob() for part in self.scored_chunks(rows, plan)])
+            return scored.row_means(score(scored), len(rows))
+        return np.concatenate([score(part) for part in self.scored_chunks(rows, plan)])
 
     def log_likelihood(self, rows: Rows, plan: Plan) -> float:
         """Their sum, with each row counted by its weight."""

@@ -24,10 +24,10 @@ from dubito.uncertainty.likelihoods.base import Head, Likelihood, RowLoss
 from dubito.uncertainty.likelihoods.dense import Dense
 
 Augment = Callable[[Tensor, torch.Generator], Tensor]
-"""Changes one batch of training inputs at random. For masks, `Plan.augment` takes and gives those
-too, as (x, y, generator) to (x, y).
-"""
+"""Changes one batch of training inputs at random."""
 
+JointAugment = Callable[[Tensor, Tensor, torch.Generator], tuple[Tensor, Tensor]]
+"""Changes a batch of images and their masks together."""
 
 Prior = Callable[[Mapping[str, Tensor]], Tensor]
 """From trainable weights by name, each (members, ...), to a cost whose sum joins the mean loss."""
@@ -187,6 +187,8 @@ class Plan:
     augment: Augment | None = None
     augments: tuple[Augment, ...] = ()
     """One for each member, applied before `augment`."""
+    joint_augment: JointAugment | None = None
+    """Applied first. With dense targets, the others must leave each pixel in its place."""
     row_weights: Tensor | None = None
     """(members, training rows): factors on the loss."""
     samples: Tensor | None = None

@@ -18,7 +18,9 @@ from dubito.engine.runner import tensors_of
 from dubito.storage import archive
 from dubito.storage.identity import describe, tag_of
 
-ONLY_IF_USED = ("loss", "your own optimizer", "accumulate", "soft labels", "sampler")
+ONLY_IF_USED = (
+    "loss", "your own optimizer", "accumulate", "soft labels", "sampler", "augment for masks"
+)  # fmt: skip
 """Entries that other runs lack, so that those keep the identity that they have in older files."""
 
 
@@ -52,6 +54,7 @@ def identity_of(plan: Plan, data: Data) -> dict[str, str]:
         plan.accumulate if plan.accumulate > 1 else None,
         [labels for labels in soft if labels is not None],
         [] if data.train.info.draws is None else [data.train.info.draws],
+        plan.joint_augment,
     )
     settings |= {name: value for name, value in zip(ONLY_IF_USED, extras, strict=True) if value}
     return {name: archive.digest([], describe(value)) for name, value in settings.items()}

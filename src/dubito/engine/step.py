@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from dubito.engine.optimizer import FusedOptimizer
 from dubito.engine.own_optimizer import OwnOptimizers
 from dubito.engine.runner import Runner
 from dubito.engine.soap import Soap
-from dubito.uncertainty.likelihoods.dense import Dense
 
 
 class RowExtras(NamedTuple):
@@ -154,12 +153,12 @@ class TrainStep:
 
     def _augmented(self, x: InputBatch, y: Tensor) -> tuple[InputBatch, Tensor]:
         plan = self.plan
+        if plan.joint_augment:
+            pairs = map(plan.joint_augment, x.to(self.device), y.to(self.device), self.batch_rngs)
+            xs, ys = zip(*pairs, strict=True)
+            x, y = torch.stack([*map(as_batch, xs)]), torch.stack(ys)
         if plan.augments:
             x = _each(plan.augments, x.to(self.device), self.member_rngs)
-        if plan.augment and isinstance(plan.likelihood, Dense):
-            given = x.to(self.device), y.to(self.device), self.batch_rngs
-            xs, ys = zip(*map(cast(Any, plan.augment), *given), strict=True)
-            return torch.stack([*map(as_batch, xs)]), torch.stack(ys)
         if plan.augment:
             x = _each([plan.augment] * len(x), x.to(self.device), self.batch_rngs)
         return x, y

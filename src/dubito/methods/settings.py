@@ -24,7 +24,7 @@ from dubito.core.input_spec import InputSpec
 from dubito.core.method import Method
 from dubito.core.plan import Augment, Optimizer, Plan, Runtime
 from dubito.core.schedules import SCHEDULES, MakeScheduler, Schedule, constant
-from dubito.data.dense.augment import with_targets
+from dubito.data.dense.augment import joint
 from dubito.data.transforms.augment import augmentation
 from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
@@ -152,7 +152,8 @@ class Settings(Parameters):
         if runtime.device.type == "cuda" and self._quicker_on_a_cpu(architecture, batch_size):
             runtime = replace(runtime, device=torch.device("cpu"))
         plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
-        plan = replace(plan, runtime=runtime, unset=self.unset).using(**self._training(data.inputs))
+        plan = replace(plan, runtime=runtime, unset=self.unset)
+        plan = with_settings(plan, self._training(data.inputs))
         return _for_dense_targets(plan, len(data.train)) if isinstance(likelihood, Dense) else plan
 
     def _quicker_on_a_cpu(self, architecture: Architecture, batch_size: int) -> bool:
@@ -220,7 +221,6 @@ DEFAULTS: dict[str, Any] = {each.name: each.default for each in fields(Settings)
 def _for_dense_targets(plan: Plan, rows: int) -> Plan:
     """An image has thousands of targets, so a batch needs few images, and a run few steps."""
     unset = plan.unset
-    plan = replace(plan, augment=plan.augment and with_targets(plan.augment))
     if plan.likelihood.positions < _MANY_POSITIONS:
         return plan
     plan = plan.suggesting(batch_size=_IMAGES_A_BATCH)
@@ -230,6 +230,14 @@ def _for_dense_targets(plan: Plan, rows: int) -> Plan:
         # Its best weights come at the end of the cycle.
         plan = plan.suggesting(lr=1e-2, schedule=SCHEDULES["one-cycle"], patience=plan.epochs)
     return replace(plan.suggesting(patience=max(5, plan.epochs // 5)), unset=unset)
+
+
+def with_settings(plan: Plan, settings: Mapping[str, Any]) -> Plan:
+    """The plan with what `for_plan` gave. A user's `augment` moves masks with their images."""
+    plan = plan.using(**settings)
+    if "augment" not in settings or not isinstance(plan.likelihood, Dense):
+        return plan
+    return replace(plan, augment=None, joint_augment=plan.augment and joint(plan.augment))
 
 
 def for_plan(

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dubito.core.plan import Augment
+from dubito.core.plan import Augment, JointAugment
 from dubito.data.transforms.augment import NAMED
 from dubito.errors import DubitoError
 from dubito.storage.identity import checkpoint_tag
 from dubito.uncertainty.likelihoods.dense import IGNORED
 
 
-def with_targets(augment: Augment) -> Any:
+def joint(augment: Any) -> JointAugment:
     """What `augment=` names, as a function from (x, y, generator) to (x, y)."""
     if augment in NAMED.values():
         return _Moving(augment)

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
-from dubito.data.embedding import item_of, text_of
+from dubito.data.embedding import Embedding, item_of, text_of
 from dubito.data.image_files import size_of
 from dubito.data.images import as_images
 from dubito.data.items import are_items, is_blank, objects
@@ -37,7 +37,7 @@ def are_sentences(X: Any) -> bool:
 
 def as_rows(X: Any, takes_words: bool) -> Any:
     """Sentences, and arrays of pixels that differ in size, as items. Anything else is left."""
-    if isinstance(X, InMemory):
+    if isinstance(X, InMemory) or (isinstance(X, pd.DataFrame) and _is_embedded(X)):
         return X
     if takes_words:
         if not (is_list(X) and len(X) and all(map(is_list, X))):
@@ -92,3 +92,7 @@ def _size_of_item(item: Any) -> Size:
 def name_of(item: Any) -> str | None:
     """An image's path."""
     return os.fspath(item) if isinstance(item, str | os.PathLike) else None
+
+
+def _is_embedded(table: pd.DataFrame) -> bool:
+    return any(isinstance(cell, Embedding) for cell in table[:1].to_numpy().ravel())

@@ -17,6 +17,8 @@ from dubito.data.transforms.augment import NAMED
 from dubito.errors import DubitoError, check_choice, check_number
 from dubito.storage.identity import checkpoint_tag
 from dubito.storage.records import Record
+from dubito.uncertainty.likelihoods.base import Likelihood
+from dubito.uncertainty.likelihoods.dense import Dense
 
 
 class _RowDraws(NamedTuple):
@@ -99,9 +101,18 @@ class Transform(Record, kind="transform", holds_rows=False):
     def __str__(self) -> str:
         return to_string(Call(self.name, () if self.strength is None else (self.strength,), {}))
 
-    def suited_to(self, rows: Rows) -> Transform:
+    def keeps(self, likelihood: Likelihood) -> bool:
+        """Whether the targets still hold after it. A mask does not, once its pixels have moved."""
+        return not (isinstance(likelihood, Dense) and (self.name in NAMED or self.name == "zoom"))
+
+    def suited_to(self, rows: Rows, likelihood: Likelihood) -> Transform:
         """The same for these rows, or an error if it cannot apply to them."""
         spec = rows.spec
+        if not self.keeps(likelihood):
+            raise DubitoError(
+                f"{self} would move the pixels from their masks. Use noise, blur, contrast or "
+                "erase here. The estimator's augment= crops and flips the masks too."
+            )
         if not spec.is_continuous:
             raise DubitoError(f"The inputs are indices, which {self} cannot change.")
         if self.name == "noise":

@@ -82,6 +82,7 @@ class Blend(Method):
     student: bool = False
 
     name = "blend"
+    takes_dense_targets = False
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     traits = Trait.CROSS_FITS
     supported_inputs = frozenset({InputKind.TABLE})

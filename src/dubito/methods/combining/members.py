@@ -15,11 +15,18 @@ from dubito.core.seeds import derive
 from dubito.errors import DubitoError, check_choice
 from dubito.methods import registry
 from dubito.methods.combining.sklearn_member import NAMED, SklearnMember
-from dubito.methods.settings import DEFAULTS, TRAINING_SETTINGS, for_plan, is_estimator
+from dubito.methods.settings import (
+    DEFAULTS,
+    TRAINING_SETTINGS,
+    for_plan,
+    is_estimator,
+    with_settings,
+)
 from dubito.methods.single import Single
 from dubito.methods.subplans import per_member
 from dubito.nets.built_in import check_name
 from dubito.nets.choosing import another_network
+from dubito.uncertainty.likelihoods.dense import Dense
 
 ESTIMATOR_SETTINGS = ["net", *TRAINING_SETTINGS]
 """What a member may set for itself."""
@@ -108,7 +115,7 @@ class Variant(Method):
             architecture = another_network(settings.pop("net"), plan, data)
             plan = replace(plan, architecture=architecture, unset=plan.unset - {"net"})
             plan = plan.with_own_loss(plan.own_loss, data.train) if plan.own_loss else plan
-        return plan.using(**for_plan(settings, data.inputs))
+        return with_settings(plan, for_plan(settings, data.inputs))
 
 
 def as_member(given: Any) -> Method:
@@ -149,7 +156,7 @@ def usual_members(plan: Plan, data: Data, networks_only: bool = False) -> tuple[
     if not spec.suits_built_in:
         return ("single",) * 3
     if spec.is_image:
-        return "single", "single", "mlp"
+        return "single", "single", "single" if isinstance(plan.likelihood, Dense) else "mlp"
     networks_only = networks_only or not SklearnMember.supports_likelihood(plan.likelihood)
     if networks_only or spec.shape[0] * len(data.train) >= _MOST_VALUES:
         return "single", "single", "mlp(hidden=[64])"

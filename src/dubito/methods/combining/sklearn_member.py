@@ -51,6 +51,7 @@ class SklearnMember(Method):
     supported_likelihoods = (Categorical, Gaussian, LimitedLikelihood)
     task_advice = "Use networks as members."
     supported_inputs = ARRAYS
+    takes_dense_targets = False
     trains_only_networks = False
 
     def __post_init__(self) -> None:

@@ -91,6 +91,7 @@ class Distill(Method):
     label_weight: float | None = None
 
     name = "distill"
+    takes_dense_targets = False
     traits = Trait.CHOOSES
     supported_likelihoods = (Categorical, RegressionLikelihood)
 

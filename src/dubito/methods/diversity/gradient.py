@@ -45,6 +45,7 @@ class GradientDiversity(Diversity):
     """
 
     name = "gradient-diversity"
+    takes_dense_targets = False
 
     def defaults(self, likelihood: Likelihood) -> tuple[float, float]:
         return 0.02, 1

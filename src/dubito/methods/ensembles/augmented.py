@@ -79,7 +79,8 @@ class Augmented(Method):
     def resolve(self, plan: Plan, data: Data) -> "Augmented":
         chosen, members = self.augmentations, self.members or 5
         if chosen is None and data.inputs.is_image:
-            chosen = _FOR_IMAGES[:members]
+            chosen = tuple(n for n in _FOR_IMAGES if Transform.named(n).keeps(plan.likelihood))
+            chosen = chosen[:members]
         elif chosen is None:
             step = _STRONGEST_NOISE[plan.likelihood.task] / members
             chosen = tuple(f"noise({step * (i + 1):.2g})" for i in range(members))
@@ -90,7 +91,8 @@ class Augmented(Method):
             raise DubitoError("augmented cannot go inside itself. List all of the augmentations.")
         each = [
             _RandomApply(
-                Transform.named(a).suited_to(data.train) if type(a) is str else a, self.share
+                Transform.named(a).suited_to(data.train, plan.likelihood) if type(a) is str else a,
+                self.share,
             )
             for a in self.resolve(plan, data).augmentations or ()
         ]

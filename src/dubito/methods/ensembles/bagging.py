@@ -22,7 +22,6 @@ from dubito.core.plan import Plan
 from dubito.errors import DubitoError, check_count
 from dubito.methods.single import Single
 from dubito.storage.records import UNSTORED
-from dubito.uncertainty.distribution import join_rows
 from dubito.uncertainty.scored import Scored
 
 
@@ -68,12 +67,9 @@ class Bagged(WithDetails, kind="bagged", holds_rows=False):
     def held_out(self, plan: Plan, data: Data) -> Scored | None:
         if data.validation is not None:
             return self.base.held_out(plan, data)
-        parts = list(self.out_of_bag(plan, data, self.affordable_rows(plan)))
-        if not parts:
-            return None
-        predicted, *known = zip(*(part[:4] for part in parts), strict=True)
-        columns: Any = (None if each[0] is None else np.concatenate(each) for each in known)
-        return Scored(join_rows(predicted), *columns)
+        # So few rows come in one part. To predict them `again` would take every member.
+        found = next(self.out_of_bag(plan, data, self.affordable_rows(plan)), None)
+        return None if found is None else found._replace(rows=None, again=None)
 
     def out_of_bag(self, plan: Plan, data: Data, most: int | None = None) -> Iterator[Scored]:
         """Each training row that some bag left out, predicted by those bags' members."""
@@ -89,7 +85,8 @@ class Bagged(WithDetails, kind="bagged", holds_rows=False):
         for index in rows[::step].split(2**16):
             scored = self.scored(data.train.take(index), plan)
             # The floor is for a gate that gives a row's unseen members no weight at all.
-            unseen = torch.from_numpy(self.unseen[:, index].numpy().repeat(sizes, 0))
+            own = index if scored.origin is None else index[scored.origin]
+            unseen = torch.from_numpy(self.unseen[:, own].numpy().repeat(sizes, 0))
             weights = (scored.distribution.weights + 1e-300) * unseen
             predicted = replace(scored.distribution, weights=weights / weights.sum(0))
             yield scored._replace(distribution=predicted)
@@ -98,7 +95,7 @@ class Bagged(WithDetails, kind="bagged", holds_rows=False):
 def _scores(parts: Iterator[Scored]) -> dict[str, float]:
     rows, total, nll, errors = 0, 0.0, 0.0, 0.0
     for part in parts:
-        rows += len(part.y)
+        rows += len(part.y if part.origin is None else np.unique(part.origin))
         total += float(part.weights.sum())
         nll -= float(part.log_prob() @ part.weights)
         errors += float(part.errors() @ part.weights)

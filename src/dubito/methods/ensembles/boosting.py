@@ -26,6 +26,7 @@ from dubito.errors import check_count, check_number
 from dubito.methods.combining.weights import weighted_pool
 from dubito.methods.single import Single
 from dubito.methods.subplans import per_member
+from dubito.uncertainty.scored import Scored
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Boosting(Method):
             weights = weights / (weights * counts).mean()
             seeds, factors = (derive(plan.seeds[0], "turn", turn),), torch.tensor(weights)[None]
             member = self.base.fit(replace(plan, seeds=seeds, row_weights=factors), data)
-            errors = np.concatenate([s.errors() for s in member.scored_chunks(data.train, plan)])
+            errors = member.row_scores(Scored.errors, data.train, plan)
             # A number's error is squared. A class's is 0 or 1, which this leaves as it is.
             losses = np.sqrt(errors / max(errors.max(), 1e-300))
             # A network often makes no mistake on its training rows, which counts as half of one.

@@ -73,13 +73,16 @@ class TestTimeAugmentation(Method):
 
     def resolve(self, plan: Plan, data: Data) -> "TestTimeAugmentation":
         usual = _FOR_IMAGES if data.inputs.is_image else _FOR_OTHERS[plan.likelihood.task]
+        usual = tuple(name for name in usual if Transform.named(name).keeps(plan.likelihood))
         in_use = tuple(name for name, augment in NAMED.items() if augment is plan.augment)
         chosen = self.augmentations or in_use or usual
         return replace(self, base=self.base.resolve(plan, data), augmentations=chosen)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         names = self.resolve(plan, data).augmentations or ()
-        transforms = tuple(Transform.named(name).suited_to(data.train) for name in names)
+        transforms = tuple(
+            Transform.named(name).suited_to(data.train, plan.likelihood) for name in names
+        )
         new: list[Any] = [t for t in transforms if NAMED.get(t.name, t) is not plan.augment]
         if self.train and new:
             plan = replace(plan, augment=Compose((*new, plan.augment)))

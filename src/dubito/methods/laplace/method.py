@@ -72,6 +72,7 @@ class Laplace(Refinement):
     samples: int = 30
 
     name = "laplace"
+    takes_dense_targets = False
     supported_likelihoods = (CurvedLikelihood,)
     base_traits = Trait.POST_HOC
 

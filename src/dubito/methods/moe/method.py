@@ -91,6 +91,7 @@ class MoE(Method):
     relax: Any = False
 
     name = "moe"
+    takes_dense_targets = False
 
     @property
     def needs_pixels(self) -> bool:

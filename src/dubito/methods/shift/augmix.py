@@ -52,6 +52,7 @@ class AugMix(Method):
     consistency: float = 12
 
     name = "augmix"
+    takes_dense_targets = False
     base_traits = Trait.GIVES_NETWORKS | Trait.CROSS_FITS
     supported_inputs = frozenset({InputKind.IMAGE})
     supported_likelihoods = (Categorical,)

@@ -70,6 +70,7 @@ class Select(Method):
     caution: float = 1.0
 
     name = "select"
+    takes_dense_targets = False
     traits = Trait.CHOOSES
     supported_inputs = ARRAYS
     needs_pixels = True

@@ -75,6 +75,7 @@ class ShiftAware(Method):
     caution: float | None = None
 
     name = "shift-aware"
+    takes_dense_targets = False
     takes_several_targets = True
     traits = Trait.CHOOSES
     base_traits = Trait.CROSS_FITS

@@ -76,6 +76,7 @@ class Specialists(Method):
     zoom: bool | None = None
 
     name = "specialists"
+    takes_dense_targets = False
     takes_several_targets = True
     traits = Trait.CHOOSES
     supported_inputs = frozenset({InputKind.IMAGE})

@@ -65,6 +65,7 @@ class SWAGHessian(SWAG):
     scale: float | None = None
 
     name = "swag-hessian"
+    takes_dense_targets = False
     supported_likelihoods = (CurvedLikelihood,)
     task_advice = "Use swag."
 

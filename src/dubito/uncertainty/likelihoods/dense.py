@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dubito.arrays import to_floats
+from dubito.arrays import class_indices, to_floats
 from dubito.errors import DubitoError
 from dubito.storage.identity import checkpoint_tag
 from dubito.uncertainty.distribution import Distribution
@@ -80,6 +80,9 @@ class Dense(Likelihood, kind="dense", holds_rows=False):
             encoded[torch.from_numpy(counted)] = self.base.encode(to_floats(y[counted], "y"))
             return encoded
         codes, labels = pd.factorize(y[counted])
+        if self.of_images and y.dtype.kind in "iu" and isinstance(self.labels[0], str):
+            # A mask holds the numbers of classes that have names.
+            labels = self.labels[class_indices(np.arange(self.width), labels)]
         places = np.full(y.shape, IGNORED, np.int16 if self.width < 2**15 else np.int32)
         places[counted] = self.base.encode(labels).numpy().astype(places.dtype)[codes]
         return torch.from_numpy(places)
@@ -155,7 +158,8 @@ class Dense(Likelihood, kind="dense", holds_rows=False):
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         counted, outputs = self.counted(y), self.at_size(outputs, y.shape[2:])
-        filled = _as_the_base_takes(y.masked_fill(~counted, 0))
+        # Every likelihood gives these a finite loss, so no NaN reaches the gradient.
+        filled = _as_the_base_takes(y.masked_fill(~counted, 0.5 if y.is_floating_point() else 0))
         each = self.base.nll(outputs.flatten(1, -2), filled.flatten(1))
         return mean_over_positions(each.view(y.shape), counted)
 
