@@ -59,6 +59,22 @@ class ResNet(nn.Module):
         return self.fc(F.avg_pool2d(x, x.size(3)).view(x.size(0), -1))
 
 
+class PlainCNN(nn.Sequential):
+    """Five convolutions of 3×3, each with batch norm, from a width of 32."""
+
+    def __init__(self, outputs: int = 10) -> None:
+        def layer(before: int, after: int) -> list[nn.Module]:
+            convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+            return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+
+        super().__init__(
+            *layer(3, 32), *layer(32, 32), nn.MaxPool2d(2),
+            *layer(32, 64), nn.MaxPool2d(2),
+            *layer(64, 64), nn.MaxPool2d(2),
+            *layer(64, 128), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, outputs),
+        )  # fmt: skip
+
+
 class Case(NamedTuple):
     net: Callable[[], nn.Module]
     shape: tuple[int, ...]

@@ -70,6 +70,8 @@ class Step(NamedTuple):
     """One for each member, on the device, for a loss that augments the rows itself."""
     soft_labels: Tensor | None = None
     own_loss: RowLoss | None = None
+    places: Tensor | None = None
+    """Where the rows stand among the training rows."""
 
     @property
     def targets(self) -> Tensor:

@@ -15,6 +15,7 @@ from dubito.core.tensor_batch import InputBatch
 from dubito.engine import heap
 from dubito.engine.execution import SAMPLE_ROWS, explained, plan_execution, plan_sharing
 from dubito.engine.runner import ChainedRunners, Read
+from dubito.engine.trunk import Branches, TrunkRunner
 from dubito.errors import DubitoError
 
 LayerCalls = dict[str, list[tuple[Tensor, Tensor]]]
@@ -32,6 +33,7 @@ class StackedMembers:
         sample: InputBatch,
         stackable: bool,
         may_share_frozen: bool = False,
+        trunk: Sequence[str] | None = None,
     ) -> None:
         # A fixed number of rows makes the path the same whatever is predicted first.
         sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
@@ -39,10 +41,18 @@ class StackedMembers:
             asked, execution = "auto" if stackable else "loop", None
             if may_share_frozen and len(modules) > 1:
                 execution = plan_sharing(modules, read, sample, asked, training=False)
-            execution = execution or plan_execution(modules, read, sample, asked)
+            branches = Branches.verified(modules, trunk, read, sample) if trunk else None
+            # With a trunk, only the size of a chunk is wanted, which is then that of one member.
+            execution = execution or plan_execution(
+                modules[: 1 if branches else None], read, sample, asked
+            )
         self.seeds, self.chunk = seeds, execution.chunk
         self.generators = [torch.Generator(sample.device) for _ in modules]
-        self.runner = ChainedRunners(execution.runners(modules, read, self.generators))
+        self.runner = ChainedRunners(
+            [TrunkRunner(branches, self.generators[0])]
+            if branches
+            else execution.runners(modules, read, self.generators)
+        )
         self.lock = threading.Lock()
 
     @torch.no_grad()

@@ -17,9 +17,10 @@ from dubito.core.recording import is_exporting, is_recorded
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.inference import FrozenMember, StackedMembers, checked_outputs, make_traceable
 from dubito.engine.runner import Read, copy_tensors, in_mode, is_number, set_tensors, tensors_of
+from dubito.engine.trunk import own_tensors, run_sharing
 from dubito.errors import DubitoError, listed
 from dubito.storage.memory import AllocationLimit
-from dubito.storage.records import UNSTORED
+from dubito.storage.records import OPTIONAL, UNSTORED
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.likelihoods.base import Likelihood
 
@@ -51,6 +52,8 @@ class Networks(OfNetworks, kind="networks", holds_rows=False):
     stackable: bool = True
     collected: tuple[dict[str, Tensor], ...] = field(default=(), metadata=UNSTORED)
     """Each member's collector memory, for the method that asked for it."""
+    trunk: tuple[str, ...] | None = field(default=None, metadata=OPTIONAL)
+    """The tensors that all members begin with, whose calls are then made once."""
 
     @classmethod
     def as_built(
@@ -92,7 +95,10 @@ class Networks(OfNetworks, kind="networks", holds_rows=False):
         """(members, rows, width), on the CPU."""
         x = self.widened(x)
         if is_recorded(x):
-            return torch.stack([member(x) for member in self.frozen(x.device)]).cpu()
+            members = self.frozen(x.device)
+            if self.trunk:
+                return run_sharing(members, own_tensors(members[0].module, self.trunk), x).cpu()
+            return torch.stack([member(x) for member in members]).cpu()
         with torch.inference_mode(False):
             if x.device not in self._stacks:
                 self._stacks[x.device] = self.stacked(x, self.likelihood.read)
@@ -101,7 +107,7 @@ class Networks(OfNetworks, kind="networks", holds_rows=False):
     def stacked(self, sample: InputBatch, read: Read) -> StackedMembers:
         """The members, newly made ready for `widened` inputs like these."""
         modules, shared = self.modules(sample.device), self.architecture.may_share_frozen
-        return StackedMembers(modules, self.seeds, read, sample, self.stackable, shared)
+        return StackedMembers(modules, self.seeds, read, sample, self.stackable, shared, self.trunk)
 
     @torch.inference_mode(False)
     def frozen(self, device: torch.device) -> list[FrozenMember]:

@@ -119,14 +119,17 @@ class TrainStep:
     def _objective(self, batch: Batch, clock: Clock, extras: RowExtras) -> tuple[Tensor, Tensor]:
         """What one batch minimises, and its losses, (members, rows)."""
         plan, forward, (x, y, index) = self.plan, self.forward_in_training, batch
-        weight, soft = (None if v is None else v[self.for_each_member(index)] for v in extras[:2])
+        index = self.for_each_member(index)
+        weight, soft = (None if each is None else each[index] for each in extras[:2])
         if extras.offsets is not None:
             forward = partial(self._with_offsets, extras.offsets)
         head, rngs, own = plan.training_head, self.member_rngs, None if plan.head else plan.own_loss
-        step = Step(x, y, forward(x), clock, head, forward, self.everyone, weight, rngs, soft, own)
+        step = Step(
+            x, y, forward(x), clock, head, forward, self.everyone, weight, rngs, soft, own, index
+        )
         losses = plan.loss(step) if weight is None else plan.loss(step) * weight
         if self.row_weights is not None:
-            losses = losses * self.row_weights.gather(1, self.for_each_member(index))
+            losses = losses * self.row_weights.gather(1, index)
         objective = losses.sum() / y.shape[1]
         if plan.penalty:
             objective = objective + plan.penalty(step.by_position()).sum()

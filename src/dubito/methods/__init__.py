@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dubito.methods.ensembles.boosting import Boosting as Boosting
     from dubito.methods.ensembles.ensemble import Ensemble as Ensemble
     from dubito.methods.ensembles.lora import LoRA as LoRA
+    from dubito.methods.ensembles.shared_trunk import SharedTrunk as SharedTrunk
     from dubito.methods.ensembles.test_time_augmentation import (
         TestTimeAugmentation as TestTimeAugmentation,
     )

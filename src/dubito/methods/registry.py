@@ -23,6 +23,7 @@ BUILT_IN = {
     "ensemble": "ensembles.ensemble:Ensemble",
     "adversarial": "ensembles.adversarial:Adversarial",
     "batch-ensemble": "ensembles.batch_ensemble:BatchEnsemble",
+    "shared-trunk": "ensembles.shared_trunk:SharedTrunk",
     "lora": "ensembles.lora:LoRA",
     "hyper-ensemble": "combining.hyper_ensemble:HyperEnsemble",
     "augmented": "ensembles.augmented:Augmented",

@@ -223,6 +223,11 @@ class _Recorder(TorchFunctionMode):
         return trace
 
 
+def is_metadata(func: Any) -> bool:
+    """Whether the call asks only about a tensor's shape, type or place."""
+    return _name(func) in _METADATA
+
+
 def _name(func: Any) -> str:
     name = getattr(func, "__name__", str(func))
     return getattr(func.__self__, "__name__", name) if name == "__get__" else name

@@ -56,6 +56,11 @@ class GradientDiversity(Diversity):
         return super().coupled(plan, data)
 
     def compared(self, step: Step) -> Tensor:
+        if len(step.x) != len(step.outputs):
+            raise DubitoError(
+                f"{self.name} needs members with inputs of their own, and these share a trunk. "
+                "Use another penalty."
+            )
         losses = likelihood_loss(step)
         (gradients,) = torch.autograd.grad(losses.sum(), step.x, create_graph=True)
         gradients = gradients.reshape(*losses.shape, -1)

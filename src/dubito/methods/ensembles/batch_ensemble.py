@@ -162,6 +162,3 @@ class _MeanOfMembers(PartsHead):
 
     def nll(self, outputs: Tensor, y: Tensor) -> Tensor:
         return self.part_nll(outputs, y).mean(2)
-
-    def pooled(self, outputs: Tensor) -> Tensor:
-        return outputs.mean(2)

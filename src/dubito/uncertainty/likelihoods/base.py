@@ -194,6 +194,9 @@ class PartsHead(Head):
     def disagreement(self, point_outputs: Tensor) -> Tensor:
         return torch.stack([self.base.disagreement(parts).mean() for parts in point_outputs])
 
+    def pooled(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(2)
+
 
 def logits_of(returned: Any) -> Any:
     """The `logits` of a mapping or an object that holds some, or else what was returned."""
