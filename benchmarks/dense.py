@@ -60,6 +60,10 @@ def dusk(data: Path) -> None:
     (images, masks), (new, truth) = frames(data, "train"), frames(data, "test")
     model = dubito.Classifier().fit(images[~are_dusk(images)], masks[~are_dusk(images)])
     show_images("by day", model, new[~are_dusk(new)], truth[~are_dusk(new)])
+    by_day = np.stack([*map(Image.open, new[~are_dusk(new)][::3])]).transpose(0, 3, 1, 2)
+    for name in ("fog", "brightness", "contrast", "gaussian_noise", "defocus_blur"):
+        altered = dubito.shifts.Corruption(name).apply(by_day, 3)
+        print(f"by day with {name}: flagged {model.unfamiliar(altered).mean():.3f}")
     every, truth = frames(data, "train", "test")
     show_images("at dusk", model, every[are_dusk(every)], truth[are_dusk(every)])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from scenes import scenes, tagged
+from scenes import scene_files, scenes, tagged
 from test_privacy import holds, numbers_in
 from tiny_backbones import STRANGE
 
@@ -100,3 +100,11 @@ def test_sentences_are_monitored_by_their_share_of_right_words(tagger):
     sentences, tags = tagged(100, 1)
     assert not dubito.monitor(tagger, sentences, tags).alarms
     assert dubito.monitor(tagger, [STRANGE[: 2 + row % 4] for row in range(100)]).alarms
+
+
+def test_a_change_of_light_shows_through_a_backbone(photos, tmp_path):
+    images = [Image.open(path) for path in scene_files(tmp_path, 20, 1)[0]]
+    dark = [image.point(lambda value: value // 2) for image in images]
+    assert photos[2].unfamiliar(images).mean() <= 0.15
+    assert photos[2].unfamiliar(dark).all()
+    assert photos[2].drift(dark)["drifted"]["colours (distance from training)"]

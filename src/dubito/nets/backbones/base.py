@@ -46,6 +46,11 @@ class Backbone(Record, ABC):
     grey_range: tuple[float, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     """For images; see `data/greys.py`."""
 
+    @property
+    def colours(self) -> int:
+        """How many of the last of its `width` features tell an image's colours."""
+        return 0
+
     @cached_property
     def identity(self) -> str:
         """Backbones that share it give the same features."""

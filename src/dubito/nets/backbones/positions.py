@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dubito.errors import DubitoError
 from dubito.nets.backbones import preprocessing
@@ -26,6 +27,7 @@ _PATCHES = 300
 _STRIDE_OF_A_PYRAMID = 32
 # Beside its patches, a transformer may have a class token and some registers.
 _MOST_OTHER_TOKENS = 16
+_LEVELS = range(25, 250, 25)
 _CPU = torch.device("cpu")
 
 Run = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -72,6 +74,10 @@ class PositionBackbone(NetworkBackbone, kind="position-backbone", holds_rows=Fal
     @cached_property
     def identity(self) -> str:
         return str([self.kind, self.whole.identity, self.grid, self.grey_range])
+
+    @property
+    def colours(self) -> int:
+        return 2 * 3 * len(_LEVELS) if self.takes == IMAGES else 0
 
     def longest(self) -> int:
         return self.whole.longest()
@@ -124,7 +130,22 @@ class PositionBackbone(NetworkBackbone, kind="position-backbone", holds_rows=Fal
                 f"The backbone {self} gives no features for each patch of an image. Use another, "
                 "or net='unet'."
             )
-        return described(returned.hidden_states, None), each[:, int(each.shape[1]) - count :]
+        about = torch.cat([described(returned.hidden_states, None), self._colours_of(x)], 1)
+        return about, each[:, int(each.shape[1]) - count :]
+
+    def _colours_of(self, x: Tensor) -> Tensor:
+        """Each channel's share of pixels above and below some levels.
+
+        A network is trained to see past the light, so its features hardly tell dusk from day.
+        """
+        above = [(x > level.to(x)).float().mean((2, 3)) for level in self._levels]
+        return F.normalize(torch.cat([*above, *(1 - share for share in above)], 1))
+
+    @cached_property
+    def _levels(self) -> Tensor:
+        """As the network is given them."""
+        greys = self.preprocess([Image.new("L", (1, 1), level) for level in _LEVELS])
+        return torch.from_numpy(greys.numpy()[:, :, :1, :1].copy())
 
 
 def side_by_side(about: Tensor, each: Tensor) -> Tensor:

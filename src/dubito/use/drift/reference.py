@@ -139,13 +139,16 @@ def _of_backbones(
     most = min(max(_VALUES // inputs.spec.embedded, _IMAGES), _ROWS)
     (table,) = sample_of(source, most, most)
     x = inputs.encode(table)
-    for column, span in inputs.spans().items():
-        directions = Directions(*span)
+    for column, (start, stop) in inputs.spans().items():
         present = table[column.name].notna().to_numpy(copy=True)
-        points = directions(x[torch.from_numpy(present)])
         positions = torch.from_numpy(sample_positions(source.rows or 0, most)[present])
         own = None if classes is None else classes[positions]
-        yield from _among(distance_name(column.name), directions, points, own, info.take(positions))
+        between = stop - column.backbone.colours
+        views = {column.name: Directions(start, between)}
+        views |= {"colours": Directions(between, stop)} if between < stop else {}
+        for name, view in views.items():
+            points = view(x[torch.from_numpy(present)])
+            yield from _among(distance_name(name), view, points, own, info.take(positions))
 
 
 def _of_network(
