@@ -128,15 +128,21 @@ def timings(given: argparse.Namespace) -> None:
         print(f"{name}: {train:.2f} of the ensemble's time to train, {predict:.2f} to predict")
 
 
+def parser(about: str, usual: list[str]) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=about)
+    found.add_argument("methods", nargs="*", default=usual)
+    found.add_argument("--data-dir", type=Path, required=True)
+    found.add_argument("--out", type=Path, default=Path("runs/sharing"))
+    found.add_argument("--tuning", action="store_true")
+    found.set_defaults(net="cnn")
+    return found
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", default=["shared-trunk"])
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("runs/sharing"))
-    parser.add_argument("--net", choices=NETS, default="cnn")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--time", action="store_true")
-    arguments = parser.parse_args()
+    flags = parser(__doc__, ["shared-trunk"])
+    flags.add_argument("--net", choices=NETS, default="cnn")
+    flags.add_argument("--seeds", type=int, default=1)
+    flags.add_argument("--time", action="store_true")
+    arguments = flags.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     (timings if arguments.time else compare)(arguments)

@@ -321,6 +321,7 @@ MODELS = {
     "wrapped-hub": (wrapped_bert, TEXTS, HEADED_BERT),
     "wrapped-bare": (lambda: dubito.wrap(odds, classes=["a", "b"]), TABLE, odds),
     "labels": (lambda: fitted("ensemble(members=2)", y=TABLE[:, :2] > 1), TABLE, None),
+    "shared-trunk": (lambda: fitted("shared-trunk(members=2)", net=Small), TABLE, Small),
     "masks": (lambda: fitted("single", IMAGES, MASKS, "unet(width=2, depth=1)"), IMAGES[:1], None),
     "tags": (lambda: on_bert("heads(folds=2)", SENTENCES, TAGS, epochs=2), SENTENCES, None),
     "wrapped-tagger": (wrapped_tagger, SENTENCES, TAGGING_BERT),
@@ -347,6 +348,7 @@ MODELS["frame-blend"] = (None, _FRAME, Small)
 
 # Between them, these runs hold every internal name that a checkpoint hashes.
 CHECKPOINTS = {
+    "shared-trunk": lambda: case("ncl(shared-trunk(rows=0.8), members=2)"),
     "masks": lambda: case("single", IMAGES, MASKS, "unet(width=2, depth=1)", augment="flip"),
     "adp": lambda: case("adp"),
     "adversarial": lambda: case("adversarial(single)"),

@@ -118,3 +118,8 @@ def test_a_tagger_is_exported_with_an_answer_for_each_token(tagger, backbones, t
     found = exported(tagger, tmp_path)(ids, np.ones_like(ids))["probabilities"][0]
     firsts = [tokens.word_ids().index(word) for word in range(4)]
     assert_allclose(found[firsts], tagger.predict_proba([words])[0], atol=1e-4)
+
+
+def test_a_wrapped_module_tags_tokens():
+    module, ids = nn.Embedding(10, 3), torch.arange(12).view(2, 6) % 10
+    assert_allclose(dubito.wrap(module).predict_proba(ids), module(ids).softmax(2).detach(), 1e-5)

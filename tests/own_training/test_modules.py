@@ -27,7 +27,16 @@ def reloaded(module):
 
 @pytest.mark.parametrize(
     "method",
-    ["ensemble", "batch-ensemble", "lora", "swag(samples=3)", "variational", "bagging", "adp"],
+    [
+        "ensemble",
+        "batch-ensemble",
+        "shared-trunk",
+        "lora",
+        "swag(samples=3)",
+        "variational",
+        "bagging",
+        "adp",
+    ],
 )
 def test_the_modules_are_the_members_and_of_the_users_class(rows, method):
     clf = Classifier(Small, method, **QUICK).fit(*rows)

@@ -177,6 +177,7 @@ def test_accumulating_equals_one_large_batch(rows, method, execution):
     [
         "moe(experts=2)",
         "batch-ensemble",
+        "shared-trunk",
         "mc-dropout(passes=3)",
         "variational",
         "adversarial",

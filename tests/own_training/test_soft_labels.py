@@ -64,7 +64,9 @@ def test_a_dataset_may_hold_them():
     np.testing.assert_allclose(*(fit.predict_proba(X) for fit in fits), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["auto", "moe(experts=2)", "batch-ensemble", "bagging"])
+@pytest.mark.parametrize(
+    "method", ["auto", "moe(experts=2)", "batch-ensemble", "shared-trunk", "bagging"]
+)
 def test_other_methods_learn_them(method):
     clf = Classifier(method=method, epochs=4, lr=0.01, batch_size=32).fit(X[:600], SOFT[:600])
     assert "blend" not in clf.method_

@@ -11,8 +11,6 @@ import numpy as np
 from dubito.cli.checks import check_output
 from dubito.cli.console import say
 from dubito.cli.costs import Deciding
-from dubito.cli.dense import reading
-from dubito.cli.dense.predicting import write_masks, write_words
 from dubito.data.files.new_rows import NewRows, Part
 from dubito.data.files.options import Options
 from dubito.data.sources import InMemory
@@ -80,6 +78,10 @@ def _write_table(
 def _write_densely(
     answers: TablePredictor, path: str, out: Path | None, asked: Asked, options: Options
 ) -> None:
+    # Their progress bars take a while to import.
+    from dubito.cli.dense import reading
+    from dubito.cli.dense.predicting import write_masks, write_words
+
     if asked.keep:
         raise DubitoError(f"{path} has no columns. Leave --keep out.")
     rows = reading.new_rows(answers.model, path, None, options, labelled=False)

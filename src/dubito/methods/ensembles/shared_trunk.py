@@ -155,8 +155,8 @@ class _Branched(Architecture):
             first = weights_under("members.0.", weights)
             trunk = {name: first[name] for name in self.cut.trunk}
             each = [weights_under(f"members.{i}.", weights) | trunk for i in range(self.count)]
-            own = {"seeds": self._seeds(seed), "weights": tuple(each), "trunk": self.cut.trunk}
-            found.append(replace(trained, architecture=self.member, collected=(), **own))
+            members = replace(trained, seeds=self._seeds(seed), weights=tuple(each), collected=())
+            found.append(replace(members, architecture=self.member, trunk=self.cut.trunk))
         return found
 
     def _seeds(self, seed: int) -> tuple[int, ...]:

@@ -73,9 +73,9 @@ class TestTimeAugmentation(Method):
 
     def resolve(self, plan: Plan, data: Data) -> "TestTimeAugmentation":
         usual = _FOR_IMAGES if data.inputs.is_image else _FOR_OTHERS[plan.likelihood.task]
-        usual = tuple(name for name in usual if Transform.named(name).keeps(plan.likelihood))
+        harmless = tuple(name for name in usual if Transform.named(name).keeps(plan.likelihood))
         in_use = tuple(name for name, augment in NAMED.items() if augment is plan.augment)
-        chosen = self.augmentations or in_use or usual
+        chosen = self.augmentations or in_use or harmless
         return replace(self, base=self.base.resolve(plan, data), augmentations=chosen)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:

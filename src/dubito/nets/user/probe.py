@@ -45,21 +45,25 @@ def probe(architecture: UserModule) -> Probe:
             parts = returned_tensors(module(sample.clone()))
             if all(len(part) == 3 and part.ndim <= 2 for part in parts):
                 return Probe(name, sample, sum(part[0].numel() for part in parts), parts)
-            if axes := _dense_axes(sample, parts):
-                width_axis = 1 if axes == 2 or hasattr(layers[0], "in_channels") else 2
+            convolves = hasattr(layers[0], "in_channels")
+            if axes := _dense_axes(sample, parts, 2 if convolves else 1):
+                width_axis = 1 if convolves else 2
                 width = sum(p.shape[width_axis] if p.ndim > axes + 1 else 1 for p in parts)
                 return Probe(name, sample, width, parts, axes)
     last = layers[-1] if layers else None
     return Probe(name, None, getattr(last, "out_features", getattr(last, "out_channels", 0)))
 
 
-def _dense_axes(sample: Tensor, parts: Sequence[Tensor]) -> int:
-    """Whether it returned something for each pixel or token, and along how many axes."""
+def _dense_axes(sample: Tensor, parts: Sequence[Tensor], tokens: int) -> int:
+    """Whether it returned something for each pixel or token, and along how many axes.
+
+    `tokens` is the axis that a sequence would have those on.
+    """
     if any(len(part) != 3 for part in parts):
         return 0
     if sample.ndim == 4:
         return 2 * all(part.ndim in (3, 4) and part.shape[-1] > 1 for part in parts)
-    return int(all(part.ndim == 3 for part in parts))
+    return int(all(part.ndim == 3 and part.shape[tokens] == sample.shape[tokens] for part in parts))
 
 
 def _shapes(layer: Any) -> Iterator[tuple[int, ...]]:
