@@ -21,6 +21,9 @@ from dubito.errors import DubitoError
 LayerCalls = dict[str, list[tuple[Tensor, Tensor]]]
 """For each layer, in the order of their first calls: what went in and out at each call."""
 
+# In bytes. A stack gains nothing on such images, and its trial would hold all their activations.
+_LARGE_ROW = 2**20
+
 
 class StackedMembers:
     """The members on one device, on the fastest path that gives their own results."""
@@ -36,9 +39,10 @@ class StackedMembers:
         trunk: Sequence[str] | None = None,
     ) -> None:
         # A fixed number of rows makes the path the same whatever is predicted first.
-        sample = sample[torch.arange(SAMPLE_ROWS) % len(sample)]
-        with explained(sample):
-            asked, execution = "auto" if stackable else "loop", None
+        is_large = sample[:1].nbytes > _LARGE_ROW
+        sample = sample[torch.arange(2 if is_large else SAMPLE_ROWS) % len(sample)]
+        with explained(sample), torch.set_grad_enabled(torch.is_grad_enabled() and not is_large):
+            asked, execution = "auto" if stackable and not is_large else "loop", None
             if may_share_frozen and len(modules) > 1:
                 execution = plan_sharing(modules, read, sample, asked, training=False)
             branches = Branches.verified(modules, trunk, read, sample) if trunk else None
@@ -46,7 +50,7 @@ class StackedMembers:
             execution = execution or plan_execution(
                 modules[: 1 if branches else None], read, sample, asked
             )
-        self.seeds, self.chunk = seeds, execution.chunk
+        self.seeds, self.chunk = seeds, 2 if is_large else execution.chunk
         self.generators = [torch.Generator(sample.device) for _ in modules]
         self.runner = ChainedRunners(
             [TrunkRunner(branches, self.generators[0])]
