@@ -95,7 +95,7 @@ MIXTURES = {
     "2 of 5, their own losses": (5, 2, True, True),
     "2 of 20, their own losses": (20, 2, True, True),
 }
-MIMOS = {"MIMO of 2": 2, "MIMO of 3": 3}
+MIMOS = {"MIMO of 2": 2}
 
 
 def loss(outputs: Tensor, y: Tensor) -> Tensor:
