@@ -19,6 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from dubito.core.tensor_batch import InputBatch
 from dubito.engine.devices import drawing_from
 from dubito.engine.runner import Leaf, Read, tensors_of, two_rows
+from dubito.engine.stacking.stack import agree
 from dubito.engine.stacking.trace import found, is_metadata
 from dubito.errors import DubitoError
 
@@ -119,13 +120,12 @@ class Branches:
         """For modules in evaluation mode. None if sharing changes their results on this sample."""
         with torch.no_grad():
             expected = torch.stack([read(module(x.clone())) for module in modules])
-            slack = (1e-3 if x.device.type == "cpu" else 2e-2) * float(expected.abs().max())
             # Convolutions are quicker with the channels last, but a forward's `view` may fail.
             is_image = isinstance(x, Tensor) and x.ndim == 4
             for channels_last in (True, False) if is_image else (False,):
                 shared = cls(modules, trunk, read, channels_last)
                 with suppress(RuntimeError, DubitoError, LookupError, ValueError):
-                    if torch.allclose(shared(x), expected, rtol=0, atol=slack):
+                    if agree(shared(x), expected):
                         return shared
         return None
 

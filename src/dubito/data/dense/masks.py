@@ -13,6 +13,7 @@ from PIL import Image
 from dubito.arrays import TargetsOnDemand, each_row_of
 from dubito.data.dense.rows import first_row
 from dubito.data.image_files import as_stored
+from dubito.data.sources import InMemory, Stream
 from dubito.errors import DubitoError
 
 MOST_CLASSES = 256
@@ -78,6 +79,22 @@ def dense_targets(y: Any, classes: Sequence[Any] = ()) -> Sequence[np.ndarray]:
     if isinstance(first_row(y), os.PathLike | Image.Image):
         return MaskFiles.of(list(y), classes)
     return each_row_of(y)
+
+
+def targets_of_rows(
+    source: InMemory | Stream, y: Any, classes: Sequence[Any]
+) -> Sequence[np.ndarray]:
+    """The same, one for each of these rows. With no y, they are those that the rows came with."""
+    if y is None:
+        y = [own for _, targets in source.chunks() if targets is not None for own in targets]
+        if not y:
+            raise DubitoError("The targets are missing. Give y, or a dataset of (x, y) pairs.")
+    targets = dense_targets(y, classes)
+    if source.rows not in (None, len(targets)):
+        raise DubitoError(
+            f"X has {source.rows} rows but y has {len(targets)}. Give as many of each."
+        )
+    return targets
 
 
 def resized(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:

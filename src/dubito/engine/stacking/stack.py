@@ -157,11 +157,16 @@ def _compare(traces: Sequence[Trace], state: dict[str, Tensor], x: InputBatch) -
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         raise Unstackable(f"its batched form fails ({error})") from error
     expected = torch.stack([each.result for each in traces])
-    # A GPU's convolutions round to TensorFloat-32 by default.
-    slack = (1e-3 if x.device.type == "cpu" else 2e-2) * float(expected.abs().max())
-    alike = (outputs.shape, outputs.dtype) == (expected.shape, expected.dtype)
-    if not (alike and torch.allclose(outputs, expected, rtol=0, atol=slack)):
+    if not agree(outputs, expected):
         raise Unstackable("its batched form gives other results")
+
+
+def agree(outputs: Tensor, expected: Tensor) -> bool:
+    """Whether a quicker way to run some members gave their own results, but for rounding."""
+    # A GPU's convolutions round to TensorFloat-32 by default.
+    slack = (1e-3 if expected.is_cpu else 2e-2) * float(expected.abs().max())
+    alike = (outputs.shape, outputs.dtype) == (expected.shape, expected.dtype)
+    return alike and torch.allclose(outputs, expected, rtol=0, atol=slack)
 
 
 def _stack_state(modules: Sequence[nn.Module]) -> dict[str, Tensor]:

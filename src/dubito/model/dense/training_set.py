@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dubito.arrays import TargetsOnDemand
 from dubito.data.dense.embedded import position_column, takes_words
-from dubito.data.dense.masks import MOST_CLASSES, dense_targets, resized
+from dubito.data.dense.masks import MOST_CLASSES, resized, targets_of_rows
 from dubito.data.dense.rows import (
     are_sentences,
     as_rows,
@@ -82,13 +82,7 @@ class Labelled(NamedTuple):
     def of(cls, X: Any, y: Any, words: bool, classes: Sequence[Any], skip_broken: bool) -> Labelled:
         """It reads every mask once, so that a bad one is named before any training."""
         source = open_source(as_rows(X, words), dictionaries=True)
-        if y is None:
-            y = [own for _, targets in source.chunks() if targets is not None for own in targets]
-        targets, sizes, values = dense_targets(y, classes), [], set[Any]()
-        if source.rows not in (None, len(targets)):
-            raise DubitoError(
-                f"X has {source.rows} rows but y has {len(targets)}. Give as many of each."
-            )
+        targets, sizes, values = targets_of_rows(source, y, classes), [], set[Any]()
         for row, own in enumerate(targets):
             if isinstance(source, InMemory):
                 _check_row(source, row, own.shape, skip_broken)

@@ -10,13 +10,12 @@ from torch import Tensor
 
 from dubito.core.tensor_batch import InputBatch
 from dubito.data.dense.embedded import takes_words
-from dubito.data.dense.masks import dense_targets
+from dubito.data.dense.masks import targets_of_rows
 from dubito.data.dense.rows import items_in, name_of, sizes_of
 from dubito.data.image_files import survey
 from dubito.data.items import are_items, as_pixels, objects
 from dubito.data.sources import InMemory, Stream
 from dubito.engine.devices import resolve_device
-from dubito.errors import DubitoError
 from dubito.uncertainty.dense_prediction import DensePrediction, joined
 from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.maps import Map, Size, check_sizes, maps_in
@@ -74,16 +73,7 @@ def dense_prediction(model: Calibrated, X: Any) -> DensePrediction:
 
 def targets_for(model: Calibrated, source: InMemory | Stream, y: Any) -> Sequence[np.ndarray]:
     """Each row's masks or tags: those of y, or else those that the rows came with."""
-    if y is None:
-        y = [own for _, targets in source.chunks() if targets is not None for own in targets]
-        if not y:
-            raise DubitoError("The targets are missing. Give y, or a dataset of (x, y) pairs.")
-    targets = dense_targets(y, model.likelihood.labels.tolist())
-    if source.rows not in (None, len(targets)):
-        raise DubitoError(
-            f"X has {source.rows} rows but y has {len(targets)}. Give as many of each."
-        )
-    return targets
+    return targets_of_rows(source, y, model.likelihood.labels.tolist())
 
 
 def with_targets(
