@@ -63,16 +63,29 @@ class PlainCNN(nn.Sequential):
     """Five convolutions of 3×3, each with batch norm, from a width of 32."""
 
     def __init__(self, outputs: int = 10) -> None:
-        def layer(before: int, after: int) -> list[nn.Module]:
-            convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
-            return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
-
         super().__init__(
-            *layer(3, 32), *layer(32, 32), nn.MaxPool2d(2),
-            *layer(32, 64), nn.MaxPool2d(2),
-            *layer(64, 64), nn.MaxPool2d(2),
-            *layer(64, 128), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, outputs),
+            *_convolution(3, 32), *_convolution(32, 32), nn.MaxPool2d(2),
+            *_convolution(32, 64), nn.MaxPool2d(2),
+            *_convolution(64, 64), nn.MaxPool2d(2),
+            *_convolution(64, 128),
+            nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, outputs),
         )  # fmt: skip
+
+
+class SmallCNN(nn.Sequential):
+    """Three convolutions of 3×3, each with batch norm, from a width of 16."""
+
+    def __init__(self, outputs: int = 10) -> None:
+        super().__init__(
+            *_convolution(3, 16), nn.MaxPool2d(2),
+            *_convolution(16, 32), nn.MaxPool2d(2),
+            *_convolution(32, 64), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, outputs),
+        )  # fmt: skip
+
+
+def _convolution(before: int, after: int) -> list[nn.Module]:
+    convolution = nn.Conv2d(before, after, 3, padding=1, bias=False)
+    return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
 
 
 class Case(NamedTuple):

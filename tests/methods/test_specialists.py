@@ -17,9 +17,9 @@ import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
 from dubito.data.transforms.stand_ins import images
 from dubito.errors import CheckpointMismatch
-from dubito.methods.shift import texture
+from dubito.methods.shift.gate import fit_gate
+from dubito.methods.shift.image_statistics import texture
 from dubito.methods.shift.specialists import RandomChain
-from dubito.methods.shift.texture_gate import fit_gate
 from dubito.testing import _interrupted
 from dubito.uncertainty.prediction import distribution_of
 from dubito.uncertainty.scored import Scored

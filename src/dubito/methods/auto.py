@@ -14,6 +14,7 @@ from dubito.methods.blend.families import BOOSTING, OTHERS, PROCESS
 from dubito.methods.blend.method import Blend
 from dubito.methods.ensembles.ensemble import Ensemble
 from dubito.methods.heads import Heads
+from dubito.methods.shift.alterations import has_texture
 from dubito.methods.shift.shift_aware import ShiftAware
 from dubito.methods.shift.specialists import Specialists
 from dubito.methods.temperature import Temperature
@@ -26,8 +27,6 @@ from dubito.uncertainty.likelihoods.dense import Dense
 _FEWEST_ROWS = 20
 # With fewer, a temperature fits noise.
 _FEWEST_HELD_OUT = 20
-# In pixels. A smaller image has no texture for the stand-ins to alter.
-_SMALLEST_SIDE = 8
 # Boosting grows a tree for each class, and a forest stores each class in every leaf.
 _MOST_CLASSES = {"forest": 100, BOOSTING: 10, "linear": 100, PROCESS: 10}
 # A blend holds its rows in memory, which a user with a Dataset may not have.
@@ -80,8 +79,7 @@ def _for_networks(plan: Plan, data: Data) -> Method:
     if not spec.suits_built_in or spec.ragged or spec.embedded:
         return Temperature(ensemble)
     if spec.is_image:
-        channels, *sides = spec.shape
-        if channels > 4 or min(sides) < _SMALLEST_SIDE:
+        if not has_texture(spec):
             return Temperature(ensemble)
         if _learns_from_nothing(plan):
             # Zooms lower the clean NLL, which pays for more caution.

@@ -27,6 +27,7 @@ from dubito.methods.each_target import EachTarget, one_by_one
 from dubito.methods.registry import registry
 from dubito.methods.rehearsal import rehearsed
 from dubito.methods.settings import Settings
+from dubito.methods.shift.alterations import AlterationDetector
 from dubito.methods.shift.unlabelled import with_unlabelled
 from dubito.model.file import storable_params
 from dubito.model.model import MOST_MEMBERS, Model
@@ -118,7 +119,8 @@ class PreparedFit:
         held_out = tuple(scored for one in each for scored in one.held_out)
         own = isinstance(plan.architecture, Pretrained) or any(walk(plan.architecture, UserModule))
         network = Layers(first, plan.runtime.device, data) if own else None
-        reference = Reference.of(self.source, self.inputs, network, self.info, self.classes)
+        known = self.info, self.classes, next(walk(fitted, AlterationDetector), None)
+        reference = Reference.of(self.source, self.inputs, network, *known)
         if isinstance(net := plan.architecture, UserModule) and fitted.members > 1:
             _warn_of_undrawn(net)
         rows = data.whole or data.train

@@ -1,9 +1,9 @@
 """A mixture of experts with a division of labour: ordinary images, and altered ones.
 
 Strong augmentation makes a network robust, but in a short run or a small network it costs accuracy
-on clean images. So only some members train on it, and a gate turns to them as far as an image's
-texture is unusual. The gate is fitted on held-out images, which also settles how far each member
-counts on clean ones.
+on clean images. So only some members train on it, one on colours and one on textures, and a gate
+turns to whichever suits an image. The gate is fitted on held-out images, which also settles how far
+each member counts on clean ones, and how sure to be under each kind of alteration.
 
 Sources: Jacobs et al. 1991 (https://doi.org/10.1162/neco.1991.3.1.79) for the gate; Stickland and
 Murray 2020 (https://arxiv.org/abs/2007.04206) for members with unlike augmentations; Modas et al.
@@ -13,6 +13,7 @@ Murray 2020 (https://arxiv.org/abs/2007.04206) for members with unlike augmentat
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,14 +23,16 @@ from torch import Generator, Tensor
 
 from dubito.core.data import Data
 from dubito.core.fitted import Fitted
-from dubito.core.input_spec import InputKind
+from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.method import Method, Trait
 from dubito.core.plan import Augment, Plan
+from dubito.core.schedules import one_cycle
 from dubito.data.transforms import stand_ins
 from dubito.data.transforms.augment import Compose
-from dubito.data.transforms.stand_ins import FOR_IMAGES, StandIn
+from dubito.data.transforms.stand_ins import FOR_IMAGES, OF_COLOUR, OF_TEXTURE, StandIn
 from dubito.errors import DubitoError, check_count, check_flag
-from dubito.methods.shift.novelty import BANK_ROWS
+from dubito.methods.shift.alterations import USUAL, AlterationDetector, most_images
+from dubito.methods.shift.gate import Gated, fit_gate
 from dubito.methods.shift.proxy_shifts import (
     PartialBatchAugment,
     affordable_rows,
@@ -37,17 +40,19 @@ from dubito.methods.shift.proxy_shifts import (
     in_memory,
     shifted,
 )
-from dubito.methods.shift.texture import TextureDistance
-from dubito.methods.shift.texture_gate import TextureGated, fit_gate
 from dubito.methods.single import Single
 from dubito.storage.identity import checkpoint_tag
 
-_ALTERATIONS = ("blurs", "lighting", "waves", "grain", "kernels")
+Entries = Sequence[str | StandIn]
+
+_AS_CHECKPOINTED = ("blurs", "lighting", "waves", "grain", "kernels")
 _ROBUST_MEMBERS, _SCRAMBLED = 0.4, 0.04
 # The shares of a batch that each stand-in gets. A short run learns more from the weaker.
-_WEAKEST, _STRONGEST = 0.1, 0.35
+_WEAKEST, _USUAL, _STRONGEST = 0.1, 0.25, 0.35
 # How much altered images count in fitting the gate. More costs clean NLL and gains little.
-_CAUTION = 0.3
+_CAUTION = 0.5
+# Adam's best rate falls as layers widen. It is this over the most inputs of a unit, within these.
+_RATE, _RATES = 4, (2e-3, 1e-2)
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,9 @@ class Specialists(Method):
     members : int
         How many members there are; at least 2. The first always trains on the images as they are.
     train : list of str, callable or StandIn, or None
-        The stand-ins that two members in five train on, several at once and at different strengths.
-        None is blurs, lighting, waves, grain and kernels.
+        The stand-ins that two members in five train on, several at once. Those of colour go to one
+        and the rest to the other; if all are of one sort, the two differ in strength. None is six
+        of texture and five of colour.
     zoom : bool or None
         Whether all members but the first also see zoomed images, and a few scrambled ones that have
         no answer. None is true unless the estimator has an `augment`.
@@ -96,19 +102,19 @@ class Specialists(Method):
 
     def resolve(self, plan: Plan, data: Data) -> Specialists:
         zoom = plan.augment is None if self.zoom is None else self.zoom
-        return replace(self, train=self.train or _ALTERATIONS, zoom=zoom)
+        usual = _AS_CHECKPOINTED if plan.as_checkpointed else (*OF_TEXTURE, *OF_COLOUR)
+        return replace(self, train=self.train or usual, zoom=zoom)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
         method = self.resolve(plan, data)
         check_stand_ins(method.train, data, self.name)
-        chain = RandomChain(
-            tuple(stand_ins.look_up(e, data.inputs) for e in method.train), _STRONGEST
-        )
-        spawned = plan.spawn(self.members)
-        augments = _augments(self.members, chain, bool(method.zoom)) * len(plan.seeds)
+        spawned = (plan if plan.as_checkpointed else _in_one_cycle(plan)).spawn(self.members)
+        augments = _augments(method, data.inputs, not plan.as_checkpointed) * len(plan.seeds)
         pairs = zip(spawned.augments or [None] * len(augments), augments, strict=True)
         ensemble = Single().fit(replace(spawned, augments=(*map(Compose, pairs),)), data)
-        return _gated(ensemble, chain, plan, data, self.name)
+        # No member learns to read a turned image, but the gate can learn to doubt one.
+        entries = USUAL if {*method.train, "turns"} == {*USUAL} else method.train
+        return _gated(ensemble, entries, plan, data, self.name)
 
 
 @checkpoint_tag("RandomChain")
@@ -128,22 +134,46 @@ class RandomChain:
         return x
 
 
-def _augments(members: int, chain: RandomChain, zoom: bool) -> list[Augment | None]:
+def _augments(method: Specialists, spec: InputSpec, divided: bool) -> list[Augment | None]:
     """One for each member, from the plainest to the most robust."""
-    robust, zooms = round(_ROBUST_MEMBERS * members), FOR_IMAGES["zooms"]
-    shares = np.geomspace(_WEAKEST, _STRONGEST, robust) if robust > 1 else [2 * _WEAKEST]
-    entries = (zooms, *chain.stand_ins) if zoom else chain.stand_ins
-    others: list[Augment | None] = [zooms.function if zoom else None] * (members - robust - 1)
-    others += [RandomChain(entries, round(float(share), 3)) for share in shares]
+    robust, zooms = round(_ROBUST_MEMBERS * method.members), FOR_IMAGES["zooms"]
+    others: list[Augment | None] = [zooms.function if method.zoom else None]
+    others *= method.members - robust - 1
+    for entries, share in _curricula(method.train, robust, divided):
+        own = tuple(stand_ins.look_up(entry, spec) for entry in entries)
+        others.append(RandomChain((zooms, *own) if method.zoom else own, round(share, 3)))
     scrambles = PartialBatchAugment((FOR_IMAGES["scrambles"],), _SCRAMBLED)
-    return [None, *(Compose((each, scrambles)) if zoom else each for each in others)]
+    return [None, *(Compose((each, scrambles)) if method.zoom else each for each in others)]
 
 
-def _gated(ensemble: Fitted, chain: RandomChain, plan: Plan, data: Data, who: str) -> TextureGated:
+def _curricula(entries: Entries, members: int, divided: bool) -> list[tuple[Entries, float]]:
+    """For each robust member, its stand-ins and the share of a batch that each gets."""
+    sorts = [e for e in entries if e in OF_COLOUR], [e for e in entries if e not in OF_COLOUR]
+    if members == 1:
+        return [(entries, 2 * _WEAKEST)]
+    if divided and all(sorts):
+        return [(sorts[member % 2], _USUAL) for member in range(members)]
+    return [(entries, float(share)) for share in np.geomspace(_WEAKEST, _STRONGEST, members)]
+
+
+def _in_one_cycle(plan: Plan) -> Plan:
+    """At Adam's usual rate, a short run ends before a member has learned to ignore anything."""
+    if not {"optimizer", "lr", "schedule"} <= plan.unset:
+        return plan
+    weights = plan.architecture.build(plan.seeds[0]).parameters()
+    inputs = max((w[0].numel() for w in weights if w.ndim > 1), default=1)
+    rate = float(np.clip(_RATE / inputs, *_RATES))
+    # The best weights come late in the cycle.
+    return plan.suggesting(lr=rate, schedule=one_cycle, patience=plan.epochs // 2 + 5)
+
+
+def _gated(ensemble: Fitted, entries: Entries, plan: Plan, data: Data, who: str) -> Gated:
     most = affordable_rows(ensemble, plan, data)
     clean = in_memory(data.validation_for(who), most)
-    altered = shifted(clean, [StandIn(chain)], min(most, 2 * len(clean)), plan.seeds[0])
-    distance = TextureDistance.of(in_memory(data.train, BANK_ROWS).x, clean.x)
+    known = in_memory(data.train, most_images(data.inputs))
+    detector = AlterationDetector.of(known.x, clean.x, entries)
+    changes = [stand_ins.look_up(entry, data.inputs) for entry in entries]
+    altered = shifted(clean, changes, min(2 * most, 4 * len(clean)), plan.seeds[0])
     sets = (1.0, clean), (_CAUTION, altered)
-    parts = [(share, distance(rows.x), ensemble.scored(rows, plan)) for share, rows in sets]
-    return TextureGated(ensemble, distance, *fit_gate(parts, len(clean)))
+    parts = [(share, detector.signals(rows.x), ensemble.scored(rows, plan)) for share, rows in sets]
+    return Gated(ensemble, detector, fit_gate(parts, len(clean)))

@@ -1,24 +1,34 @@
-"""A gate that weighs an ensemble's members by how unusual an image's texture is."""
+"""The gate that `specialists` has in files of format 1, by one distance of an image's texture."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.arrays import as_doubles
 from dubito.core.fitted import FittedWrapper
+from dubito.core.recording import chunks_of
 from dubito.core.tensor_batch import InputBatch
-from dubito.methods.minimising import minimise
-from dubito.methods.shift.texture import TextureDistance
+from dubito.methods.shift.image_statistics import texture
+from dubito.storage.records import Record
 from dubito.uncertainty.distribution import Distribution
-from dubito.uncertainty.scored import Scored
 
-# Nearer images are ordinary, and farther ones all alike.
 _NEAREST, _FARTHEST = 1.0, 4.0
-# In nats for all rows together. It keeps the weights near equal where the rows are few.
-_PRIOR = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class TextureDistance(Record, kind="texture-distance", holds_rows=False):
+    """The log Mahalanobis distance of an image's `texture` from the training images'."""
+
+    unit: float
+    centre: Tensor
+    whitening: Tensor
+    mean: float = 0.0
+    spread: float = 1.0
+
+    def __call__(self, x: Tensor) -> Tensor:
+        found = torch.cat([texture(part.float() / self.unit).cpu() for part in chunks_of(x, 64)])
+        whitened = (found.double() - self.centre) @ self.whitening
+        return ((whitened.square().sum(1) + 1).log() / 2 - self.mean) / self.spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,32 +43,5 @@ class TextureGated(FittedWrapper, kind="texture-gated", holds_rows=False):
     gated = True
 
     def forward(self, x: InputBatch) -> Distribution:
-        distances = self.distance(x.detach())
-        return self.base(x).reweighted(_logits(distances, self.offsets, self.slopes))
-
-
-@torch.inference_mode(False)
-@torch.enable_grad()
-def fit_gate(parts: Sequence[tuple[float, Tensor, Scored]], rows: int) -> tuple[Tensor, Tensor]:
-    """The offsets and slopes with the lowest weighted sum of mean NLLs.
-
-    Each part is a weight, and some rows' distances and scores. All come from so many `rows`.
-    """
-
-    def mean_loss(distances: Tensor, scored: Scored, free: Tensor) -> Tensor:
-        mixture = scored.distribution.reweighted(_logits(distances, *free.chunk(2)))
-        weights = as_doubles(scored.weights)
-        return weights @ (-mixture.log_prob(scored.targets)).clamp(max=1e4) / weights.sum()
-
-    def objective(free: Tensor) -> Tensor:
-        total = _PRIOR * free.square().sum() / rows
-        return total + sum(share * mean_loss(at, scored, free) for share, at, scored in parts)
-
-    start = np.zeros(2 * parts[0][2].distribution.members)
-    offsets, slopes = torch.tensor(minimise(objective, start)).chunk(2)
-    return offsets.clone(), slopes.clone()
-
-
-def _logits(distances: Tensor, offsets: Tensor, slopes: Tensor) -> Tensor:
-    """(members, rows)."""
-    return offsets[:, None] + slopes[:, None] * (distances.clamp(_NEAREST, _FARTHEST) - _NEAREST)
+        beyond = self.distance(x.detach()).clamp(_NEAREST, _FARTHEST) - _NEAREST
+        return self.base(x).reweighted(self.offsets[:, None] + self.slopes[:, None] * beyond)

@@ -24,6 +24,7 @@ from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
+from dubito.methods.shift.alterations import AlterationDetector, has_texture, most_images
 from dubito.storage.records import OPTIONAL, Record, stored_as
 from dubito.use.drift.background import Background, has_columns
 from dubito.use.drift.neighbours import Activations, Directions, Layers, Neighbours, View
@@ -35,6 +36,8 @@ FEWEST_ROWS = 10
 _ROWS, _IMAGES, _VALUES = 10_000, 2000, 2**21
 _NETWORK_ROWS = 2000
 _FOLDS = 5
+# A third of them set the limit, and a limit at 1% takes a hundred. More add little to it.
+_FEWEST_PICTURES, _ENOUGH = 300, 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,13 @@ class Reference(Record, kind="reference", holds_rows=False):
     """For each backbone's features, or for those of a user's module."""
     background: Background | None = field(default=None, metadata=OPTIONAL)
     """For a table."""
+    alterations: AlterationDetector | None = field(default=None, metadata=OPTIONAL)
+    """For pictures, where there are enough. It then takes the place of the `detector`."""
+
+    @property
+    def measures(self) -> tuple[Neighbours | AlterationDetector, ...]:
+        """Those whose distances have a profile, so that a batch's can be compared."""
+        return (*(self.neighbours or ()), *filter(None, [self.alterations]))
 
     def __post_init__(self) -> None:
         if self.scale is not None and self.scale.ndim != 1:
@@ -63,11 +73,12 @@ class Reference(Record, kind="reference", holds_rows=False):
         network: Layers | None = None,
         info: RowInfo | None = None,
         classes: Tensor | None = None,
+        learned: AlterationDetector | None = None,
     ) -> Reference | None:
         """None if the rows are too few, or if there is nothing to compare them on.
 
         With groups or times in `info`, the limits are set by new groups or by later rows.
-        `classes` has a number for each row's.
+        `classes` has a number for each row's. `learned` is the model's own detector, if any.
         """
         info = info or RowInfo()
         if source.rows is not None and source.rows < FEWEST_ROWS:
@@ -78,17 +89,18 @@ class Reference(Record, kind="reference", holds_rows=False):
         found, neighbours = cls(), list[Neighbours]()
         plain = spec.is_table or (spec.is_image and spec.is_continuous)
         if plain and source.rows and not isinstance(inputs, Preprocessed):
-            found = _of_inputs(source, inputs, spec, info)
+            many = has_texture(spec) and source.rows >= _FEWEST_PICTURES
+            given = source, inputs, spec, info
+            found = _of_pictures(*given, learned) if many else _of_inputs(*given)
         if isinstance(inputs, EmbeddedFrame):
             neighbours += _of_backbones(source, inputs, info, classes)
         elif network and not (spec.is_table and found.detector):
             neighbours += _of_network(source, inputs, spec, network, classes)
         if (spec.is_table or isinstance(inputs, Table)) and has_columns(inputs):
             found = replace(found, background=Background.of(source, inputs, spec.shape[0]))
-        profiles = (Profile.of(each.name, pd.Series(each.scores.numpy())) for each in neighbours)
-        found = replace(
-            found, profiles=(*found.profiles, *profiles), neighbours=(*neighbours,) or None
-        )
+        found = replace(found, neighbours=(*neighbours,) or None)
+        profiles = (Profile.of(one.name, pd.Series(one.scores.numpy())) for one in found.measures)
+        found = replace(found, profiles=(*found.profiles, *profiles))
         return found if found.profiles else None
 
 
@@ -131,6 +143,24 @@ def _of_inputs(
     profiles = tuple(Profile.of(name, values[name]) for name in names)
     detector = OutlierDetector.of(x / scale, _pairs(info, sample_positions(source.rows or 0, most)))
     return Reference(profiles, detector, torch.tensor(scale))
+
+
+def _of_pictures(
+    source: InMemory | Stream,
+    inputs: Inputs,
+    spec: InputSpec,
+    info: RowInfo,
+    learned: AlterationDetector | None,
+) -> Reference:
+    most = most_images(spec)
+    x = torch.cat([inputs.encode(chunk) for chunk in sample_of(source, most, 64)])
+    values = pd.concat(named_values(inputs, None, part) for part in x[:_IMAGES].split(16))
+    if not (learned and learned.is_general and len(learned.scores) >= min(len(x) // 3, _ENOUGH)):
+        held = min(len(x) // 3, _IMAGES)
+        pairs = _pairs(info, sample_positions(source.rows or 0, most))
+        known, unseen = (x[rows] for rows in pairs[-1]) if pairs else (x[held:], x[:held])
+        learned = AlterationDetector.of(known, unseen)
+    return Reference(tuple(Profile.of(name, values[name]) for name in values), alterations=learned)
 
 
 def _of_backbones(

@@ -46,12 +46,12 @@ class DriftMonitor:
                 f"calibrate, on {FEWEST_ROWS} or more rows that differ."
             )
         self.inputs, self.reference, self.device = inputs, reference, device
-        detector, self.neighbours = reference.detector, reference.neighbours or ()
-        share = rate / (bool(detector) + len(self.neighbours))
+        detector, self.measures = reference.detector, reference.measures
+        share = rate / (bool(detector) + len(self.measures))
         self.limits = {_PLAIN: detector.limit_at(share)} if detector else {}
-        self.limits |= {each.name: limit_at(each.scores, share) for each in self.neighbours}
+        self.limits |= {each.name: limit_at(each.scores, share) for each in self.measures}
         self.sizes = [detector.rows] if detector else []
-        self.sizes += [len(each.scores) for each in self.neighbours]
+        self.sizes += [len(each.scores) for each in self.measures]
         self.false_alarms = sum(max(share, 1 / (size + 1)) for size in self.sizes)
         self.unseen_values = UnseenValues(inputs) if isinstance(inputs, Frame) else None
         self.counts = [np.zeros(len(profile.counts), int) for profile in reference.profiles]
@@ -69,9 +69,9 @@ class DriftMonitor:
             encoded = self.inputs.encode(part, self.rows)
             distances = self.distances(encoded)
             ratios, values = self.ratios(distances).numpy(), {}
-            if self.reference.detector:
+            if self.reference.detector or self.reference.alterations:
                 values = dict(named_values(self.inputs, part, encoded).items())
-            for each in self.neighbours:
+            for each in self.measures:
                 values[each.name] = pd.Series(distances[each.name].numpy())
             if self.unseen_values:
                 unseen = self.unseen_values.add(part) | self.unseen_values.add_constants(given)
@@ -95,7 +95,7 @@ class DriftMonitor:
         if reference.detector and reference.scale is not None:
             x = (plain_features(self.inputs, encoded) / reference.scale).clamp(-1e9, 1e9)
             found[_PLAIN] = reference.detector.distances(x)
-        return found | {each.name: each.distances(encoded, self.device) for each in self.neighbours}
+        return found | {each.name: each.distances(encoded, self.device) for each in self.measures}
 
     def ratios(self, distances: dict[str, Tensor]) -> Tensor:
         """(rows,): the greatest of these distances, as a multiple of its limit."""
@@ -110,7 +110,7 @@ class DriftMonitor:
         profiles = self.reference.profiles
         alpha = _ALPHA / (len(profiles) + 1)
         # Rows that lie nearer than usual, as the training rows themselves do, are no shift.
-        distances = {each.name for each in self.neighbours}
+        distances = {each.name for each in self.measures}
         pairs = zip(profiles, self.counts, strict=True)
         changes = [each.change(n, alpha, rises_only=each.name in distances) for each, n in pairs]
         names, trained = [each.name for each in profiles], sum(profiles[0].counts)
@@ -131,7 +131,7 @@ class DriftMonitor:
         A batch on another topic shows this long before its single rows are far enough to flag. It
         is 0 unless the share is large and beyond chance.
         """
-        names, alpha = {each.name for each in self.neighbours}, _ALPHA / batches
+        names, alpha = {each.name for each in self.measures}, _ALPHA / batches
         pairs = zip(self.reference.profiles, self.counts, strict=True)
         changes = [
             each.change(n, alpha, rises_only=True) for each, n in pairs if each.name in names

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.plan import Augment
-from dubito.data.transforms.stand_ins import images, tables
+from dubito.data.transforms.stand_ins import colours, images, tables
 from dubito.errors import DubitoError, check_choice
 
 
@@ -73,20 +73,30 @@ _NOISES = ("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise")
 
 FOR_IMAGES = {
     "filters": StandIn(images.filters, resembles=_BLURS),
-    "tones": StandIn(images.tones, resembles=_COLOURS),
+    "tones": StandIn(colours.tones, resembles=_COLOURS),
     "noise": StandIn(images.noise, resembles=_NOISES),
     "blurs": StandIn(images.blurs, resembles=_BLURS),
-    "lighting": StandIn(images.lighting, resembles=_COLOURS),
+    "lighting": StandIn(colours.lighting, resembles=_COLOURS),
+    "hues": StandIn(colours.hues, resembles=_COLOURS),
+    "curves": StandIn(colours.curves, resembles=_COLOURS),
+    "swaps": StandIn(colours.swaps),
+    "shading": StandIn(colours.shading, resembles=("fog", *_COLOURS)),
     "kernels": StandIn(images.kernels, resembles=_BLURS),
     "waves": StandIn(images.waves, resembles=_NOISES),
     "grain": StandIn(images.grain, resembles=_NOISES),
     "zooms": StandIn(images.zooms, resembles=("zoom_blur", "elastic_transform")),
     "masks": StandIn(images.masks, resembles=("spatter", "snow")),
+    "stains": StandIn(images.stains, resembles=("spatter", "snow", "frost", "fog")),
+    "warps": StandIn(images.warps, resembles=("elastic_transform", "glass_blur")),
+    "turns": StandIn(images.turns, resembles=("rotation",)),
     "mixes": StandIn(images.mixes, resembles=("frost", "fog")),
     "splices": StandIn(images.splices),
     "patches": StandIn(images.patches, True, resembles=("translation",)),
     "scrambles": StandIn(images.scrambles, True),
 }
+OF_TEXTURE = ("blurs", "waves", "grain", "kernels", "stains", "warps")
+OF_COLOUR = ("lighting", "hues", "curves", "swaps", "shading")
+"""Between them, these two stand in for what a camera or a pipeline may do to an image."""
 FOR_TABLES = {
     "resampled": StandIn(tables.resampled),
     "noise": StandIn(tables.noise),
