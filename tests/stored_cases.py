@@ -302,6 +302,7 @@ MODELS = {
         Convolved,
     ),
     "specialists": (lambda: fitted("specialists(members=2)", IMAGES), IMAGES / 2 + 1, None),
+    "alterations": (lambda: fitted("specialists(members=2)", IMAGES), IMAGES / 2 + 1, None),
     "acting": (lambda: fitted("single", FRAME, validation=0.5).update(NEXT, LABELS), FRAME, None),
     "new-rows": (lambda: rehearsed(Regressor, VISIT_SCORES), NEW_VISITS, None),
     "new-rows-classes": (lambda: rehearsed(Classifier, VISIT_SCORES > 1003), NEW_VISITS, None),

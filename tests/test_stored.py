@@ -14,17 +14,19 @@ from pkgutil import walk_packages
 import numpy as np
 import pytest
 import stored_cases
+import torch
 from numpy.testing import assert_allclose
 from safetensors import safe_open
 from support import Small, python, rewrite
 
 import dubito
 from dubito import DubitoError
+from dubito.engine.networks import Networks
 from dubito.evaluation.study.grid import run_study
 from dubito.evaluation.study.spec import read_study
 from dubito.storage import archive, kinds, migrations
 from dubito.storage.identity import checkpoint_tag, describe
-from dubito.storage.records import Record, flatten, stored_as, stored_fields, unflatten
+from dubito.storage.records import Record, flatten, stored_as, stored_fields, unflatten, walk
 from dubito.uncertainty.calibration.conformal import Conformal
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -72,6 +74,12 @@ def test_an_interrupted_run_ends_as_it_would_have(name, tmp_path):
     assert stored[-1]["seconds"] in {
         run.earlier_seconds for run in estimator.dubito_model_.fitted.runs()
     }
+    if name == "specialists":  # Its gate is made after the run, and has improved since.
+        members = next(walk(estimator.dubito_model_, Networks)).outputs(torch.tensor(x[:6]).float())
+        assert_allclose(
+            members.log_softmax(2), OBSERVED[f"checkpoints/{name}"]["members"], atol=1e-2
+        )
+        return
     found = stored_cases.observe(estimator, x)
     if name == "dictionary":
         del found["unfamiliar"]  # The release that wrote it had none for dictionaries.

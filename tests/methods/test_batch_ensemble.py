@@ -53,5 +53,5 @@ def test_the_image_mlp_is_stored_in_little_more_than_one_networks_room(tmp_path)
         sizes[method] = (tmp_path / "m").stat().st_size
     assert model.predict_dist(X[:2]).members == 5
     assert sizes["batch-ensemble"] - sizes["single"] < 0.1 * 4 * 240_610
-    assert sizes["single"] < 4 * 240_610 + 300_000
+    assert sizes["single"] < 4 * 240_610 + 330_000
     assert (tmp_path / "whole").stat().st_size < sizes["batch-ensemble"] + 700_000

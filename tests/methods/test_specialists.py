@@ -5,7 +5,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
-from scipy.spatial.distance import mahalanobis
 from scipy.special import softmax
 from sklearn.base import clone
 from stored_cases import interrupt
@@ -15,11 +14,13 @@ from torch.nn import functional as F
 
 import dubito
 from dubito import Classifier, DubitoError, Prediction, Regressor, methods, metrics, shifts
+from dubito.core.schedules import one_cycle
 from dubito.data.transforms.stand_ins import images
+from dubito.engine.networks import Networks
 from dubito.errors import CheckpointMismatch
-from dubito.methods.shift.gate import fit_gate
-from dubito.methods.shift.image_statistics import texture
+from dubito.methods.shift.gate import Gated, fit_gate
 from dubito.methods.shift.specialists import RandomChain
+from dubito.storage.records import walk
 from dubito.testing import _interrupted
 from dubito.uncertainty.prediction import distribution_of
 from dubito.uncertainty.scored import Scored
@@ -35,7 +36,7 @@ def drawing(monkeypatch, *values):
     def uniform(x, rng, *shape):
         return torch.tensor(values).view(1, *shape).expand(len(x), *shape)
 
-    monkeypatch.setattr(images, "_uniform", uniform)
+    monkeypatch.setattr(images, "uniform", uniform)
 
 
 def test_a_zoom_is_torchs_own_resampling(monkeypatch):
@@ -63,56 +64,62 @@ def test_a_chain_gives_each_stand_in_its_share_of_rows_drawn_apart():
     assert abs(counts[3] - 250) < 40
 
 
-def smooth(rows, seed, side=16):
-    noise = np.random.default_rng(seed).normal(size=(rows, 3, side, side))
-    return torch.tensor(ndimage.gaussian_filter(noise, (0, 0.5, 1, 1))).float()
-
-
-def test_the_distance_is_scipys_mahalanobis():
-    known, new = smooth(200, 0), smooth(30, 1)
-    usual, found = (texture.statistics(x / known.std()).double().numpy() for x in (known, new))
-    covariance = np.cov(usual.T, bias=True)
-    covariance += 1e-3 * covariance.diagonal().mean() * np.eye(len(covariance))
-    inverse = np.linalg.inv(covariance)
-    logs = np.log1p([mahalanobis(row, usual.mean(0), inverse) ** 2 for row in found])
-    expected = (logs - logs.mean()) / logs.std()
-    assert_allclose(texture.TextureDistance.of(known, new)(new), expected, atol=1e-3)
-
-
-def test_grain_and_blur_are_far_but_a_mirror_and_other_units_are_not():
-    known, new = smooth(600, 0), smooth(100, 1)
-    distance = texture.TextureDistance.of(known, new)
-    grainy = new + 0.2 * new.std() * torch.randn(new.shape, generator=rng())
-    assert distance(grainy).min() > 3
-    assert distance(F.avg_pool2d(new, 3, 1, 1)).min() > 3
-    assert abs(distance(new.mT).median()) < 0.5
-    scaled = texture.TextureDistance.of(255 * known - 9, 255 * new - 9)
-    assert_allclose(scaled(255 * grainy - 9), distance(grainy), atol=1e-2)
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 40)])
-def test_blank_and_tiny_images_have_a_distance(shape):
-    blank = torch.zeros(5, *shape)
-    assert texture.TextureDistance.of(blank, blank)(torch.rand(2, *shape)).isfinite().all()
-
-
-def test_a_known_gate_is_recovered():
+def test_a_known_gate_and_temperature_are_recovered():
     draws = np.random.default_rng(0)
-    distances = draws.uniform(-2, 6, 20_000)
-    second = draws.random(20_000) < 1 / (1 + np.exp(1.5 - 0.8 * (distances.clip(1, 4) - 1)))
-    means = np.array([[0.0], [3.0]]).repeat(20_000, 1)
-    scored = Scored(
-        distribution_of(Prediction.from_gaussians(means, 1)), draws.normal(3.0 * second)
-    )
-    offsets, slopes = fit_gate([(1, torch.tensor(distances), scored)], 20_000)
-    assert_allclose([offsets.diff().item(), slopes.diff().item()], [-1.5, 0.8], atol=0.08)
+    altered = draws.uniform(0, 3, 20_000)
+    second = draws.random(20_000) < 1 / (1 + np.exp(1.5 - 0.8 * altered))
+    truth = Prediction.from_gaussians(np.array([[0.0], [3.0]]).repeat(20_000, 1), 1)
+    signals = torch.tensor(np.column_stack([np.ones(20_000), altered]))
+    scored = Scored(distribution_of(truth), draws.normal(3.0 * second))
+    temperature, *weights = fit_gate([(1, signals, scored)], 20_000)
+    assert_allclose(weights[1] - weights[0], [-1.5, 0.8], atol=0.08)
+    assert_allclose(temperature, 0, atol=0.05)
+
+    logits = draws.normal(0, 3, (20_000, 4))
+    y = (logits / np.exp(0.5 * altered - 0.2)[:, None] + draws.gumbel(size=logits.shape)).argmax(1)
+    scored = Scored(distribution_of(Prediction.from_probs(softmax(logits, 1)[None])), y)
+    assert_allclose(fit_gate([(1, signals, scored)], 20_000)[0], [-0.2, 0.5], atol=0.05)
+
+
+def test_one_member_learns_colours_and_one_textures(digits, monkeypatch):
+    seen = []
+    monkeypatch.setattr(RandomChain, "__call__", lambda chain, x, rng: seen.append(chain) or x)
+    method = "specialists(train=[hues, grain, swaps], zoom=false)"
+    Classifier(method=method, **QUICK).fit(digits.X_train[:100], digits.y_train[:100])
+    taught = {tuple(each.function.__name__ for each in chain.stand_ins) for chain in seen}
+    assert taught == {("hues", "swaps"), ("grain",)}
+
+
+@pytest.mark.parametrize(
+    ("width", "given", "rate", "cycles"),
+    [
+        (100, {}, 0.01, True),
+        (800, {}, 0.005, True),
+        (4000, {}, 0.002, True),
+        (100, {"lr": 0.03}, 0.03, False),
+        (100, {"optimizer": "adamw"}, 0.001, False),
+    ],
+)
+def test_it_trains_in_one_cycle_unless_told_how(digits, monkeypatch, width, given, rate, cycles):
+    def stop(plan, *args):
+        raise StopIteration(plan)
+
+    monkeypatch.setattr("dubito.methods.single.train", stop)
+    with pytest.raises(StopIteration) as stopped:
+        Classifier(f"mlp(hidden=[{width}])", **given).fit(digits.X_train, digits.y_train)
+    plan = stopped.value.value
+    assert plan.optimizer.lr == pytest.approx(rate)
+    assert (plan.schedule is one_cycle) == cycles
 
 
 @pytest.mark.parametrize(("augment", "alike"), [(None, 1), ("flip", 3)])
 def test_the_first_members_are_the_plain_ensembles(digits, augment, alike):
     X, y, settings = digits.X_train[:150], digits.y_train[:150], QUICK | {"augment": augment}
+    x = torch.tensor(X).float()
     plain, ours = (
-        Classifier(method=method, **settings).fit(X, y).predict_dist(X).member_log_probs
+        next(walk(Classifier(method=method, **settings).fit(X, y).dubito_model_, Networks)).outputs(
+            x
+        )
         for method in ("ensemble", "specialists")
     )
     same = [np.allclose(*pair, atol=1e-3) for pair in zip(plain, ours, strict=True)]
@@ -134,10 +141,7 @@ def test_the_gate_turns_to_the_robust_members_in_any_batch_and_after_loading(dig
     ours, theirs = (metrics.nll(each.predict_dist(shifted), y_test) for each in (model, plain))
     assert ours < 0.7 * theirs
 
-    rows, gated = np.concatenate([X_test[:3], shifted[:3]]), model.dubito_model_.fitted
-    distances = gated.distance(model.dubito_model_.inputs.encode(rows)).clamp(1, 4) - 1
-    logits = gated.offsets[:, None] + gated.slopes[:, None] * distances
-    assert_allclose(model.predict_dist(rows).weights, softmax(logits, 0), atol=1e-9)
+    rows = np.concatenate([X_test[:3], shifted[:3]])
     model.save(tmp_path / "m")
     loaded = dubito.load(tmp_path / "m", device="cpu")
     alone = np.vstack([loaded.predict_proba(row[None]) for row in rows])
@@ -160,9 +164,8 @@ def test_where_brightness_is_the_target_the_gate_passes_over_those_taught_to_ign
 def test_several_targets_share_the_networks_and_the_gate(digits):
     X, y = digits.X_train[:200], digits.y_train[:200]
     model = Classifier(method="specialists", **QUICK).fit(X, np.stack([y > 4, y % 2 == 1], 1))
-    weights = model.predict_dist(X).weights
-    assert_array_equal(weights[..., 0], weights[..., 1])
-    assert weights.std(1).min() > 0
+    assert len([*walk(model.dubito_model_.fitted, Gated)]) == 1
+    assert model.predict_dist(X).weights.std(1).min() > 0
 
 
 def test_it_keeps_the_augmentations_of_a_method_around_it(digits):

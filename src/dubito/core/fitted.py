@@ -169,6 +169,10 @@ class Fitted(Predictor):
         """Without whatever only the fit needed, such as a teacher."""
         return self
 
+    def for_refitted_norms(self) -> Fitted:
+        """Without any doubt of a shift that `adapt` is about to undo."""
+        return self
+
     def runs(self) -> Iterator[Run]:
         """The training runs behind this model."""
         return walk(self, Run)

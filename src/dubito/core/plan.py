@@ -165,6 +165,8 @@ class Runtime:
     """Numbers the runs of one fit, so that each has a checkpoint file of its own."""
     stopped_at: list[int] = field(default_factory=list, compare=False, repr=False)
     """The epochs at which callbacks have stopped runs of this fit."""
+    may_round: bool = False
+    """Whether a run may take mixed precision by itself, where that pays."""
 
     def __post_init__(self) -> None:
         check_choice("execution", self.execution, ["auto", "stacked", "loop", "graph"])

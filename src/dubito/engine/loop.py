@@ -14,7 +14,7 @@ from dubito.core.data import Data
 from dubito.core.fitted import Run
 from dubito.core.plan import Plan
 from dubito.core.rows import Rows
-from dubito.engine import heap
+from dubito.engine import bfloat16, heap
 from dubito.engine.checkpoint import Checkpoint
 from dubito.engine.distributed.ranks import Ranks
 from dubito.engine.distributed.workers import processes
@@ -72,7 +72,9 @@ def _run(plan: Plan, data: Data, ranks: Ranks) -> Networks:
     members = [_build_member(plan, index, len(data.train)) for index in ranks.share_of(count)]
     execution = _execution(plan, data, members)
     chunk = _rows_at_once(plan, execution.chunk)
+    # Before any choice of bfloat16, so that the run resumes on a processor that lacks it.
     checkpoint = Checkpoint(plan, data, members, ranks)
+    plan, execution = _in_bfloat16(plan, execution, data, members[0])
     rows, held_out = data.train.to(device), data.validation and data.validation.to(device)
     validated = bool(held_out) or plan.folds is not None
     callbacks = plan.runtime.callbacks if ranks.rank == 0 else ()
@@ -158,6 +160,19 @@ def _execution(plan: Plan, data: Data, members: Sequence[Member]) -> ExecutionPl
     if data.inputs.ragged and execution.group > 1 and asked == "auto" and not plan.penalty:
         return ExecutionPlan("loop", "the members' batches differ in shape")
     return execution
+
+
+def _in_bfloat16(
+    plan: Plan, execution: ExecutionPlan, data: Data, member: Member
+) -> tuple[Plan, ExecutionPlan]:
+    """Both as they were, unless the plan leaves the precision open and that pays."""
+    if not (plan.runtime.may_round and bfloat16.is_native(plan.runtime.device)):
+        return plan, execution
+    if not bfloat16.pays(member.module, plan.training_head.read, data.train.head(2)):
+        return plan, execution
+    reason = f"{execution.reason}; in bfloat16, which this processor runs faster"
+    runtime = replace(plan.runtime, mixed_precision=True)
+    return replace(plan, runtime=runtime), replace(execution, reason=reason)
 
 
 def _state(plan: Plan, rows: Rows, members: Sequence[Member], ranks: Ranks, done: int) -> RunState:

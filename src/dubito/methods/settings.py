@@ -30,10 +30,12 @@ from dubito.engine.checkpoint import SharedCheckpointDir
 from dubito.engine.devices import check_mixed_precision, resolve_device
 from dubito.engine.distributed.ranks import launched
 from dubito.errors import DubitoError, check_choice, check_count, check_flag, check_number, listed
+from dubito.methods import registry
 from dubito.nets.built_in import BuiltIn, check_name
 from dubito.storage.files import PathLike
 from dubito.uncertainty.likelihoods.base import Likelihood
 from dubito.uncertainty.likelihoods.bounded import Bounded
+from dubito.uncertainty.likelihoods.categorical import Categorical
 from dubito.uncertainty.likelihoods.count import Count
 from dubito.uncertainty.likelihoods.dense import Dense
 from dubito.uncertainty.likelihoods.gaussian import Gaussian
@@ -90,7 +92,7 @@ class Parameters:
     execution: str = "auto"
     random_state: Any = 0
     device: Any = "auto"
-    mixed_precision: bool = False
+    mixed_precision: bool | str = "auto"
     n_jobs: int | None = 1
     checkpoint: PathLike | None = None
     callbacks: Sequence[Callable[..., Any]] | None = None
@@ -149,6 +151,7 @@ class Settings(Parameters):
         """The plan for these rows, with whatever was left as "auto" filled in."""
         batch_size, epochs, patience = self.length(len(data.train))
         runtime = replace(self.runtime(), callbacks=tuple(callbacks))
+        runtime = replace(runtime, may_round=self._may_round(likelihood, runtime))
         if runtime.device.type == "cuda" and self._quicker_on_a_cpu(architecture, batch_size):
             runtime = replace(runtime, device=torch.device("cpu"))
         plan = Plan(architecture, likelihood, seeds, epochs, batch_size, patience=patience)
@@ -156,10 +159,15 @@ class Settings(Parameters):
         plan = with_settings(plan, self._training(data.inputs))
         return _for_dense_targets(plan, len(data.train)) if isinstance(likelihood, Dense) else plan
 
+    def _may_round(self, likelihood: Likelihood, runtime: Runtime) -> bool:
+        """Not for a number, which may need more than 8 bits, nor in a study, where it is unfair."""
+        is_open = "mixed_precision" in self.unset and registry.parse(self.method).is_automatic
+        return is_open and likelihood.task == Categorical.task and not runtime.content_addressed
+
     def _quicker_on_a_cpu(self, architecture: Architecture, batch_size: int) -> bool:
         """Whether a GPU would only wait for Python. A user's own code may count on having one."""
         own = callable(self.augment) or self.loss is not None
-        free = "device" in self.unset and not (self.mixed_precision or own)
+        free = "device" in self.unset and not (self.mixed_precision is True or own)
         if not (free and self.execution != "graph" and isinstance(architecture, BuiltIn)):
             return False
         if len(architecture.shape) > 1:
@@ -180,7 +188,8 @@ class Settings(Parameters):
 
     def runtime(self) -> Runtime:
         device, folder = resolve_device(self.device), self.checkpoint
-        if self.mixed_precision:
+        mixed: Any = False if "mixed_precision" in self.unset else self.mixed_precision
+        if mixed:
             check_mixed_precision(device)
         if not isinstance(folder, str | os.PathLike | None):
             raise DubitoError(f"checkpoint must be a folder's path; got {folder!r}.")
@@ -188,7 +197,7 @@ class Settings(Parameters):
         return Runtime(
             self.execution,
             device,
-            self.mixed_precision,
+            mixed,
             1 if n_jobs is None else n_jobs,
             checkpoint=None if folder is None else Path(folder).expanduser(),
             content_addressed=isinstance(folder, SharedCheckpointDir),

@@ -106,8 +106,9 @@ class Estimator(Parameters, BaseEstimator, Generic[P]):
         The seed, or a NumPy generator to draw it from. None draws a new one.
     device : str or torch.device
         "auto", "cpu", "cuda", "cuda:1" or "mps".
-    mixed_precision : bool
-        Whether to train in bfloat16 where that is safe.
+    mixed_precision : bool or "auto"
+        Whether to train in bfloat16 where that is safe. With "auto", the default method does so
+        for a convolutional classifier, on a CPU that has bfloat16.
     n_jobs : int or None
         How many processes share the members. None is 1, and -1 is one for each of torch's threads,
         which is usually one a core.

@@ -38,7 +38,7 @@ _FEWEST_ALTERED, _HIDDEN, _EPOCHS = 600, 128, 15
 _LEAST_SPREAD, _RIDGE = 0.02, 0.02
 # In standard deviations. Odd pictures give the distance a long tail, which would take most of the
 # false alarms.
-_HANDICAP = 1.5
+_HANDICAP = 0.5
 
 
 def has_texture(spec: InputSpec) -> bool:
@@ -65,8 +65,8 @@ class AlterationDetector(Record, kind="alteration-detector", holds_rows=False):
     whitening: Tensor
     layers: tuple[tuple[Tensor, Tensor], ...]
     """Weights and biases. The first output is for an ordinary image."""
-    is_general: bool
-    """Whether it knows the `USUAL` stand-ins."""
+    kinds: tuple[str, ...]
+    """The stand-ins' names, for the other outputs. A user's own has an empty one."""
     scores: Tensor
     """The `distances` of images that were new to it, in rising order."""
     means: Tensor | float = 0.0
@@ -90,7 +90,8 @@ class AlterationDetector(Record, kind="alteration-detector", holds_rows=False):
         features = torch.cat([x for _, x in parts])
         centre, whitening = _whitening(features[kinds == 0])
         layers = _network(((features - centre) @ whitening).asinh(), kinds)
-        raw = cls(unit, ends, centre, whitening, layers, {*USUAL} <= {*entries}, torch.zeros(0))
+        names = tuple(entry if isinstance(entry, str) else "" for entry in entries)
+        raw = cls(unit, ends, centre, whitening, layers, names, torch.zeros(0))
         spreads, means = torch.std_mean(raw.evidence(unseen)[1], 0, correction=0)
         found = replace(raw, means=means, spreads=spreads.clamp(min=_LEAST_SPREAD))
         return replace(found, scores=found.distances(unseen).sort().values.float())

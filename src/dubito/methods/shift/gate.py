@@ -1,14 +1,14 @@
 """A gate that sets the members' weights and the temperature by how an image was altered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dubito.arrays import as_doubles
-from dubito.core.fitted import FittedWrapper
+from dubito.core.fitted import Fitted, FittedWrapper
 from dubito.core.tensor_batch import InputBatch
 from dubito.methods.minimising import minimise
 from dubito.methods.shift.alterations import AlterationDetector
@@ -18,6 +18,8 @@ from dubito.uncertainty.scored import Scored
 
 # In nats for all rows together. It keeps the weights near equal where the rows are few.
 _PRIOR = 0.5
+# These move pixels or channels about, which no change of a mean or a variance undoes.
+_BEYOND_NORMS = ("turns", "swaps", "warps")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,11 @@ class Gated(FittedWrapper, kind="alteration-gated", holds_rows=False):
 
     def forward(self, x: InputBatch) -> Distribution:
         return _gated(self.base(x), self.detector.signals(x.detach()), self.slopes)
+
+    def for_refitted_norms(self) -> Fitted:
+        lasting = [True, False, *(name in _BEYOND_NORMS for name in self.detector.kinds), False]
+        temperature = self.slopes[:1] * torch.tensor(lasting)
+        return replace(self, slopes=torch.cat([temperature, self.slopes[1:]]))
 
 
 @torch.inference_mode(False)

@@ -101,7 +101,7 @@ class Novelty(Record, kind="novelty", holds_rows=False):
         if not self.banks:
             return torch.zeros(len(x), 0, dtype=torch.float64)
         parts = []
-        for chunk in chunks_of(x, 512):
+        for chunk in chunks_of(x, 64 if x.ndim == 4 else 512):  # Images soon outgrow the cache.
             pairs = zip(self.banks, self.views(chunk), strict=True)
             parts.append(torch.cat([bank.signals(view) for bank, view in pairs], 1))
         return (torch.cat(parts).double() - self.centre) / self.scale

@@ -53,6 +53,7 @@ _WEAKEST, _USUAL, _STRONGEST = 0.1, 0.25, 0.35
 _CAUTION = 0.5
 # Adam's best rate falls as layers widen. It is this over the most inputs of a unit, within these.
 _RATE, _RATES = 4, (2e-3, 1e-2)
+_MOST_PATIENCE = 25
 
 
 @dataclass(frozen=True)
@@ -163,8 +164,9 @@ def _in_one_cycle(plan: Plan) -> Plan:
     weights = plan.architecture.build(plan.seeds[0]).parameters()
     inputs = max((w[0].numel() for w in weights if w.ndim > 1), default=1)
     rate = float(np.clip(_RATE / inputs, *_RATES))
-    # The best weights come late in the cycle.
-    return plan.suggesting(lr=rate, schedule=one_cycle, patience=plan.epochs // 2 + 5)
+    # The best weights come late in the cycle, unless the run is long enough to overfit.
+    patience = max(plan.patience or 0, min(plan.epochs // 2, _MOST_PATIENCE))
+    return plan.suggesting(lr=rate, schedule=one_cycle, patience=patience)
 
 
 def _gated(ensemble: Fitted, entries: Entries, plan: Plan, data: Data, who: str) -> Gated:

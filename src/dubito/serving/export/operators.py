@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from dubito.arrays import doubles
 from dubito.nets.trees import find_leaves
 from dubito.serving.export.trees import leaves_operator
 
@@ -68,7 +67,7 @@ def _logsumexp(x: Tensor, *args: Any, **options: Any) -> Tensor:
 
 def _asinh(x: Tensor) -> Tensor:
     """In this form infinity stays, and nothing overflows."""
-    small, large = x.abs().clamp(max=1), x.abs().maximum(doubles([1]))
+    small, large = x.abs().clamp(max=1), x.abs().maximum(x.new_ones(1))
     return x.sign() * (large.log() + (small + (small**2 + large**-2).sqrt()).log())
 
 
@@ -111,12 +110,12 @@ _IN_FLOAT64: dict[str, Callable[..., Tensor]] = {
     "gelu": _gelu,
     "silu": _silu,
     "logsumexp": _logsumexp,
-    "asinh": _asinh,
     "sin": partial(_wave, phase=0),
     "cos": partial(_wave, phase=0.5),
 }
 _ALWAYS: dict[str, Callable[..., Tensor]] = {
     **{f"adaptive_avg_pool{axes}d": partial(_adaptive_pool, axes) for axes in (1, 2, 3)},
     "affine_grid": _affine_grid,
+    "asinh": _asinh,
     find_leaves.__name__: leaves_operator,
 }

@@ -24,7 +24,7 @@ from dubito.data.preprocessed import Preprocessed
 from dubito.data.sources import InMemory, Stream, sample_of, sample_positions
 from dubito.data.tables.frame import Frame
 from dubito.errors import DubitoError
-from dubito.methods.shift.alterations import AlterationDetector, has_texture, most_images
+from dubito.methods.shift.alterations import USUAL, AlterationDetector, has_texture, most_images
 from dubito.storage.records import OPTIONAL, Record, stored_as
 from dubito.use.drift.background import Background, has_columns
 from dubito.use.drift.neighbours import Activations, Directions, Layers, Neighbours, View
@@ -155,7 +155,9 @@ def _of_pictures(
     most = most_images(spec)
     x = torch.cat([inputs.encode(chunk) for chunk in sample_of(source, most, 64)])
     values = pd.concat(named_values(inputs, None, part) for part in x[:_IMAGES].split(16))
-    if not (learned and learned.is_general and len(learned.scores) >= min(len(x) // 3, _ENOUGH)):
+    if not (
+        learned and learned.kinds == USUAL and len(learned.scores) >= min(len(x) // 3, _ENOUGH)
+    ):
         held = min(len(x) // 3, _IMAGES)
         pairs = _pairs(info, sample_positions(source.rows or 0, most))
         known, unseen = (x[rows] for rows in pairs[-1]) if pairs else (x[held:], x[:held])

@@ -24,6 +24,8 @@ from dubito.use.drift.reference import FEWEST_ROWS, Reference
 _ALPHA, _GAP, _UNFAMILIAR_GAP = 0.01, 0.1, 0.04
 # A guess: with a smaller share further off, rows are of the same topic, told a little otherwise.
 _FAR_GAP = 0.3
+# A batch of ordinary pictures of one class reaches 0.16.
+_ALTERED_GAP = 0.2
 _PLAIN = "plain"
 _CPU = torch.device("cpu")
 
@@ -131,13 +133,16 @@ class DriftMonitor:
         A batch on another topic shows this long before its single rows are far enough to flag. It
         is 0 unless the share is large and beyond chance.
         """
-        names, alpha = {each.name for each in self.measures}, _ALPHA / batches
-        pairs = zip(self.reference.profiles, self.counts, strict=True)
-        changes = [
-            each.change(n, alpha, rises_only=True) for each, n in pairs if each.name in names
-        ]
-        gaps = [change.gap for change in changes if change.p < alpha / len(changes)]
-        return max((gap for gap in gaps if gap >= _FAR_GAP), default=0.0)
+        least = {each.name: _FAR_GAP for each in self.reference.neighbours or ()}
+        least |= {each.name: _ALTERED_GAP for each in self.measures if each.name not in least}
+        alpha, shares = _ALPHA / batches, [0.0]
+        for profile, counts in zip(self.reference.profiles, self.counts, strict=True):
+            if profile.name in least:
+                change = profile.change(counts, alpha, rises_only=True)
+                if change.p < alpha / len(least) and change.gap >= least[profile.name]:
+                    # Of ordinary rows, all but the share `before` would have stayed nearer.
+                    shares.append(change.gap / (1 - change.before))
+        return max(shares)
 
     def warning(self) -> str | None:
         """A few sentences, if the batch has shifted."""

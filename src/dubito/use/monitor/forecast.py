@@ -141,6 +141,9 @@ class _ForClasses(Forecaster):
         scores = _with_ranges(estimate, draws)
         guess = np.where(scores.index == "accuracy", 1 / self.classes, 0)
         scores["lower"] -= unfamiliar * (scores["lower"] - guess).clip(lower=0)
+        # The model may also doubt unfamiliar rows that it gets right.
+        spare = (self.held_out() - scores["upper"]).clip(lower=0).fillna(0)
+        scores["upper"] += unfamiliar * spare / 2
         return Forecast(scores, float(1 - estimate["accuracy"]), 1 - draws["accuracy"])
 
     def scores(self, errors: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> pd.Series:

@@ -106,7 +106,7 @@ def stains(x: Tensor, rng: Generator) -> Tensor:
     low, high = x.aminmax()
     hardness, rarity, grey, kind = uniform(x, rng, 4, 1, 1, 1).unbind(1)
     cover = ((blotches(x, rng) - 1.5 * rarity) * 20**hardness).sigmoid()
-    colour = (2 * grey - 0.5 + 0.3 * (kind < 0.5) * normal(x, rng, x.shape[1], 1, 1)).clamp(0, 1)
+    colour = (2 * grey - 0.5 + 0.3 * normal(x, rng, x.shape[1], 1, 1) * (kind < 0.5)).clamp(0, 1)
     opacity = (0.3 + severities(x, rng)).clamp(max=1)
     return torch.lerp(x, low + colour * (high - low), cover * opacity)
 
