@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dubito.data.copies import TrainedRows
+from dubito.engine import heap
 from dubito.methods.plugins import RequiredPlugins
 from dubito.storage.records import OPTIONAL, UNSTORED
 from dubito.uncertainty.metrics.table import held_out_scores
@@ -52,7 +54,12 @@ class Model(Calibrated, kind="model", holds_rows=False):
         """What a function of a distribution gives for each row, or for each of their positions."""
         if self.dense:
             return arrays(self, X, lambda part: {"": compute(part)})[""]
-        return np.concatenate([compute(part) for part in self.distributions(X)])
+        parts = self.distributions(X)
+        found = [compute(part) for part in islice(parts, 2)]
+        if len(found) > 1:  # Giving memory back after each part would cost a twentieth of the time.
+            with heap.retained():
+                found += map(compute, parts)
+        return np.concatenate(found)
 
     def regions(self, X: Any, level: float) -> dict[str, np.ndarray]:
         if not self.dense:

@@ -9,12 +9,21 @@ from dubito.engine.stacking import amd
 
 # Below this many inputs, the Python of a custom backward costs more than its layouts save.
 _FEW_INPUTS = 64
+# With so few outputs, a product fills the processor's vectors only along the rows.
+_FEW_OUTPUTS = 4
 # Multiplications in one member's product, from which oneDNN's set-up pays for itself.
 _LARGE_PRODUCT = 2**19
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """(members, rows, inputs) through weights (members, outputs, inputs)."""
+    if (
+        weight.shape[1] <= _FEW_OUTPUTS
+        and x.is_cpu
+        and bias is not None
+        and not torch.is_grad_enabled()
+    ):
+        return torch.baddbmm(bias.unsqueeze(2), weight, x.mT).mT.contiguous()
     if x.shape[2] >= _FEW_INPUTS and x.is_cpu and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(x, weight, bias)
     return _batched(x, weight, bias)

@@ -17,7 +17,7 @@ from dubito.uncertainty.distribution import Distribution
 from dubito.uncertainty.scored import Scored
 
 # In nats for all rows together. It keeps the weights near equal where the rows are few.
-_PRIOR = 0.5
+_PRIOR = 1.0
 # These move pixels or channels about, which no change of a mean or a variance undoes.
 _BEYOND_NORMS = ("turns", "swaps", "warps")
 

@@ -50,7 +50,7 @@ _ROBUST_MEMBERS, _SCRAMBLED = 0.4, 0.04
 # The shares of a batch that each stand-in gets. A short run learns more from the weaker.
 _WEAKEST, _USUAL, _STRONGEST = 0.1, 0.25, 0.35
 # How much altered images count in fitting the gate. More costs clean NLL and gains little.
-_CAUTION = 0.5
+_CAUTION = 0.3
 # Adam's best rate falls as layers widen. It is this over the most inputs of a unit, within these.
 _RATE, _RATES = 4, (2e-3, 1e-2)
 _MOST_PATIENCE = 25
