@@ -1,7 +1,7 @@
 """What cameras and pipelines do to images, beyond the usual corruptions.
 
 Each takes (rows, height, width, 3) in [0, 1] and a generator. A seeded draw sealed half of them
-before any was scored.
+before any was scored. Those in `RESERVE` have never been scored, and are for the next design.
 """
 
 from collections.abc import Callable
@@ -191,3 +191,81 @@ def wire_fence(x, rng):
 
 SEALED = sorted(np.random.default_rng(32).permutation([*ALL])[: len(ALL) // 2].tolist())
 OPEN = sorted(set(ALL) - set(SEALED))
+
+
+@alteration
+def ghosting(x, rng):
+    return 0.55 * x + 0.45 * np.roll(x, (2, 4), (1, 2))
+
+
+@alteration
+def halftone(x, rng):
+    down, across = np.indices(x.shape[1:3])
+    screen = 0.5 + 0.22 * (np.cos(np.pi * down / 1.5) + np.cos(np.pi * across / 1.5))
+    return 0.15 + 0.75 * (x > screen[..., None])
+
+
+@alteration
+def false_colour(x, rng):
+    grey = (x @ LUMA)[..., None]
+    return (3 * grey - [0, 1, 2]).clip(0, 1) + [0, 0, 0.4] * (1 - 3 * grey).clip(0)
+
+
+@alteration
+def wrong_colour_space(x, rng):
+    return _in_pillow(x, lambda image: Image.merge("RGB", image.convert("YCbCr").split()))
+
+
+@alteration
+def wrong_stride(x, rng):
+    return np.stack([np.roll(x[:, row], row // 2, 1) for row in range(x.shape[1])], 1)
+
+
+@alteration
+def cut_off_file(x, rng):
+    return np.where((_places(x)[0] > rng.uniform(0, 0.6, (len(x), 1, 1)))[..., None], 0.5, x)
+
+
+@alteration
+def finger_on_the_lens(x, rng):
+    corners = rng.choice([-0.9, 0.9], (len(x), 2, 1, 1))
+    cover = (3 * (1.3 - np.linalg.norm(_places(x) - corners, axis=1))).clip(0, 1)[..., None]
+    return x * (1 - cover) + cover * [0.55, 0.2, 0.15]
+
+
+@alteration
+def photographed_screen(x, rng):
+    down, across = _places(x)
+    beat = 25 * (across + 0.3 * down**2) + rng.uniform(0, 2 * np.pi, (len(x), 1, 1))
+    return 0.1 + 0.8 * x * (1 + 0.25 * np.sin(beat[..., None] + [0, 2.1, 4.2]))
+
+
+@alteration
+def local_tone_mapping(x, rng):
+    around = ndimage.gaussian_filter(x @ LUMA, (0, 3, 3))[..., None]
+    return 0.5 + 0.2 * (around - 0.5) + 2 * (x - around)
+
+
+@alteration
+def drawn_boxes(x, rng):
+    def draw(image):
+        for colour in ("red", "lime"):
+            corner, size = rng.integers(0, 14, 2), rng.integers(9, 18, 2)
+            ImageDraw.Draw(image).rectangle([*corner, *(corner + size)], outline=colour)
+        return image
+
+    return _in_pillow(x, draw)
+
+
+@alteration
+def colour_bleed(x, rng):
+    grey = (x @ LUMA)[..., None]
+    return grey + 1.6 * np.roll(ndimage.uniform_filter1d(x - grey, 9, 2), 4, 2)
+
+
+@alteration
+def tilt(x, rng):
+    return _in_pillow(x, lambda image: image.rotate(rng.choice([-20, 20]), Image.BILINEAR))
+
+
+RESERVE = sorted(set(ALL) - {*OPEN, *SEALED})
