@@ -112,6 +112,16 @@ def test_it_trains_in_one_cycle_unless_told_how(digits, monkeypatch, width, give
     assert (plan.schedule is one_cycle) == cycles
 
 
+def test_a_trained_network_keeps_the_gentle_rate(digits):
+    net = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    X, y, settings = digits.X_train[:100], digits.y_train[:100], {"epochs": 2, "pretrained": True}
+    ours, plain = (
+        Classifier(net, "specialists", **settings, **more).fit(X, y).predict_proba(X)
+        for more in ({}, {"schedule": "constant"})
+    )
+    assert_array_equal(ours, plain)
+
+
 @pytest.mark.parametrize(("augment", "alike"), [(None, 1), ("flip", 3)])
 def test_the_first_members_are_the_plain_ensembles(digits, augment, alike):
     X, y, settings = digits.X_train[:150], digits.y_train[:150], QUICK | {"augment": augment}

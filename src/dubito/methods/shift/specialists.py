@@ -159,7 +159,7 @@ def _curricula(entries: Entries, members: int, divided: bool) -> list[tuple[Entr
 
 def _in_one_cycle(plan: Plan) -> Plan:
     """At Adam's usual rate, a short run ends before a member has learned to ignore anything."""
-    if not {"optimizer", "lr", "schedule"} <= plan.unset:
+    if plan.architecture.is_trained or not {"optimizer", "lr", "schedule"} <= plan.unset:
         return plan
     weights = plan.architecture.build(plan.seeds[0]).parameters()
     inputs = max((w[0].numel() for w in weights if w.ndim > 1), default=1)

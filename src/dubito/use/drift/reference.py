@@ -152,12 +152,13 @@ def _of_pictures(
     info: RowInfo,
     learned: AlterationDetector | None,
 ) -> Reference:
-    most = most_images(spec)
-    x = torch.cat([inputs.encode(chunk) for chunk in sample_of(source, most, 64)])
+    most = min(most_images(spec), source.rows or 0)
+    if learned and (learned.kinds != USUAL or len(learned.scores) < min(most // 3, _ENOUGH)):
+        learned = None
+    chunks = sample_of(source, min(most, _IMAGES) if learned else most, 64)
+    x = torch.cat([inputs.encode(chunk) for chunk in chunks])
     values = pd.concat(named_values(inputs, None, part) for part in x[:_IMAGES].split(16))
-    if not (
-        learned and learned.kinds == USUAL and len(learned.scores) >= min(len(x) // 3, _ENOUGH)
-    ):
+    if learned is None:
         held = min(len(x) // 3, _IMAGES)
         pairs = _pairs(info, sample_positions(source.rows or 0, most))
         known, unseen = (x[rows] for rows in pairs[-1]) if pairs else (x[held:], x[:held])
