@@ -149,3 +149,12 @@ def test_the_flag_is_the_gates_own_and_is_the_same_after_loading(model, tmp_path
     X = torch.cat([pictures(20, 8), pictures(20, 9).mT])
     model.save(tmp_path / "m")
     assert_array_equal(dubito.load(tmp_path / "m").unfamiliar(X), model.unfamiliar(X))
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(900) // 30])
+def test_images_too_large_to_hold_still_set_the_limit_in_their_hundreds(monkeypatch, groups):
+    monkeypatch.setattr("dubito.methods.shift.alterations._MOST_VALUES", 1)
+    X = pictures(900, 0)
+    model = Classifier("mlp(hidden=[4])", "single", epochs=1).fit(X, labels(X), groups=groups)
+    assert len(model.dubito_model_.reference.alterations.scores) >= 150
+    assert model.unfamiliar(pictures(1000, 1)).mean() < 0.03

@@ -38,6 +38,7 @@ _NETWORK_ROWS = 2000
 _FOLDS = 5
 # A third of them set the limit, and a limit at 1% takes a hundred. More add little to it.
 _FEWEST_PICTURES, _ENOUGH = 300, 500
+_PICTURES_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,17 +153,26 @@ def _of_pictures(
     info: RowInfo,
     learned: AlterationDetector | None,
 ) -> Reference:
-    most = min(most_images(spec), source.rows or 0)
-    if learned and (learned.kinds != USUAL or len(learned.scores) < min(most // 3, _ENOUGH)):
-        learned = None
-    chunks = sample_of(source, min(most, _IMAGES) if learned else most, 64)
-    x = torch.cat([inputs.encode(chunk) for chunk in chunks])
-    values = pd.concat(named_values(inputs, None, part) for part in x[:_IMAGES].split(16))
-    if learned is None:
-        held = min(len(x) // 3, _IMAGES)
-        pairs = _pairs(info, sample_positions(source.rows or 0, most))
-        known, unseen = (x[rows] for rows in pairs[-1]) if pairs else (x[held:], x[:held])
+    """Few large ones fit in memory, so those that set the limit are read a few at a time."""
+    most, rows = most_images(spec), source.rows or 0
+    total = min(max(most, 3 * _ENOUGH), rows)
+
+    def pictures(places: np.ndarray) -> Iterator[Tensor]:
+        count = int(places.max()) + 1
+        chosen = torch.from_numpy(np.isin(np.arange(count), places)).split(_PICTURES_AT_ONCE)
+        pairs = zip(sample_of(source, count, _PICTURES_AT_ONCE), chosen, strict=True)
+        return (inputs.encode(chunk)[wanted] for chunk, wanted in pairs if wanted.any())
+
+    places = np.arange(total)
+    values = pd.concat(named_values(inputs, None, x) for x in pictures(places[:_IMAGES]))
+    if not (learned and learned.kinds == USUAL and len(learned.scores) >= min(total // 3, _ENOUGH)):
+        cut, folds = min(total // 3, _IMAGES), _pairs(info, sample_positions(rows, total))
+        kept, held = folds[-1] if folds else (places[cut:], places[:cut])
+        known, unseen = (torch.cat([*pictures(np.asarray(own)[:most])]) for own in (kept, held))
         learned = AlterationDetector.of(known, unseen)
+        if len(held) > most:
+            scores = torch.cat([*map(learned.distances, pictures(np.asarray(held)))])
+            learned = replace(learned, scores=scores.sort().values.float())
     return Reference(tuple(Profile.of(name, values[name]) for name in values), alterations=learned)
 
 
