@@ -73,7 +73,7 @@ def _opposed(x: Tensor) -> Tensor:
 
 
 def _smoothed(x: Tensor) -> Tensor:
-    """The mean of 3×3 pixels, in a fifth of the time that pooling takes."""
+    """The mean of 3×3 pixels."""
     x = F.pad(x, [1] * 4, "replicate")
     x = x[:, :, :-2] + x[:, :, 1:-1] + x[:, :, 2:]
     return (x[:, :, :, :-2] + x[:, :, :, 1:-1] + x[:, :, :, 2:]) / 9
