@@ -34,7 +34,7 @@ from dubito.model.model import MOST_MEMBERS, Model
 from dubito.nets.pretrained import Pretrained
 from dubito.nets.user.module import UserModule
 from dubito.storage.memory import explaining_memory
-from dubito.storage.records import walk, with_replaced
+from dubito.storage.records import walk, with_each
 from dubito.uncertainty.calibration.conformal import calibration_of
 from dubito.uncertainty.calibration.outcomes import Outcomes
 from dubito.uncertainty.likelihoods.dense import Dense
@@ -132,13 +132,11 @@ class PreparedFit:
         sample, layers = None, Layers(first, plan.runtime.device)
         if not isinstance(plan.likelihood, Dense):  # It is for `adapt`.
             sample = HeldOutSample.of(held_out, inputs, fitted, layers)
-        parts = ((part, part.after_the_fit()) for part in walk(fitted, Fitted))
-        finished = {id(part): kept for part, kept in parts if kept is not part}
         return Model(
             inputs,
             plan.likelihood,
             str(method),
-            with_replaced(fitted, finished),
+            with_each(fitted, Fitted, lambda part: part.after_the_fit()),
             calibration_of(held_out, len(plan.likelihood.each_target)),
             tuple(scored._replace(rows=None, again=None) for scored in held_out),
             reference,

@@ -134,6 +134,12 @@ def with_replaced(value: Any, new: Mapping[int, Any]) -> Any:
     return replace(value, **changed) if changed else value
 
 
+def with_each(value: T, kind: type[Any], change: Callable[[Any], Any]) -> T:
+    """A copy in which everything of one kind has gone through `change`."""
+    parts = ((part, change(part)) for part in walk(value, kind))
+    return with_replaced(value, {id(part): new for part, new in parts if new is not part})
+
+
 def flatten(value: Any) -> tuple[Any, dict[str, Tensor]]:
     """Split a value into a JSON tree and the tensors that it refers to."""
     tensors: dict[str, Tensor] = {}

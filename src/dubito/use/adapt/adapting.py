@@ -9,7 +9,7 @@ import torch
 from dubito.core.fitted import Fitted, Tempered
 from dubito.engine.devices import resolve_device
 from dubito.errors import DubitoError
-from dubito.storage.records import Record, walk, with_replaced
+from dubito.storage.records import Record, with_each
 from dubito.uncertainty.calibration.adaptive import Adaptive
 from dubito.uncertainty.calibration.conformal import Calibration, EachCalibrated
 from dubito.uncertainty.distribution import join_rows
@@ -88,8 +88,7 @@ def adapt(model: Calibrated, sample: HeldOutSample, X: Any) -> Adaptation:
         return Adaptation(f"{these} show no shift from the held-out rows, {_LEFT}")
     if sample.targets[0].classes.any() and not shifted(by_class=True):
         return Adaptation(f"{these} have shifted only in their shares of the classes, {_LEFT}")
-    parts = ((part, part.for_refitted_norms()) for part in walk(fitted, Fitted))
-    calm = with_replaced(fitted, {id(part): new for part, new in parts if new is not part})
+    calm = with_each(fitted, Fitted, lambda part: part.for_refitted_norms())
     moved = sample.norms and sample.norms.refitted(calm, chunks, device)
     fitted = moved or fitted
     predicted = join_rows(fitted(x.to(device)) for x in chunks)
