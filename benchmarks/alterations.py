@@ -1,7 +1,7 @@
 """What cameras and pipelines do to images, beyond the usual corruptions.
 
-Each takes (rows, height, width, 3) in [0, 1] and a generator. A seeded draw sealed half of them
-before any was scored. Those in `RESERVE` have never been scored, and are for the next design.
+Each takes (rows, height, width, 3) in [0, 1] and a generator. The default for images was designed
+on those in `OPEN`. Those in `SEALED` only judge it: a design that looks at them needs new ones.
 """
 
 from collections.abc import Callable
@@ -189,8 +189,7 @@ def wire_fence(x, rng):
     return np.where(wire[..., None], 0.75, x)
 
 
-SEALED = sorted(np.random.default_rng(32).permutation([*ALL])[: len(ALL) // 2].tolist())
-OPEN = sorted(set(ALL) - set(SEALED))
+OPEN = sorted(ALL)
 
 
 @alteration
@@ -268,4 +267,4 @@ def tilt(x, rng):
     return _in_pillow(x, lambda image: image.rotate(rng.choice([-20, 20]), Image.BILINEAR))
 
 
-RESERVE = sorted(set(ALL) - {*OPEN, *SEALED})
+SEALED = sorted(set(ALL) - set(OPEN))

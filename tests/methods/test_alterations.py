@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import ndimage, stats
+from scipy import ndimage, signal, stats
 from scipy.spatial.distance import mahalanobis
 
 import dubito
 from dubito import Classifier
-from dubito.data.transforms.stand_ins import FOR_IMAGES, colours, images
+from dubito.data.transforms.stand_ins import FOR_IMAGES, colours, covers, images
 from dubito.methods.shift import image_statistics
 from dubito.methods.shift.alterations import USUAL, AlterationDetector
 
@@ -49,6 +49,22 @@ def test_the_statistics_are_scipys():
     assert_allclose(shares[:, 3], (steps > 3).double().mean((2, 3)))
 
 
+def test_the_echoes_are_the_autocorrelation_in_half_of_the_directions():
+    x = 1e3 * torch.randn(1, 1, 9, 12, generator=rng()).double()
+    whole = signal.correlate2d(x[0, 0], x[0, 0])[8:12, 8:15]
+    assert_allclose(image_statistics._echoes(x)[0], whole.ravel()[4:] / whole[0, 3], atol=1e-8)
+
+
+def test_lines_are_whole_rows_or_columns_and_boxes_are_of_one_colour():
+    x = pictures(40, 0)[:, :, :11]
+    changed = (covers.lines(x, rng()) != x).any(1)
+    rows, columns = ((changed.all(way) == changed.any(way)).all(1) for way in (2, 1))
+    assert (rows | columns).all()
+    assert 10 < (rows & ~columns).sum() < 30
+    for boxed, image in zip(covers.boxes(x, rng()), x, strict=True):
+        assert boxed[:, (boxed != image).any(0)].unique(dim=1).shape[1] <= 1
+
+
 def test_the_distance_is_a_mahalanobis_distance(detector):
     known, new = (
         image_statistics.statistics(x / detector.unit, *detector.ends).double().numpy()
@@ -65,6 +81,7 @@ def test_the_distance_is_a_mahalanobis_distance(detector):
     [
         (lambda x: x + 0.03 * torch.randn(x.shape, generator=rng()), "grain"),
         (lambda x: x.flip(1), "swaps"),
+        (lambda x: x.index_fill(3, torch.tensor([4, 11]), 0), "lines"),
         (lambda x: x.flip(2), "turns"),
     ],
 )

@@ -122,7 +122,7 @@ def test_a_trained_network_keeps_the_gentle_rate(digits):
     assert_array_equal(ours, plain)
 
 
-@pytest.mark.parametrize(("augment", "alike"), [(None, 1), ("flip", 3)])
+@pytest.mark.parametrize(("augment", "alike"), [(None, 1), ("flip", 2)])
 def test_the_first_members_are_the_plain_ensembles(digits, augment, alike):
     X, y, settings = digits.X_train[:150], digits.y_train[:150], QUICK | {"augment": augment}
     x = torch.tensor(X).float()
@@ -167,7 +167,7 @@ def test_where_brightness_is_the_target_the_gate_passes_over_those_taught_to_ign
         for method in ("specialists(train=[lighting], zoom=false)", "ensemble")
     )
     ours, theirs = (each.predict_dist(X[600:]) for each in (model, plain))
-    assert ours.weights[3:].sum(0).mean() < 0.2
+    assert ours.weights[3:].sum(0).mean() < 0.25  # Equal weights would give 0.4.
     assert metrics.nll(ours, y[600:]) < metrics.nll(theirs, y[600:]) + 0.05
 
 

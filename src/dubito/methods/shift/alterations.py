@@ -23,13 +23,13 @@ from torch.nn import functional as F
 from dubito.core.input_spec import InputSpec
 from dubito.core.recording import chunks_of
 from dubito.core.seeds import generator
-from dubito.data.transforms.stand_ins import OF_COLOUR, OF_TEXTURE, StandIn, look_up
+from dubito.data.transforms.stand_ins import OF_COLOUR, OF_COVER, OF_TEXTURE, StandIn, look_up
 from dubito.lazy import sklearn
 from dubito.methods.shift.image_statistics import statistics
 from dubito.process import ignoring_warnings, one_blas_thread
 from dubito.storage.records import Record
 
-USUAL = (*OF_TEXTURE, *OF_COLOUR, "turns")
+USUAL = (*OF_TEXTURE, *OF_COLOUR, *OF_COVER, "turns")
 
 # In pixels. A smaller image has no texture for the stand-ins to alter.
 _SMALLEST_SIDE, _MOST_CHANNELS = 8, 4
@@ -133,8 +133,8 @@ def _rows_at_once(x: Tensor) -> int:
 
 
 def _examples(known: Tensor, stand_ins: Sequence[StandIn]) -> Iterator[tuple[int, Tensor]]:
-    """Batches of the images with their kind: 0 as they are, and twice or more under stand-ins."""
-    copies = max(math.ceil(_FEWEST_ALTERED / len(known)), 2)
+    """Batches of the images with their kind: 0 as they are, and thrice or more under stand-ins."""
+    copies = max(math.ceil(_FEWEST_ALTERED / len(known)), 3)
     size = min(max(copies * len(known) // (4 * len(stand_ins)), 1), max(_rows_at_once(known), 4))
     rng, turns = generator(0, "alterations"), cycle(enumerate(stand_ins, 1))
     for part in known.split(size):
@@ -155,7 +155,7 @@ def _whitening(features: Tensor) -> tuple[Tensor, Tensor]:
 def _network(x: Tensor, kinds: Tensor) -> tuple[tuple[Tensor, Tensor], ...]:
     size = min(max(len(x) // 16, 1), 256)
     network = sklearn.neural_network.MLPClassifier(
-        (_HIDDEN,), alpha=0.2, batch_size=size, learning_rate_init=2e-3, max_iter=_EPOCHS
+        (_HIDDEN,), alpha=0.5, batch_size=size, learning_rate_init=2e-3, max_iter=_EPOCHS
     )
     with ignoring_warnings():  # That it has not converged.
         network.set_params(random_state=0).fit(x.numpy(), kinds.numpy())

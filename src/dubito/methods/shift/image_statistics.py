@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_SCALES, _TONES, _GRID = 3, 8, 4
+_SCALES, _TONES, _GRID, _LAGS = 3, 8, 4, 3
 # About a grey level of 255.
 _FLOOR = 0.004
 
@@ -20,14 +20,18 @@ def statistics(x: Tensor, low: float, high: float) -> Tensor:
     """All of them. The tones are counted between `low` and `high`."""
     opposed = _opposed(x)
     fine = opposed - _smoothed(opposed)
-    centred = opposed - opposed.mean((2, 3), keepdim=True)
-    found = [texture(x), _tones((x - low) / (high - low)), _shapes(centred), _shapes(fine)]
-    return torch.cat([*found, _layout(opposed, fine)], 1)
+    centred, grey = opposed - opposed.mean((2, 3), keepdim=True), opposed[:, :1]
+    found = [_texture(opposed), _tones((x - low) / (high - low)), _shapes(centred), _shapes(fine)]
+    found += [_layout(opposed, fine), _patchiness(fine[:, :1]), _echoes(fine[:, :1])]
+    return torch.cat([*found, _lines(grey), _lines(grey.transpose(2, 3))], 1)
 
 
 def texture(x: Tensor) -> Tensor:
     """The mean levels, and the log sizes of the differences between pixels."""
-    x = _opposed(x)
+    return _texture(_opposed(x))
+
+
+def _texture(x: Tensor) -> Tensor:
     levels = x.mean((2, 3), keepdim=True)
     found = [levels.flatten(1), *_log_sizes(x - levels)]
     for _ in range(_SCALES):
@@ -64,6 +68,36 @@ def _layout(opposed: Tensor, fine: Tensor) -> Tensor:
     return torch.cat([each.flatten(1) for each in (light, detail, colours)], 1)
 
 
+def _patchiness(fine: Tensor) -> Tensor:
+    """How unevenly the detail is spread: a photograph has some everywhere, and paint has none."""
+    local = F.pad(_log(_smoothed(fine.abs())), [0, 1, 0, 1], "replicate")
+    mean = local.mean((2, 3), keepdim=True)
+    found = [each.abs().mean((2, 3)) for each in (local - mean, _down(local), _across(local))]
+    return torch.cat([mean.flatten(1), local.amin((2, 3)), local.amax((2, 3)), *found], 1)
+
+
+def _echoes(fine: Tensor) -> Tensor:
+    """The detail's autocorrelation over a few pixels, on which filters and grids leave a mark."""
+    height, width = map(int, fine.shape[2:])
+    padded = F.pad(fine, [_LAGS, _LAGS, 0, _LAGS])
+    lags = [(i, j) for i in range(_LAGS + 1) for j in range(2 * _LAGS + 1) if i or j > _LAGS]
+    found = [(fine * padded[:, :, i : i + height, j : j + width]).mean((2, 3)) for i, j in lags]
+    return torch.cat(found, 1) / (fine.square().mean((2, 3)) + _FLOOR**2)
+
+
+def _lines(grey: Tensor) -> Tensor:
+    """How whole rows of pixels step from one to the next, and how flat some of them are."""
+    if min(map(int, grey.shape[2:])) < 2:
+        return grey[:, 0, 0, :0]
+    step, detail = _down(grey).mean(3).abs(), _down(grey).abs().mean(3)
+    along = _log(_across(grey).abs().mean(3))
+    jumps = (along[:, :, 1:] - along[:, :, :-1]).abs()
+    sizes = [_log(each) for each in (step.mean(2), step.amax(2), detail.amax(2), detail.amin(2))]
+    # Near 1 where every pixel of a row steps the same way.
+    even = [(step / (detail + _FLOOR)).mean(2), (step / (detail + 0.1)).amax(2)]
+    return torch.cat([*sizes, *even, along.amin(2), along.amax(2), jumps.amax(2), jumps.mean(2)], 1)
+
+
 def _opposed(x: Tensor) -> Tensor:
     """Grey, and how each channel but the last differs from it."""
     if int(x.shape[1]) == 1:
@@ -90,4 +124,8 @@ def _across(x: Tensor) -> Tensor:
 def _log_sizes(detail: Tensor) -> list[Tensor]:
     """Two means, since their ratio tells a few edges or specks from an even grain."""
     sizes = detail.abs().mean((2, 3)), detail.square().mean((2, 3)).sqrt()
-    return [(size + _FLOOR).log() for size in sizes]
+    return [*map(_log, sizes)]
+
+
+def _log(size: Tensor) -> Tensor:
+    return (size + _FLOOR).log()

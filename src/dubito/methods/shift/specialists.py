@@ -29,7 +29,7 @@ from dubito.core.plan import Augment, Plan
 from dubito.core.schedules import one_cycle
 from dubito.data.transforms import stand_ins
 from dubito.data.transforms.augment import Compose
-from dubito.data.transforms.stand_ins import FOR_IMAGES, OF_COLOUR, OF_TEXTURE, StandIn
+from dubito.data.transforms.stand_ins import FOR_IMAGES, OF_COLOUR, OF_COVER, OF_TEXTURE, StandIn
 from dubito.errors import DubitoError, check_count, check_flag
 from dubito.methods.shift.alterations import USUAL, AlterationDetector, most_images
 from dubito.methods.shift.gate import Gated, fit_gate
@@ -49,6 +49,8 @@ _AS_CHECKPOINTED = ("blurs", "lighting", "waves", "grain", "kernels")
 _ROBUST_MEMBERS, _SCRAMBLED = 0.4, 0.04
 # The shares of a batch that each stand-in gets. A short run learns more from the weaker.
 _WEAKEST, _USUAL, _STRONGEST = 0.1, 0.25, 0.35
+# Ignoring a cover is quickly learned, and this little leaves a member good on clean images.
+_COVERED = 0.06
 # How much altered images count in fitting the gate. More costs clean NLL and gains little.
 _CAUTION = 0.3
 # Adam's best rate falls as layers widen. It is this over the most inputs of a unit, within these.
@@ -66,8 +68,9 @@ class Specialists(Method):
         How many members there are; at least 2. The first always trains on the images as they are.
     train : list of str, callable or StandIn, or None
         The stand-ins that two members in five train on, several at once. Those of colour go to one
-        and the rest to the other; if all are of one sort, the two differ in strength. None is six
-        of texture and five of colour.
+        and the rest to the other; if all are of one sort, the two differ in strength. A third
+        member sees a little of `lines` and `boxes`. None is those two, six of texture and five of
+        colour.
     zoom : bool or None
         Whether all members but the first also see zoomed images, and a few scrambled ones that have
         no answer. None is true unless the estimator has an `augment`.
@@ -103,7 +106,7 @@ class Specialists(Method):
 
     def resolve(self, plan: Plan, data: Data) -> Specialists:
         zoom = plan.augment is None if self.zoom is None else self.zoom
-        usual = _AS_CHECKPOINTED if plan.as_checkpointed else (*OF_TEXTURE, *OF_COLOUR)
+        usual = _AS_CHECKPOINTED if plan.as_checkpointed else (*OF_TEXTURE, *OF_COLOUR, *OF_COVER)
         return replace(self, train=self.train or usual, zoom=zoom)
 
     def fit(self, plan: Plan, data: Data) -> Fitted:
@@ -140,7 +143,11 @@ def _augments(method: Specialists, spec: InputSpec, divided: bool) -> list[Augme
     robust, zooms = round(_ROBUST_MEMBERS * method.members), FOR_IMAGES["zooms"]
     others: list[Augment | None] = [zooms.function if method.zoom else None]
     others *= method.members - robust - 1
-    for entries, share in _curricula(method.train, robust, divided):
+    covers = tuple(FOR_IMAGES[name] for name in OF_COVER if name in method.train)
+    rest = [entry for entry in method.train if entry not in OF_COVER]
+    if is_apart := bool(others and covers and rest):
+        others[-1] = Compose((others[-1], RandomChain(covers, _COVERED)))
+    for entries, share in _curricula(rest if is_apart else method.train, robust, divided):
         own = tuple(stand_ins.look_up(entry, spec) for entry in entries)
         others.append(RandomChain((zooms, *own) if method.zoom else own, round(share, 3)))
     scrambles = PartialBatchAugment((FOR_IMAGES["scrambles"],), _SCRAMBLED)
@@ -172,8 +179,11 @@ def _in_one_cycle(plan: Plan) -> Plan:
 def _gated(ensemble: Fitted, entries: Entries, plan: Plan, data: Data, who: str) -> Gated:
     most = affordable_rows(ensemble, plan, data)
     clean = in_memory(data.validation_for(who), most)
-    known = in_memory(data.train, most_images(data.inputs))
-    detector = AlterationDetector.of(known.x, clean.x, entries)
+    known = in_memory(data.train, most_images(data.inputs)).x
+    # A limit from the validation rows alone is noisy, and the detector can spare some of its own.
+    spare = len(known) // 5 if data.train.info.independent else 0
+    unseen = torch.cat([clean.x, known[:spare].to(clean.x)])
+    detector = AlterationDetector.of(known[spare:], unseen, entries)
     changes = [stand_ins.look_up(entry, data.inputs) for entry in entries]
     altered = shifted(clean, changes, min(2 * most, 4 * len(clean)), plan.seeds[0])
     sets = (1.0, clean), (_CAUTION, altered)

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from dubito.core.input_spec import InputKind, InputSpec
 from dubito.core.plan import Augment
-from dubito.data.transforms.stand_ins import colours, images, tables
+from dubito.data.transforms.stand_ins import colours, covers, images, tables
 from dubito.errors import DubitoError, check_choice
 
 
@@ -85,8 +85,10 @@ FOR_IMAGES = {
     "waves": StandIn(images.waves, resembles=_NOISES),
     "grain": StandIn(images.grain, resembles=_NOISES),
     "zooms": StandIn(images.zooms, resembles=("zoom_blur", "elastic_transform")),
-    "masks": StandIn(images.masks, resembles=("spatter", "snow")),
-    "stains": StandIn(images.stains, resembles=("spatter", "snow", "frost", "fog")),
+    "masks": StandIn(covers.masks, resembles=("spatter", "snow")),
+    "stains": StandIn(covers.stains, resembles=("spatter", "snow", "frost", "fog")),
+    "lines": StandIn(covers.lines),
+    "boxes": StandIn(covers.boxes, resembles=("spatter",)),
     "warps": StandIn(images.warps, resembles=("elastic_transform", "glass_blur")),
     "turns": StandIn(images.turns, resembles=("rotation",)),
     "mixes": StandIn(images.mixes, resembles=("frost", "fog")),
@@ -96,7 +98,8 @@ FOR_IMAGES = {
 }
 OF_TEXTURE = ("blurs", "waves", "grain", "kernels", "stains", "warps")
 OF_COLOUR = ("lighting", "hues", "curves", "swaps", "shading")
-"""Between them, these two stand in for what a camera or a pipeline may do to an image."""
+OF_COVER = ("lines", "boxes")
+"""Between them, these three stand in for what a camera or a pipeline may do to an image."""
 FOR_TABLES = {
     "resampled": StandIn(tables.resampled),
     "noise": StandIn(tables.noise),

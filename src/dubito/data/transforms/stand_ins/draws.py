@@ -26,6 +26,13 @@ def within(changed: Tensor, x: Tensor) -> Tensor:
     return changed.clamp(*x.aminmax())
 
 
+def paint(x: Tensor, rng: Generator) -> Tensor:
+    """(rows, channels, 1, 1): often the darkest or the brightest, and half of the time grey."""
+    grey, kind = uniform(x, rng, 2, 1, 1, 1).unbind(1)
+    colour = 2 * grey - 0.5 + 0.3 * normal(x, rng, x.shape[1], 1, 1) * (kind < 0.5)
+    return torch.lerp(*x.aminmax(), colour.clamp(0, 1))
+
+
 def blotches(x: Tensor, rng: Generator, count: int = 1) -> Tensor:
     """(rows, count, height, width): noise of deviation 1, from specks to streaks and clouds."""
     height, width = x.shape[2:]

@@ -93,24 +93,6 @@ def zooms(x: Tensor, rng: Generator) -> Tensor:
     return down @ x @ _stretching(x.shape[3], (0.25 * size + 0.1 * aspect).exp()).mT
 
 
-@checkpoint_tag("masks")
-def masks(x: Tensor, rng: Generator) -> Tensor:
-    """Cells of a 6×6 grid painted over in the image's mean colour."""
-    hidden = (uniform(x, rng, 1, 6, 6) < 0.7 * severities(x, rng)).to(x)
-    return torch.lerp(x, x.mean((2, 3), keepdim=True), F.interpolate(hidden, x.shape[2:]))
-
-
-@checkpoint_tag("stains")
-def stains(x: Tensor, rng: Generator) -> Tensor:
-    """Blotches of one colour laid over the image, with soft or hard edges."""
-    low, high = x.aminmax()
-    hardness, rarity, grey, kind = uniform(x, rng, 4, 1, 1, 1).unbind(1)
-    cover = ((blotches(x, rng) - 1.5 * rarity) * 20**hardness).sigmoid()
-    colour = (2 * grey - 0.5 + 0.3 * normal(x, rng, x.shape[1], 1, 1) * (kind < 0.5)).clamp(0, 1)
-    opacity = (0.3 + severities(x, rng)).clamp(max=1)
-    return torch.lerp(x, low + colour * (high - low), cover * opacity)
-
-
 @checkpoint_tag("warps")
 def warps(x: Tensor, rng: Generator) -> Tensor:
     """Each pixel moved a little, alone or with its neighbours."""
