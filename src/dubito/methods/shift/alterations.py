@@ -63,6 +63,7 @@ class AlterationDetector(Record, kind="alteration-detector", holds_rows=False):
     """The darkest and the brightest, in that unit."""
     centre: Tensor
     whitening: Tensor
+    """In half precision, as are the layers, to keep a small model's file small."""
     layers: tuple[tuple[Tensor, Tensor], ...]
     """Weights and biases. The first output is for an ordinary image."""
     kinds: tuple[str, ...]
@@ -89,7 +90,7 @@ class AlterationDetector(Record, kind="alteration-detector", holds_rows=False):
         kinds = torch.cat([torch.full((len(x),), kind) for kind, x in parts])
         features = torch.cat([x for _, x in parts])
         centre, whitening = _whitening(features[kinds == 0])
-        layers = _network(((features - centre) @ whitening).asinh(), kinds)
+        layers = _network(((features - centre) @ whitening.float()).asinh(), kinds)
         names = tuple(entry if isinstance(entry, str) else "" for entry in entries)
         raw = cls(unit, ends, centre, whitening, layers, names, torch.zeros(0))
         spreads, means = torch.std_mean(raw.evidence(unseen)[1], 0, correction=0)
@@ -115,8 +116,8 @@ class AlterationDetector(Record, kind="alteration-detector", holds_rows=False):
 
     def evidence(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and (rows, 2): the standardised log odds and log distance."""
-        whitened = (_statistics(x, self.unit, self.ends) - self.centre) @ self.whitening
-        (first, first_bias), (last, last_bias) = self.layers
+        whitened = (_statistics(x, self.unit, self.ends) - self.centre) @ self.whitening.float()
+        (first, first_bias), (last, last_bias) = ((w.float(), b) for w, b in self.layers)
         logits = ((whitened.asinh() @ first + first_bias).relu() @ last + last_bias).double()
         odds = logits[:, 1:].logsumexp(1) - logits[:, 0]
         distance = (whitened.double().square().sum(1) + 1).log()
@@ -148,7 +149,7 @@ def _whitening(features: Tensor) -> tuple[Tensor, Tensor]:
     variances, axes = torch.linalg.eigh(((features - centre) / spread).double().T.cov(correction=0))
     # With few images, most directions would look narrower than they are.
     ridge = _RIDGE + features.shape[1] / len(features)
-    return centre, (axes / (variances + ridge).sqrt()).float() / spread[:, None]
+    return centre, (axes / (variances + ridge).sqrt() / spread[:, None]).half()
 
 
 @one_blas_thread()
@@ -160,7 +161,7 @@ def _network(x: Tensor, kinds: Tensor) -> tuple[tuple[Tensor, Tensor], ...]:
     with ignoring_warnings():  # That it has not converged.
         network.set_params(random_state=0).fit(x.numpy(), kinds.numpy())
     pairs = zip(network.coefs_, network.intercepts_, strict=True)
-    first, last = ((torch.tensor(w), torch.tensor(b)) for w, b in pairs)
+    first, last = ((torch.tensor(w).half(), torch.tensor(b)) for w, b in pairs)
     if len(last[1]) == 1:  # Of two kinds, scikit-learn gives the second's logit alone.
         last = F.pad(last[0], (1, 0)), F.pad(last[1], (1, 0))
     return first, last
