@@ -89,7 +89,8 @@ def _lines(grey: Tensor) -> Tensor:
     """How whole rows of pixels step from one to the next, and how flat some of them are."""
     if min(map(int, grey.shape[2:])) < 2:
         return grey[:, 0, 0, :0]
-    step, detail = _down(grey).mean(3).abs(), _down(grey).abs().mean(3)
+    down = _down(grey)
+    step, detail = down.mean(3).abs(), down.abs().mean(3)
     along = _log(_across(grey).abs().mean(3))
     jumps = (along[:, :, 1:] - along[:, :, :-1]).abs()
     sizes = [_log(each) for each in (step.mean(2), step.amax(2), detail.amax(2), detail.amin(2))]
