@@ -96,7 +96,7 @@ def test_labels_come_back_from_a_file_as_they_were(line, labels, tmp_path):
 
 def test_labels_that_cannot_be_saved_are_met_before_training(line, monkeypatch):
     labels = np.array(list(enum.Enum("Answer", "no yes")))
-    monkeypatch.setattr("dubito.model.fitting.PreparedFit.run", lambda *arguments: None)
+    monkeypatch.setattr("dubito.model.prepared.PreparedFit.run", lambda *arguments: None)
     with pytest.warns(UserWarning, match="cannot be saved.*Answer"):
         Classifier(**QUICK).fit(line[0], labels[(line[1] > 0) * 1])
 

@@ -27,8 +27,9 @@ from dubito.evaluation.study.entries import Entry
 from dubito.evaluation.study.folder import Folder, key
 from dubito.methods.settings import DEFAULTS, Settings
 from dubito.methods.shift.proxy_shifts import SELECTION_ROWS, in_memory, shifted
-from dubito.model.fitting import prepare, split
+from dubito.model.fitting import prepare
 from dubito.model.model import Model
+from dubito.model.planner import split
 from dubito.process import ignoring_warnings
 from dubito.storage.files import say
 from dubito.uncertainty.calibration.conformal import Conformal
