@@ -89,23 +89,31 @@ def scores(found: Outputs, data: dict[str, Images], members: object = slice(None
 
 
 def compare(given: argparse.Namespace) -> None:
-    data, seeds = images(given.data_dir, given.tuning), range(given.seeds)
-    ensembles = [outputs(given, "ensemble", seed) for seed in seeds]
+    """The seeds are for the other methods: an ensemble already averages over five."""
+    data, whole = images(given.data_dir, given.tuning), outputs(given, "ensemble", 0)
     rows = {
         f"{count} of the ensemble": np.mean(
-            [scores(e, data, [*some]) for e in ensembles for some in combinations(range(5), count)],
-            0,
+            [scores(whole, data, [*some]) for some in combinations(range(5), count)], 0
         )
         for count in (1, 2, 5)
     }
     one, _, five = rows.values()
     print("| Model | Accuracy | NLL | Corrupted: accuracy | NLL | Gain, clean | Gain, corrupted |")
-    for name in [*rows, *given.methods]:
-        if name not in rows:
-            rows[name] = np.mean([scores(outputs(given, name, seed), data) for seed in seeds], 0)
-        gains = ((one - rows[name]) / (one - five))[1::2]
-        cells = [*(f"{each:.3f}" for each in rows[name]), *(f"{each:.0%}" for each in gains)]
+
+    def show(name: str, found: np.ndarray) -> np.ndarray:
+        gains = ((one - found) / (one - five))[1::2]
+        cells = [*(f"{each:.3f}" for each in found), *(f"{each:.0%}" for each in gains)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        return found
+
+    for row in rows.items():
+        show(*row)
+    for name in given.methods:
+        each = [
+            show(f"{name}, seed {seed}", scores(outputs(given, name, seed), data))
+            for seed in range(given.seeds)
+        ]
+        show(f"{name}, mean", np.mean(each, 0))
 
 
 def timings(given: argparse.Namespace) -> None:

@@ -75,7 +75,7 @@ def test_training_equals_a_plain_loop_on_a_trunk_and_its_heads(blobs):
 
     start, x = fitted(epochs=1, lr=1e-30), torch.tensor(X).float()
     trunk = start[0].first
-    groups = [{"params": trunk.parameters(), "lr": 0.1 / 3}]
+    groups = [{"params": trunk.parameters(), "lr": 0.1 / 3**0.5}]
     groups += [{"params": [*m.second.parameters(), *m.last.parameters()]} for m in start]
     optimizer = torch.optim.SGD(groups, 0.1)
     for _ in range(5):

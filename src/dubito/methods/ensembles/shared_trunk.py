@@ -1,8 +1,9 @@
 """Members that share a network's first layers, the trunk, and each have the rest, a head.
 
 The trunk runs once for all, so with two thirds of the arithmetic in it, five members cost 2.3
-networks. Each head learns from its own loss, as a member of an ensemble does, and the trunk from
-the mean of those. They all see the same batches.
+networks. Each head learns from its own loss, as a member of an ensemble does, and all see the same
+batches. The trunk's gradient is the sum of theirs over √members. The heads pull it in different
+directions, so under SGD their mean would leave it undertrained.
 
 Source: Lee, Purushwalkam, Cogswell, Crandall and Batra 2015 (https://arxiv.org/abs/1511.06314).
 """
@@ -132,7 +133,7 @@ class _Branched(Architecture):
             _tie(other, {name: trunk[name] for name in self.cut.trunk})
         for name in self.cut.trunk:
             if trunk[name].requires_grad:
-                trunk[name].register_hook(partial(torch.div, other=self.count))
+                trunk[name].register_hook(partial(torch.div, other=self.count**0.5))
         return _BranchedModule([first, *others], self)
 
     def tried_on(self, sample: InputBatch) -> _Branched:
